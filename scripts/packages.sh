@@ -1,0 +1,68 @@
+# shellcheck shell=bash
+# Installs the Debian packages that are missing, and finds pg_config.
+
+as_root() {
+	if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+is_installed() {
+	dpkg-query -W -f '${Status}' "$1" 2>/dev/null | grep -q 'ok installed'
+}
+
+update_package_lists() {
+	[ -n "${lists_updated:-}" ] || as_root apt-get update -qq
+	lists_updated=yes
+}
+
+# Upgrades nothing that it is asked for, since upgrading a server restarts its clusters.
+install_missing() {
+	local missing=() package status=0
+	local no_cluster=/etc/postgresql-common/createcluster.d/incsync.conf
+
+	if ! command -v apt-get >/dev/null; then
+		echo "No apt-get here, so assuming the equivalent of: $*" >&2
+		return
+	fi
+	for package; do is_installed "$package" || missing+=("$package"); done
+	[ ${#missing[@]} -gt 0 ] || return 0
+
+	echo "Installing ${missing[*]}" >&2
+	update_package_lists
+
+	# A new server package would create and start a cluster that nobody asked for.
+	as_root mkdir -p "${no_cluster%/*}"
+	echo 'create_main_cluster = false' | as_root tee "$no_cluster" >/dev/null
+	as_root env DEBIAN_FRONTEND=noninteractive NEEDRESTART_MODE=l apt-get install -y -qq \
+		--no-install-recommends --no-upgrade "${missing[@]}" >&2 || status=$?
+	as_root rm -f "$no_cluster"
+	return "$status"
+}
+
+# The newest installed server from 15 on, or else the newest that apt offers.
+choose_major_version() {
+	local major
+	major=$(find /usr/lib/postgresql -path '*/bin/postgres' 2>/dev/null |
+		cut -d/ -f5 | sort -n | tail -n 1)
+	if [ "${major:-0}" -lt 15 ]; then
+		update_package_lists >&2
+		major=$(apt-cache pkgnames postgresql-server-dev- | grep -oE '[0-9]+$' | sort -n | tail -n 1)
+	fi
+	if [ "${major:-0}" -lt 15 ]; then
+		echo "incsync needs PostgreSQL 15 or later. Add the PostgreSQL apt repository," \
+			"or set PG_CONFIG." >&2
+		return 1
+	fi
+	echo "$major"
+}
+
+# Sets PG_CONFIG, unless the user has.
+install_postgres() {
+	local major
+	install_missing gcc make libc6-dev
+	if [ -z "${PG_CONFIG:-}" ]; then
+		major=$(choose_major_version)
+		install_missing "postgresql-$major" "postgresql-server-dev-$major" libpq-dev
+		PG_CONFIG=/usr/lib/postgresql/$major/bin/pg_config
+	fi
+	export PG_CONFIG
+}

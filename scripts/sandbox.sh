@@ -1,0 +1,88 @@
+# shellcheck shell=bash
+# A private copy of PostgreSQL with incsync installed, and throwaway clusters on
+# loopback. The system's installation and clusters are never touched.
+
+# shellcheck source=scripts/packages.sh
+. scripts/packages.sh
+
+# The goal that started this script must not reach the builds below.
+unset MAKEFLAGS MAKELEVEL MFLAGS
+unset PGHOST PGHOSTADDR PGPORT PGUSER PGDATABASE PGSERVICE PGOPTIONS PGSSLMODE PGDATA
+
+# PostgreSQL refuses to run as root.
+unprivileged() {
+	if [ "$(id -u)" = 0 ]; then
+		HOME=$sandbox USER=nobody setpriv --reuid=nobody --regid="$(id -g nobody)" \
+			--clear-groups "$@"
+	else
+		"$@"
+	fi
+}
+
+remove_sandbox() {
+	local pid_file
+	cd /
+	find "$sandbox" -name postmaster.pid | while read -r pid_file; do
+		unprivileged pg_ctl -s -D "${pid_file%/*}" -m immediate stop || true
+	done
+	rm -rf "$sandbox"
+}
+
+# A server finds its libraries and extensions relative to its own executable.
+mirror_installation() {
+	local directory
+	for directory in "$("$PG_CONFIG" --pkglibdir)" "$("$PG_CONFIG" --sharedir)"; do
+		mkdir -p "$sandbox$directory"
+		cp -Rsn "$directory/." "$sandbox$directory"
+	done
+	find "$sandbox" -type l -name 'incsync*' -delete
+	mkdir -p "$bindir"
+	cp -RL --remove-destination "$("$PG_CONFIG" --bindir)/." "$bindir"
+}
+
+# Leaves the shell in a copy of the project, with the private programs first on PATH.
+create_sandbox() {
+	install_postgres
+	make -s -j "$(nproc)"
+
+	sandbox=$(mktemp -d "${TMPDIR:-/tmp}/incsync.XXXXXX")
+	bindir=$sandbox$("$PG_CONFIG" --bindir)
+	PATH=$bindir:$PATH
+	export LC_ALL=C.UTF-8
+	trap remove_sandbox EXIT
+	trap 'exit 130' INT TERM
+
+	mirror_installation
+	make -s install DESTDIR="$sandbox" >/dev/null
+	mkdir "$sandbox/project"
+	cp -a Makefile incsync.control README.md docs expected sql test "$sandbox/project"
+	[ "$(id -u)" != 0 ] || chown -Rh nobody "$sandbox"
+	cd "$sandbox/project" || return
+}
+
+# start_cluster NAME [SETTING...] sets port. Only this user can reach the socket
+# directory, and TCP needs a password.
+start_cluster() {
+	local data=$sandbox/$1
+	shift
+	unprivileged initdb -D "$data" -U postgres --auth-local=trust --auth-host=scram-sha-256 \
+		-E UTF8 --no-sync >/dev/null
+	printf '%s\n' "listen_addresses = '127.0.0.1'" "unix_socket_directories = '$sandbox'" "$@" \
+		>>"$data/postgresql.conf"
+
+	for _ in 1 2 3 4 5; do
+		port=$((20000 + RANDOM % 10000))
+		unprivileged pg_ctl -s -D "$data" -l "$data/log" -o "-p $port" start && return
+	done
+	cat "$data/log" >&2
+	return 1
+}
+
+# sql PORT [PSQL ARGUMENT...]
+sql() {
+	psql -X -q -v ON_ERROR_STOP=1 -h "$sandbox" -U postgres -p "$@"
+}
+
+random_password() {
+	od -An -N12 -tx1 /dev/urandom | tr -d ' \n'
+}

@@ -1,0 +1,182 @@
+\echo Use "CREATE EXTENSION incsync" to load this file. \quit
+
+CREATE SCHEMA incsync;
+COMMENT ON SCHEMA incsync IS 'State of incsync. GRANT USAGE on it lets a role use incsync.';
+GRANT USAGE ON SCHEMA incsync TO pg_monitor;
+
+-- regclass and regrole dump a dropped object as a bare number, which a restore
+-- would bind to something else, and fail the whole restore on an absent name.
+CREATE TYPE incsync.table_ref;
+CREATE FUNCTION incsync.table_ref_in(cstring) RETURNS incsync.table_ref
+	AS 'MODULE_PATHNAME', 'incsync_table_ref_in' LANGUAGE c STABLE STRICT;
+CREATE FUNCTION incsync.table_ref_out(incsync.table_ref) RETURNS cstring
+	AS 'MODULE_PATHNAME', 'incsync_table_ref_out' LANGUAGE c STABLE STRICT;
+CREATE TYPE incsync.table_ref (INPUT = incsync.table_ref_in, OUTPUT = incsync.table_ref_out, LIKE = oid);
+CREATE CAST (incsync.table_ref AS oid) WITHOUT FUNCTION AS IMPLICIT;
+CREATE CAST (incsync.table_ref AS regclass) WITHOUT FUNCTION AS IMPLICIT;
+CREATE CAST (oid AS incsync.table_ref) WITHOUT FUNCTION AS ASSIGNMENT;
+COMMENT ON TYPE incsync.table_ref IS 'A table, followed through renames; "-" once it is gone';
+COMMENT ON FUNCTION incsync.table_ref_in IS 'Internal: input of table_ref';
+COMMENT ON FUNCTION incsync.table_ref_out IS 'Internal: output of table_ref';
+
+CREATE TYPE incsync.role_ref;
+CREATE FUNCTION incsync.role_ref_in(cstring) RETURNS incsync.role_ref
+	AS 'MODULE_PATHNAME', 'incsync_role_ref_in' LANGUAGE c STABLE STRICT;
+CREATE FUNCTION incsync.role_ref_out(incsync.role_ref) RETURNS cstring
+	AS 'MODULE_PATHNAME', 'incsync_role_ref_out' LANGUAGE c STABLE STRICT;
+CREATE TYPE incsync.role_ref (INPUT = incsync.role_ref_in, OUTPUT = incsync.role_ref_out, LIKE = oid);
+CREATE CAST (incsync.role_ref AS oid) WITHOUT FUNCTION AS IMPLICIT;
+CREATE CAST (incsync.role_ref AS regrole) WITHOUT FUNCTION AS IMPLICIT;
+CREATE CAST (oid AS incsync.role_ref) WITHOUT FUNCTION AS ASSIGNMENT;
+COMMENT ON TYPE incsync.role_ref IS 'A role, followed through renames; "-" once it is gone';
+COMMENT ON FUNCTION incsync.role_ref_in IS 'Internal: input of role_ref';
+COMMENT ON FUNCTION incsync.role_ref_out IS 'Internal: output of role_ref';
+
+CREATE TABLE incsync.streams (
+	name text PRIMARY KEY,
+	id serial UNIQUE,
+	owner incsync.role_ref NOT NULL,
+	source text,
+	source_table text NOT NULL,
+	destination text NOT NULL,
+	destination_table incsync.table_ref NOT NULL,
+	cursor_column text,
+	upsert_key text,
+	mode text NOT NULL,
+	lookback text,
+	search_path text NOT NULL,
+	options jsonb NOT NULL,
+	key_columns text[] NOT NULL,
+	source_columns text[] NOT NULL,
+	created_at timestamptz NOT NULL DEFAULT now()
+);
+COMMENT ON TABLE incsync.streams IS 'Stream definitions; change them with incsync_alter_stream';
+COMMENT ON COLUMN incsync.streams.name IS 'Name of the stream';
+COMMENT ON COLUMN incsync.streams.id IS 'Number that identifies the stream in locks';
+COMMENT ON COLUMN incsync.streams.owner IS 'Role whose rights a run has';
+COMMENT ON COLUMN incsync.streams.source IS 'Foreign server to read from; NULL is this database';
+COMMENT ON COLUMN incsync.streams.source_table IS 'Table, view or foreign table to read';
+COMMENT ON COLUMN incsync.streams.destination IS 'Name that the destination had when the stream was last defined';
+COMMENT ON COLUMN incsync.streams.destination_table IS 'Table that runs write to';
+COMMENT ON COLUMN incsync.streams.cursor_column IS 'Source column that grows when a row changes';
+COMMENT ON COLUMN incsync.streams.upsert_key IS 'The upsert key, if one was given';
+COMMENT ON COLUMN incsync.streams.key_columns IS 'Columns that identify a row in the destination';
+COMMENT ON COLUMN incsync.streams.mode IS 'How changes are found';
+COMMENT ON COLUMN incsync.streams.lookback IS 'How far below the checkpoint each run starts';
+COMMENT ON COLUMN incsync.streams.search_path IS 'search_path in force during a run';
+COMMENT ON COLUMN incsync.streams.options IS 'Options that were set; the others have their defaults';
+COMMENT ON COLUMN incsync.streams.source_columns IS 'Columns that the source had when the stream was last defined';
+COMMENT ON COLUMN incsync.streams.created_at IS 'When the stream was created';
+
+CREATE TABLE incsync.checkpoints (
+	stream text PRIMARY KEY REFERENCES incsync.streams ON UPDATE CASCADE ON DELETE CASCADE,
+	checkpoint text,
+	cursor_type text,
+	resume_position text[],
+	pass_order text,
+	pass_from text,
+	pass_to text,
+	pass_checkpoint text,
+	pass_into_empty boolean,
+	pass_rows bigint,
+	pass_started_at timestamptz,
+	fresh_as_of timestamptz,
+	last_success_at timestamptz,
+	consecutive_failures integer NOT NULL DEFAULT 0,
+	last_error text
+);
+COMMENT ON TABLE incsync.checkpoints IS 'How far each stream has got; commits with the rows that it covers';
+COMMENT ON COLUMN incsync.checkpoints.stream IS 'Name of the stream';
+COMMENT ON COLUMN incsync.checkpoints.checkpoint IS 'Cursor value up to which rows are delivered; NULL before the first copy ends';
+COMMENT ON COLUMN incsync.checkpoints.cursor_type IS 'Type and collation that the saved cursor values belong to';
+COMMENT ON COLUMN incsync.checkpoints.resume_position IS 'Last row committed by an unfinished pass over a cursor range';
+COMMENT ON COLUMN incsync.checkpoints.pass_order IS 'Columns that resume_position holds values of';
+COMMENT ON COLUMN incsync.checkpoints.pass_from IS 'Lowest cursor value of the unfinished pass; NULL in a first copy';
+COMMENT ON COLUMN incsync.checkpoints.pass_to IS 'Highest cursor value of the unfinished pass';
+COMMENT ON COLUMN incsync.checkpoints.pass_checkpoint IS 'What the checkpoint becomes when the pass ends';
+COMMENT ON COLUMN incsync.checkpoints.pass_into_empty IS 'Whether the pass may still load without merging';
+COMMENT ON COLUMN incsync.checkpoints.pass_rows IS 'Rows that the unfinished pass has read';
+COMMENT ON COLUMN incsync.checkpoints.pass_started_at IS 'When the unfinished pass began';
+COMMENT ON COLUMN incsync.checkpoints.fresh_as_of IS 'When the last finished pass began';
+COMMENT ON COLUMN incsync.checkpoints.last_success_at IS 'When the last successful run ended';
+COMMENT ON COLUMN incsync.checkpoints.consecutive_failures IS 'Runs that have failed since the last successful one';
+COMMENT ON COLUMN incsync.checkpoints.last_error IS 'Error of the last run, unless one has succeeded since';
+
+CREATE TABLE incsync.runs (
+	run_id bigserial PRIMARY KEY,
+	stream text NOT NULL REFERENCES incsync.streams ON UPDATE CASCADE ON DELETE CASCADE,
+	status text NOT NULL DEFAULT 'running'
+		CHECK (status IN ('running', 'succeeded', 'failed', 'cancelled', 'interrupted')),
+	rows_read bigint NOT NULL DEFAULT 0,
+	rows_inserted bigint NOT NULL DEFAULT 0,
+	rows_updated bigint NOT NULL DEFAULT 0,
+	rows_unchanged bigint NOT NULL DEFAULT 0,
+	rows_deleted bigint NOT NULL DEFAULT 0,
+	checkpoint text,
+	duration interval,
+	error_message text,
+	started_by text NOT NULL,
+	started_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+	finished_at timestamptz,
+	chunks bigint NOT NULL DEFAULT 0,
+	cursor_from text,
+	cursor_to text,
+	warnings text[] NOT NULL DEFAULT '{}',
+	error_code text
+);
+CREATE INDEX runs_stream_idx ON incsync.runs (stream, run_id);
+CREATE INDEX runs_running_idx ON incsync.runs (stream) WHERE status = 'running';
+COMMENT ON TABLE incsync.runs IS 'One record for each run; counts cover committed chunks only';
+COMMENT ON COLUMN incsync.runs.run_id IS 'Number of the run';
+COMMENT ON COLUMN incsync.runs.stream IS 'Name of the stream';
+COMMENT ON COLUMN incsync.runs.status IS 'running, succeeded, failed, cancelled or interrupted';
+COMMENT ON COLUMN incsync.runs.rows_read IS 'Rows read from the source';
+COMMENT ON COLUMN incsync.runs.rows_inserted IS 'Rows added to the destination';
+COMMENT ON COLUMN incsync.runs.rows_updated IS 'Rows changed in the destination';
+COMMENT ON COLUMN incsync.runs.rows_unchanged IS 'Rows read but not written';
+COMMENT ON COLUMN incsync.runs.rows_deleted IS 'Rows removed from the destination';
+COMMENT ON COLUMN incsync.runs.checkpoint IS 'The stream''s checkpoint after the run';
+COMMENT ON COLUMN incsync.runs.duration IS 'How long the run took';
+COMMENT ON COLUMN incsync.runs.error_message IS 'Why the run did not succeed';
+COMMENT ON COLUMN incsync.runs.started_by IS 'Role that asked for the run';
+COMMENT ON COLUMN incsync.runs.started_at IS 'When the run began';
+COMMENT ON COLUMN incsync.runs.finished_at IS 'When the run ended';
+COMMENT ON COLUMN incsync.runs.chunks IS 'Chunks of rows that the run wrote';
+COMMENT ON COLUMN incsync.runs.cursor_from IS 'Lowest cursor value to read; NULL in a first copy';
+COMMENT ON COLUMN incsync.runs.cursor_to IS 'Highest cursor value to read';
+COMMENT ON COLUMN incsync.runs.warnings IS 'Warnings that the run raised';
+COMMENT ON COLUMN incsync.runs.error_code IS 'SQLSTATE of the error';
+
+CREATE TYPE incsync.run_result AS (
+	run_id bigint,
+	stream text,
+	status text,
+	rows_read bigint,
+	rows_inserted bigint,
+	rows_updated bigint,
+	rows_unchanged bigint,
+	rows_deleted bigint,
+	checkpoint text,
+	duration interval,
+	error_message text
+);
+COMMENT ON TYPE incsync.run_result IS 'Outcome of a run: the first columns of incsync.runs';
+
+ALTER TABLE incsync.streams ENABLE ROW LEVEL SECURITY;
+ALTER TABLE incsync.checkpoints ENABLE ROW LEVEL SECURITY;
+ALTER TABLE incsync.runs ENABLE ROW LEVEL SECURITY;
+CREATE POLICY own_streams ON incsync.streams FOR SELECT
+	USING (pg_has_role(owner::oid, 'USAGE') OR pg_has_role('pg_monitor', 'USAGE'));
+CREATE POLICY own_streams ON incsync.checkpoints FOR SELECT
+	USING (stream IN (SELECT name FROM incsync.streams));
+CREATE POLICY own_streams ON incsync.runs FOR SELECT
+	USING (stream IN (SELECT name FROM incsync.streams));
+GRANT SELECT ON incsync.streams, incsync.checkpoints, incsync.runs,
+	incsync.streams_id_seq, incsync.runs_run_id_seq TO PUBLIC;
+
+SELECT pg_extension_config_dump('incsync.streams', '');
+SELECT pg_extension_config_dump('incsync.streams_id_seq', '');
+SELECT pg_extension_config_dump('incsync.checkpoints', '');
+SELECT pg_extension_config_dump('incsync.runs', '');
+SELECT pg_extension_config_dump('incsync.runs_run_id_seq', '');
+

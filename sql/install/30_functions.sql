@@ -1,0 +1,76 @@
+CREATE FUNCTION incsync.source_validator(text[], oid) RETURNS void
+	AS 'MODULE_PATHNAME', 'incsync_source_validator' LANGUAGE c STRICT;
+COMMENT ON FUNCTION incsync.source_validator IS 'Internal: checks the options of a source';
+
+CREATE FOREIGN DATA WRAPPER incsync VALIDATOR incsync.source_validator;
+COMMENT ON FOREIGN DATA WRAPPER incsync IS 'Holds sources. GRANT USAGE on it lets a role create them.';
+
+CREATE FUNCTION incsync.writing_row(is_stored boolean, VARIADIC key "any") RETURNS boolean
+	AS 'MODULE_PATHNAME', 'incsync_writing_row' LANGUAGE c COST 1;
+COMMENT ON FUNCTION incsync.writing_row IS 'Internal: notes which row a run is writing, for counts and errors';
+
+CREATE FUNCTION incsync_create_source(name text, conninfo text) RETURNS void
+	AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_create_source IS 'Register a PostgreSQL database to read from, by URI or key=value string';
+
+CREATE FUNCTION incsync_alter_source(name text, conninfo text, for_role text DEFAULT NULL) RETURNS void
+	AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_alter_source IS 'Merge connection settings into a source; user and password apply to for_role';
+
+CREATE FUNCTION incsync_drop_source(name text, if_exists boolean DEFAULT false, cascade boolean DEFAULT false)
+RETURNS void AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_drop_source IS 'Drop a source that incsync made; cascade drops its streams too';
+
+CREATE FUNCTION incsync_discover(source text DEFAULT NULL, pattern text DEFAULT '*')
+RETURNS TABLE (table_name text, kind text, primary_key text, suggested_cursor text,
+	cursor_indexed boolean, estimated_rows bigint)
+AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_discover IS 'List the readable tables of a source, with their keys and likely cursors';
+
+CREATE FUNCTION incsync_create_stream(
+	name text,
+	source text DEFAULT NULL,
+	source_table text DEFAULT NULL,
+	destination text DEFAULT NULL,
+	cursor_column text DEFAULT NULL,
+	upsert_key text DEFAULT NULL,
+	mode text DEFAULT 'incremental',
+	lookback anycompatible DEFAULT NULL::text,
+	query text DEFAULT NULL,
+	transform text DEFAULT NULL,
+	schedule text DEFAULT NULL,
+	options jsonb DEFAULT '{}')
+RETURNS void AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_create_stream IS 'Define and check a stream, and create its destination if that is missing';
+
+CREATE FUNCTION incsync_alter_stream(stream text, options jsonb) RETURNS void
+	AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_alter_stream IS 'Change any argument or option of a stream by name; JSON null resets it';
+
+CREATE FUNCTION incsync_drop_stream(stream text, if_exists boolean DEFAULT false) RETURNS void
+	AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_drop_stream IS 'Drop a stream with its checkpoint and run records; the destination stays';
+
+CREATE FUNCTION incsync_run(stream text, overwrite boolean DEFAULT false, options jsonb DEFAULT '{}')
+RETURNS incsync.run_result AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_run IS 'Copy new and changed rows now; options hold for this run only';
+
+CREATE FUNCTION incsync_reset(stream text, cursor_value anycompatible DEFAULT NULL::text) RETURNS void
+	AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_reset IS 'Make the next run read everything again, or from cursor_value on';
+
+CREATE FUNCTION incsync_preview(stream text, max_rows integer DEFAULT 10, draft boolean DEFAULT false)
+RETURNS SETOF jsonb AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_preview IS 'Show the first rows that the next run reads, as they would be written';
+
+CREATE FUNCTION incsync_validate(stream text) RETURNS TABLE (check_name text, ok boolean, detail text)
+	AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_validate IS 'Check a stream''s connection, privileges, columns, types and key index';
+
+CREATE FUNCTION incsync_check_cursor(stream text) RETURNS TABLE (check_name text, ok boolean, detail text)
+	AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_check_cursor IS 'Check how well the cursor column finds changes, with a fix for each weakness';
+
+CREATE FUNCTION incsync_explain(stream text) RETURNS SETOF text
+	AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_explain IS 'Show how the next run will read and write, with its SQL';

@@ -1,0 +1,163 @@
+/*
+ * SQL functions that look at streams and change nothing.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_authid.h"
+#include "catalog/pg_type.h"
+#include "funcapi.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
+#include "utils/timestamp.h"
+
+#include "api/arguments.h"
+#include "catalog/locks.h"
+#include "common/settings.h"
+#include "engine/explain.h"
+#include "engine/failure.h"
+#include "engine/progress.h"
+#include "engine/validate.h"
+
+#define DEFAULT_PREVIEW_ROWS 10
+
+PG_FUNCTION_INFO_V1(incsync_validate);
+PG_FUNCTION_INFO_V1(incsync_check_cursor);
+PG_FUNCTION_INFO_V1(incsync_explain);
+PG_FUNCTION_INFO_V1(incsync_preview);
+PG_FUNCTION_INFO_V1(incsync_active_runs);
+PG_FUNCTION_INFO_V1(incsync_is_running);
+
+/* Return the rows that produce makes, as its owner, for the stream in the first argument. */
+static Datum
+inspect_stream(FunctionCallInfo fcinfo, void (*produce)(FunctionCallInfo, const Stream *))
+{
+	ErrorContextCallback callback;
+	RoleSwitch caller;
+	Stream *stream;
+
+	begin_reading_call();
+	stream = stream_get(required_text(fcinfo, 0, "stream"));
+	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
+
+	stream_context_push(&callback, stream_name(stream));
+	caller = stream_act_as_owner(stream);
+	produce(fcinfo, stream);
+	role_leave(caller);
+	stream_context_pop(&callback);
+	return (Datum) 0;
+}
+
+static void
+return_findings(FunctionCallInfo fcinfo, const List *findings)
+{
+	static const char *const verdicts[] = {
+		[VERDICT_OK] = "true", [VERDICT_PROBLEM] = "false", [VERDICT_UNKNOWN] = NULL};
+	ListCell *cell;
+
+	foreach (cell, findings)
+	{
+		const Finding *finding = lfirst(cell);
+
+		return_text_row(
+			fcinfo, (const char *[]){finding->check, verdicts[finding->verdict], finding->detail});
+	}
+}
+
+static void
+produce_validation(FunctionCallInfo fcinfo, const Stream *stream)
+{
+	return_findings(fcinfo, validate_stream(stream));
+}
+
+static void
+produce_cursor_checks(FunctionCallInfo fcinfo, const Stream *stream)
+{
+	return_findings(fcinfo, check_stream_cursor(stream));
+}
+
+static void
+produce_explanation(FunctionCallInfo fcinfo, const Stream *stream)
+{
+	ListCell *cell;
+
+	foreach (cell, explain_stream(stream))
+		return_text_row(fcinfo, (const char *[]){lfirst(cell)});
+}
+
+static void
+produce_preview(FunctionCallInfo fcinfo, const Stream *stream)
+{
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	int max_rows = PG_ARGISNULL(1) ? DEFAULT_PREVIEW_ROWS : PG_GETARG_INT32(1);
+
+	refuse_if_given(optional_flag(fcinfo, 2), "draft");
+	if (max_rows < 0)
+		ereport(ERROR,
+				(errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("max_rows must not be negative"),
+				 errhint("Give the number of rows to show.")));
+	preview_stream(stream, max_rows, result->setResult, result->setDesc);
+}
+
+Datum
+incsync_validate(PG_FUNCTION_ARGS)
+{
+	return inspect_stream(fcinfo, produce_validation);
+}
+
+Datum
+incsync_check_cursor(PG_FUNCTION_ARGS)
+{
+	return inspect_stream(fcinfo, produce_cursor_checks);
+}
+
+Datum
+incsync_explain(PG_FUNCTION_ARGS)
+{
+	return inspect_stream(fcinfo, produce_explanation);
+}
+
+Datum
+incsync_preview(PG_FUNCTION_ARGS)
+{
+	return inspect_stream(fcinfo, produce_preview);
+}
+
+static void
+return_progress(FunctionCallInfo fcinfo, const Progress *progress)
+{
+	Forecast forecast = progress_forecast(progress);
+
+	return_text_row(
+		fcinfo, (const char *[]){
+					int_to_text(progress->stream_id),
+					int_to_text(progress->run_id),
+					int_to_text(progress->pid),
+					value_to_fixed_text(TimestampTzGetDatum(progress->started_at), TIMESTAMPTZOID),
+					int_to_text(progress->chunks),
+					int_to_text(progress->rows_read),
+					progress->rows_estimated > 0 ? int_to_text(progress->rows_estimated) : NULL,
+					forecast.percent >= 0 ? int_to_text(forecast.percent) : NULL,
+					int_to_text(forecast.rows_per_second),
+					forecast.seconds_left >= 0 ? int_to_text(forecast.seconds_left) : NULL,
+				});
+}
+
+Datum
+incsync_active_runs(PG_FUNCTION_ARGS)
+{
+	bool sees_all = has_privs_of_role(GetUserId(), ROLE_PG_MONITOR);
+	ListCell *cell;
+
+	InitMaterializedSRF(fcinfo, 0);
+	foreach (cell, progress_of_all_runs())
+		if (sees_all || has_privs_of_role(GetUserId(), (Oid) ((Progress *) lfirst(cell))->owner))
+			return_progress(fcinfo, lfirst(cell));
+	return (Datum) 0;
+}
+
+/* Tells no more than pg_locks does. */
+Datum
+incsync_is_running(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(stream_is_running(PG_GETARG_INT32(0)));
+}

@@ -1,0 +1,21 @@
+/*
+ * Running SQL on the incsync.* tables.
+ */
+#include "postgres.h"
+
+#include "catalog/access.h"
+#include "common/role.h"
+#include "common/settings.h"
+
+/* Users cannot write the tables, so this acts as their owner, and sees all rows. */
+TextRows *
+catalog_query_array(const char *sql, int nargs, const char *const *args)
+{
+	RoleSwitch caller = role_enter(extension_owner(), CATALOG_SEARCH_PATH);
+	int level = settings_push_fixed_text();
+	TextRows *rows = spi_query(sql, nargs, args);
+
+	settings_pop(level);
+	role_leave(caller);
+	return rows;
+}

@@ -1,0 +1,16 @@
+/*
+ * Running SQL on the incsync.* tables.  For use inside catalog/ only.
+ */
+#ifndef INCSYNC_CATALOG_ACCESS_H
+#define INCSYNC_CATALOG_ACCESS_H
+
+#include "common/query.h"
+
+/* catalog_query(sql, first, ...) takes one or more text parameters, which may be NULL. */
+#define catalog_query(sql, ...) \
+	catalog_query_array(sql, lengthof(((const char *[]){__VA_ARGS__})), \
+						(const char *[]){__VA_ARGS__})
+
+extern TextRows *catalog_query_array(const char *sql, int nargs, const char *const *args);
+
+#endif

@@ -1,0 +1,54 @@
+/*
+ * The heavyweight locks of incsync.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "catalog/locks.h"
+#include "common/compat.h"
+
+LOCKTAG
+lock_tag(LockKind kind, uint32 first, uint32 second)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, first, second, kind);
+	return tag;
+}
+
+void
+stream_lock(int32 stream_id, LockKind kind, bool for_session)
+{
+	LOCKTAG tag = lock_tag(kind, 0, stream_id);
+
+	(void) LockAcquire(&tag, ExclusiveLock, for_session, false);
+}
+
+void
+stream_unlock(int32 stream_id, LockKind kind, bool for_session)
+{
+	LOCKTAG tag = lock_tag(kind, 0, stream_id);
+
+	(void) LockRelease(&tag, ExclusiveLock, for_session);
+}
+
+bool
+stream_is_running_here(int32 stream_id)
+{
+	LOCKTAG tag = lock_tag(LOCK_RUNNING, 0, stream_id);
+
+	return lock_is_held(&tag, ExclusiveLock);
+}
+
+bool
+stream_is_running(int32 stream_id)
+{
+	LOCKTAG tag = lock_tag(LOCK_RUNNING, 0, stream_id);
+
+	if (stream_is_running_here(stream_id) ||
+		LockAcquire(&tag, ShareLock, false, true) == LOCKACQUIRE_NOT_AVAIL)
+		return true;
+	(void) LockRelease(&tag, ShareLock, false);
+	return false;
+}

@@ -1,0 +1,27 @@
+/*
+ * The heavyweight locks of incsync.
+ */
+#ifndef INCSYNC_LOCKS_H
+#define INCSYNC_LOCKS_H
+
+#include "storage/lock.h"
+
+/*
+ * They are advisory locks, whose session form survives an abort.  The kind shows
+ * as objsubid in pg_locks; SQL can only take kinds 1 and 2, so it cannot interfere.
+ */
+typedef enum LockKind
+{
+	LOCK_STREAM = 26990, /* to run or change a stream */
+	LOCK_RUNNING,		 /* shows that a run is alive */
+	LOCK_CALLER_QUEUE,	 /* keeps waiting callers from using up worker slots */
+	LOCK_WORKER_TURN	 /* see worker/channel.c */
+} LockKind;
+
+extern LOCKTAG lock_tag(LockKind kind, uint32 first, uint32 second);
+extern void stream_lock(int32 stream_id, LockKind kind, bool for_session);
+extern void stream_unlock(int32 stream_id, LockKind kind, bool for_session);
+extern bool stream_is_running(int32 stream_id);
+extern bool stream_is_running_here(int32 stream_id);
+
+#endif

@@ -1,0 +1,204 @@
+/*
+ * The table incsync.streams.
+ */
+#include "postgres.h"
+
+#include "lib/stringinfo.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
+#include "utils/builtins.h"
+#include "utils/json.h"
+
+#include "catalog/access.h"
+#include "catalog/locks.h"
+#include "catalog/streams.h"
+#include "common/names.h"
+
+/* The first columns are those of column_options, in that order. */
+#define STREAM_COLUMNS \
+	"name, source, source_table, destination, cursor_column, upsert_key, mode, lookback, " \
+	"search_path, options, key_columns, source_columns, owner, destination_table"
+#define STREAM_VALUES \
+	"$1, $2, $3, $4, $5, $6, $7, $8, $9, $10::jsonb, $11::text[], $12::text[], $13::oid, $14::oid"
+#define SELECT_STREAMS "SELECT " STREAM_COLUMNS "::oid, owner::oid, id FROM incsync.streams "
+
+static const OptionId column_options[] = {
+	OPT_NAME,		OPT_SOURCE, OPT_SOURCE_TABLE, OPT_DESTINATION, OPT_CURSOR_COLUMN,
+	OPT_UPSERT_KEY, OPT_MODE,	OPT_LOOKBACK,	  OPT_SEARCH_PATH,
+};
+
+static Stream *
+stream_from_row(const TextRows *rows, int row)
+{
+	Stream *stream = palloc0(sizeof(Stream));
+	int column = lengthof(column_options);
+
+	options_apply(&stream->options, rows_required(rows, row, column++), SCOPE_STREAM);
+	memset(stream->options.given, false, sizeof(stream->options.given));
+	stream->key_columns = list_from_array_text(rows_text(rows, row, column++));
+	stream->source_columns = list_from_array_text(rows_text(rows, row, column++));
+	column++; /* the owner by name */
+	stream->destination = (Oid) rows_int(rows, row, column++);
+	stream->owner = (Oid) rows_int(rows, row, column++);
+	stream->id = (int32) rows_int(rows, row, column);
+
+	for (int i = 0; i < lengthof(column_options); i++)
+		stream->options.values[column_options[i]] = rows_text(rows, row, i);
+	return stream;
+}
+
+/* Whoever owns it.  NULL if there is none. */
+Stream *
+stream_find(const char *name)
+{
+	TextRows *rows = catalog_query(SELECT_STREAMS "WHERE name = $1", name);
+
+	return rows->nrows > 0 ? stream_from_row(rows, 0) : NULL;
+}
+
+static void
+check_caller_owns(const Stream *stream)
+{
+	if (!has_privs_of_role(GetUserId(), stream->owner))
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+						errmsg("must be owner of stream \"%s\"", stream_name(stream)),
+						errhint("Use a role that is a member of the stream's owner.")));
+}
+
+/* A stream that the current user owns. */
+Stream *
+stream_get(const char *name)
+{
+	Stream *stream = stream_find(name);
+
+	if (stream == NULL)
+		ereport(ERROR,
+				(errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("stream \"%s\" does not exist", name),
+				 errhint("The view incsync.status lists your streams.")));
+	check_caller_owns(stream);
+	return stream;
+}
+
+/* For after a wait, during which the stream may have changed. */
+Stream *
+stream_reload(int32 id)
+{
+	TextRows *rows = catalog_query(SELECT_STREAMS "WHERE id = $1::integer", int_to_text(id));
+
+	if (rows->nrows == 0)
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT),
+						errmsg("the stream was dropped by another session"),
+						errhint("The view incsync.status lists your streams.")));
+	return stream_from_row(rows, 0);
+}
+
+/* Like stream_get, but waits for a run to end, and keeps others out until commit. */
+Stream *
+stream_get_locked(const char *name)
+{
+	Stream *stream = stream_get(name);
+
+	if (stream_is_running_here(stream->id))
+		ereport(ERROR,
+				(errcode(ERRCODE_OBJECT_IN_USE),
+				 errmsg("stream \"%s\" cannot be run or changed from inside its own run", name),
+				 errhint("Remove the call from the trigger or view that makes it.")));
+
+	stream_lock(stream->id, LOCK_STREAM, false);
+	stream = stream_reload(stream->id);
+	check_caller_owns(stream);
+	return stream;
+}
+
+/* Whoever owns them. */
+List *
+streams_of_source(const char *source)
+{
+	TextRows *rows = catalog_query(SELECT_STREAMS "WHERE source = $1 ORDER BY id", source);
+	List *streams = NIL;
+
+	for (int row = 0; row < rows->nrows; row++)
+		streams = lappend(streams, stream_from_row(rows, row));
+	return streams;
+}
+
+/* Parameters are those of STREAM_VALUES, then the id. */
+static TextRows *
+write_stream(const char *sql, const Stream *stream)
+{
+	const char *args[lengthof(column_options) + 6];
+	int nargs = 0;
+
+	for (int i = 0; i < lengthof(column_options); i++)
+		args[nargs++] = stream_option(stream, column_options[i]);
+	args[nargs++] = options_to_json(&stream->options);
+	args[nargs++] = list_to_array_text(stream->key_columns);
+	args[nargs++] = list_to_array_text(stream->source_columns);
+	args[nargs++] = int_to_text(stream->owner);
+	args[nargs++] = int_to_text(stream->destination);
+	args[nargs++] = int_to_text(stream->id);
+	return catalog_query_array(sql, nargs, args);
+}
+
+void
+stream_insert(Stream *stream)
+{
+	TextRows *rows = write_stream("INSERT INTO incsync.streams (" STREAM_COLUMNS ")"
+								  " VALUES (" STREAM_VALUES ") RETURNING id",
+								  stream);
+
+	stream->id = (int32) rows_int(rows, 0, 0);
+	catalog_query("INSERT INTO incsync.checkpoints (stream) VALUES ($1)", stream_name(stream));
+}
+
+void
+stream_update(const Stream *stream)
+{
+	write_stream("UPDATE incsync.streams SET (" STREAM_COLUMNS ") = (" STREAM_VALUES ")"
+				 " WHERE id = $15::integer",
+				 stream);
+
+	/* A run whose snapshot still shows the old definition must fail to serialize. */
+	catalog_query("UPDATE incsync.checkpoints SET checkpoint = checkpoint WHERE stream = $1",
+				  stream_name(stream));
+}
+
+void
+stream_delete(const Stream *stream)
+{
+	catalog_query("DELETE FROM incsync.streams WHERE id = $1::integer", int_to_text(stream->id));
+}
+
+/* The owner must still exist, and still be allowed to use incsync. */
+void
+stream_require_owner(const Stream *stream)
+{
+	if (!role_exists(stream->owner))
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT),
+						errmsg("the owner of stream \"%s\" no longer exists", stream_name(stream)),
+						errhint("As a superuser, run: %s",
+								stream_alter_command(stream, OPT_OWNER, "new_owner"))));
+	require_incsync_user(stream->owner);
+}
+
+/* Everything that touches a stream's source or destination happens under this. */
+RoleSwitch
+stream_act_as_owner(const Stream *stream)
+{
+	stream_require_owner(stream);
+	return role_enter(stream->owner, stream_option(stream, OPT_SEARCH_PATH));
+}
+
+/* The statement that sets an option, for hints. */
+char *
+stream_alter_command(const Stream *stream, OptionId id, const char *value)
+{
+	StringInfoData json;
+
+	initStringInfo(&json);
+	appendStringInfo(&json, "{\"%s\": ", option_name(id));
+	escape_json(&json, value);
+	appendStringInfoChar(&json, '}');
+	return psprintf("SELECT incsync_alter_stream(%s, %s);", quote_literal_cstr(stream_name(stream)),
+					quote_literal_cstr(json.data));
+}

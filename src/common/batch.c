@@ -1,0 +1,93 @@
+/*
+ * Rows on their way from a reader to a sink.
+ */
+#include "postgres.h"
+
+#include "mb/pg_wchar.h"
+#include "utils/memutils.h"
+
+#include "common/batch.h"
+#include "common/names.h"
+#include "common/query.h"
+
+/* Small enough that the source refills the socket while a batch is written. */
+#define BATCH_MAX_BYTES ((size_t) 128 * 1024)
+
+/* Kept across batches, so that the usual batch needs no malloc. */
+#define BATCH_KEPT_MEMORY ((size_t) 2 * 1024 * 1024)
+
+#define MAX_PRINTED_KEY_BYTES 200
+
+Batch *
+batch_create(const RowShape *shape, RowFocus *focus)
+{
+	Batch *batch = palloc0(sizeof(Batch));
+	size_t cells = (size_t) BATCH_MAX_ROWS * shape->columns->natts;
+
+	batch->shape = shape;
+	batch->focus = focus;
+	batch->memory = AllocSetContextCreate(CurrentMemoryContext, "incsync batch", BATCH_KEPT_MEMORY,
+										  BATCH_KEPT_MEMORY, BATCH_KEPT_MEMORY);
+	batch->values = palloc(sizeof(Datum) * cells);
+	batch->nulls = palloc(sizeof(bool) * cells);
+	return batch;
+}
+
+void
+batch_clear(Batch *batch)
+{
+	batch->focus->values = NULL;
+	MemoryContextReset(batch->memory);
+	batch->nrows = 0;
+	batch->bytes = 0;
+}
+
+bool
+batch_is_full(const Batch *batch)
+{
+	return batch->nrows >= BATCH_MAX_ROWS || batch->bytes >= BATCH_MAX_BYTES;
+}
+
+List *
+shape_column_names(const RowShape *shape)
+{
+	List *names = NIL;
+
+	for (int column = 0; column < shape->columns->natts; column++)
+		names = lappend(names, shape_column_name(shape, column));
+	return names;
+}
+
+static char *
+clipped(char *text)
+{
+	int length = (int) strlen(text);
+
+	if (length <= MAX_PRINTED_KEY_BYTES)
+		return text;
+	return psprintf("%s...", pnstrdup(text, pg_mbcliplen(text, length, MAX_PRINTED_KEY_BYTES)));
+}
+
+/* "(a, b)=(1, 2)", or NULL if no row is in focus. */
+char *
+focus_describe_key(const RowFocus *focus, const RowShape *shape)
+{
+	List *names = NIL;
+	List *values = NIL;
+	ListCell *cell;
+
+	if (focus->values == NULL)
+		return NULL;
+
+	foreach (cell, shape->key)
+	{
+		int column = lfirst_int(cell);
+		Oid type = TupleDescAttr(shape->columns, column)->atttypid;
+
+		names = lappend(names, shape_column_name(shape, column));
+		values = lappend(values, focus->nulls[column]
+									 ? pstrdup("null")
+									 : clipped(value_to_text(focus->values[column], type)));
+	}
+	return psprintf("(%s)=(%s)", join_identifiers(names), join_strings(values, ", "));
+}

@@ -1,0 +1,73 @@
+/*
+ * Rows on their way from a reader to a sink.
+ */
+#ifndef INCSYNC_BATCH_H
+#define INCSYNC_BATCH_H
+
+#include "access/tupdesc.h"
+#include "nodes/pg_list.h"
+
+#define BATCH_MAX_ROWS 500
+
+/* The columns that flow, with the types that the sink wants. */
+typedef struct RowShape
+{
+	TupleDesc columns;
+	List *key; /* indexes into columns */
+} RowShape;
+
+/*
+ * The row being worked on, so that an error can name it.  What it points to
+ * outlives the failed subtransaction, since printing a key needs the catalogs.
+ */
+typedef struct RowFocus
+{
+	const Datum *values; /* NULL if no row, or its key is not known yet */
+	const bool *nulls;
+	const char *column; /* set while a value is converted */
+} RowFocus;
+
+typedef struct Batch
+{
+	const RowShape *shape;
+	RowFocus *focus;
+	MemoryContext memory; /* holds the values */
+	int nrows;
+	size_t bytes;
+	Datum *values;
+	bool *nulls;
+} Batch;
+
+extern Batch *batch_create(const RowShape *shape, RowFocus *focus);
+extern void batch_clear(Batch *batch);
+extern bool batch_is_full(const Batch *batch);
+
+extern List *shape_column_names(const RowShape *shape);
+extern char *focus_describe_key(const RowFocus *focus, const RowShape *shape);
+
+static inline Datum *
+batch_values(const Batch *batch, int row)
+{
+	return batch->values + (size_t) row * batch->shape->columns->natts;
+}
+
+static inline bool *
+batch_nulls(const Batch *batch, int row)
+{
+	return batch->nulls + (size_t) row * batch->shape->columns->natts;
+}
+
+static inline void
+batch_focus_on(const Batch *batch, int row)
+{
+	batch->focus->values = batch_values(batch, row);
+	batch->focus->nulls = batch_nulls(batch, row);
+}
+
+static inline char *
+shape_column_name(const RowShape *shape, int column)
+{
+	return NameStr(TupleDescAttr(shape->columns, column)->attname);
+}
+
+#endif

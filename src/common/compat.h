@@ -1,0 +1,49 @@
+/*
+ * Every difference between PostgreSQL versions, under the newest spelling.
+ */
+#ifndef INCSYNC_COMPAT_H
+#define INCSYNC_COMPAT_H
+
+#include "catalog/pg_foreign_server.h"
+#include "catalog/pg_namespace.h"
+#include "executor/executor.h"
+#include "pgstat.h"
+#include "postmaster/bgworker.h"
+#include "storage/lock.h"
+#include "utils/acl.h"
+
+#if PG_VERSION_NUM < 150000
+#error "incsync needs PostgreSQL 15 or later"
+#endif
+
+#if PG_VERSION_NUM >= 160000
+#include "varatt.h"
+
+#define server_aclcheck(server, role, mode) \
+	object_aclcheck(ForeignServerRelationId, server, role, mode)
+#define server_ownercheck(server, role) object_ownercheck(ForeignServerRelationId, server, role)
+#define wrapper_aclcheck(wrapper, role, mode) \
+	object_aclcheck(ForeignDataWrapperRelationId, wrapper, role, mode)
+#define insert_index_tuples(info, slot, estate) \
+	ExecInsertIndexTuples(info, slot, estate, false, false, NULL, NIL, false)
+#else
+#define server_aclcheck pg_foreign_server_aclcheck
+#define server_ownercheck pg_foreign_server_ownercheck
+#define wrapper_aclcheck pg_foreign_data_wrapper_aclcheck
+#define insert_index_tuples(info, slot, estate) \
+	ExecInsertIndexTuples(info, slot, estate, false, false, NULL, NIL)
+#define check_can_set_role check_is_member_of_role
+#define pgstat_get_local_beentry_by_index pgstat_fetch_stat_local_beentry
+#endif
+
+#if PG_VERSION_NUM >= 170000
+#define WORKER_NEEDS_LOGIN false
+#define WORKER_CONNECTION_FLAGS BGWORKER_BYPASS_ROLELOGINCHECK
+#define lock_is_held(tag, mode) LockHeldByMe(tag, mode, false)
+#else
+#define WORKER_NEEDS_LOGIN true
+#define WORKER_CONNECTION_FLAGS 0
+#define lock_is_held LockHeldByMe
+#endif
+
+#endif

@@ -1,0 +1,31 @@
+/*
+ * Names as users type them, and as generated SQL spells them.
+ */
+#ifndef INCSYNC_NAMES_H
+#define INCSYNC_NAMES_H
+
+#include "nodes/pg_list.h"
+
+typedef struct TableName
+{
+	char *schema; /* NULL if unqualified */
+	char *table;
+} TableName;
+
+extern List *name_spellings(const char *typed);
+extern List *table_name_spellings(const char *typed);
+extern List *split_column_list(const char *typed);
+extern char *find_typed_name(const char *typed, const List *names);
+extern const char *nearest_name(const char *typed, const List *names);
+extern bool names_contain(const List *names, const char *name);
+extern char *copy_text(const char *text);
+extern bool same_text(const char *a, const char *b);
+extern bool glob_matches(const char *pattern, const char *name);
+
+extern char *table_sql_name(const TableName *name);
+extern char *relation_sql_name(Oid relid);
+extern char *collation_sql_name(Oid collation);
+extern char *join_strings(const List *strings, const char *separator);
+extern char *join_identifiers(const List *names);
+
+#endif

@@ -1,0 +1,352 @@
+/*
+ * The arguments and options of a stream: one table declares them all.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "pgtime.h"
+#include "utils/builtins.h"
+#include "utils/json.h"
+#include "utils/jsonb.h"
+#include "utils/numeric.h"
+#include "utils/timestamp.h"
+
+#include "common/names.h"
+#include "common/options.h"
+#include "common/query.h"
+
+#define MAX_VALUE_BYTES 65536
+#define MAX_STREAM_NAME_BYTES 255
+#define MAX_DURATION_YEARS 1000
+
+typedef enum OptionType
+{
+	TYPE_TEXT,
+	TYPE_STREAM_NAME,
+	TYPE_COLUMN_LIST,
+	TYPE_KEYWORD,
+	TYPE_ROW_COUNT,
+	TYPE_BOOL,
+	TYPE_TIME_ZONE
+} OptionType;
+
+#define HAS_COLUMN 0x01		 /* stored in a column of incsync.streams, not in "options" */
+#define CHANGES_READING 0x02 /* a checkpoint holds for one value of it only */
+#define PER_RUN 0x04		 /* may be given to incsync_run */
+#define STANDS_ALONE 0x08	 /* valid whatever the source and destination are like */
+
+typedef struct OptionSpec
+{
+	const char *name;
+	OptionType type;
+	int flags;
+	const char *default_value;
+	const char *keywords; /* separated by ", " */
+} OptionSpec;
+
+static const OptionSpec specs[OPTION_COUNT] = {
+	[OPT_NAME] = {"name", TYPE_STREAM_NAME, HAS_COLUMN | STANDS_ALONE},
+	[OPT_OWNER] = {"owner", TYPE_TEXT, HAS_COLUMN},
+	[OPT_SOURCE] = {"source", TYPE_TEXT, HAS_COLUMN | CHANGES_READING},
+	[OPT_SOURCE_TABLE] = {"source_table", TYPE_TEXT, HAS_COLUMN | CHANGES_READING},
+	[OPT_DESTINATION] = {"destination", TYPE_TEXT, HAS_COLUMN},
+	[OPT_CURSOR_COLUMN] = {"cursor_column", TYPE_TEXT, HAS_COLUMN | CHANGES_READING},
+	[OPT_UPSERT_KEY] = {"upsert_key", TYPE_COLUMN_LIST, HAS_COLUMN},
+	[OPT_MODE] = {"mode", TYPE_KEYWORD, HAS_COLUMN | CHANGES_READING, "incremental", "incremental"},
+	[OPT_LOOKBACK] = {"lookback", TYPE_TEXT, HAS_COLUMN | PER_RUN},
+	[OPT_SEARCH_PATH] = {"search_path", TYPE_TEXT, HAS_COLUMN},
+	[OPT_CHUNK_ROWS] = {"chunk_rows", TYPE_ROW_COUNT, PER_RUN | STANDS_ALONE, "500000"},
+	[OPT_MAX_RUN_ROWS] = {"max_run_rows", TYPE_ROW_COUNT, PER_RUN | STANDS_ALONE},
+	[OPT_CURSOR_TIMEZONE] = {"cursor_timezone", TYPE_TIME_ZONE, PER_RUN},
+	[OPT_ROW_SECURITY] = {"row_security", TYPE_BOOL, CHANGES_READING, "false"},
+};
+
+static void report_invalid(const char *name, const char *value, const char *hint)
+	__attribute__((noreturn));
+
+static void
+report_invalid(const char *name, const char *value, const char *hint)
+{
+	ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+					errmsg("invalid value for %s: \"%s\"", name, value), errhint("%s", hint)));
+}
+
+/* Accepts 500000, 500,000 and 500_000. */
+static char *
+check_row_count(const OptionSpec *spec, const char *value)
+{
+	const char *hint = "Give a whole number of rows from 1 to 10^15.";
+	const int64 largest = INT64CONST(1000000000000000);
+	int64 count = 0;
+
+	for (const char *next = value; *next; next++)
+	{
+		if ((*next == ',' || *next == '_') && count > 0 && strspn(next + 1, "0123456789") == 3)
+			continue;
+		if (!isdigit((unsigned char) *next) || count > largest)
+			report_invalid(spec->name, value, hint);
+		count = count * 10 + (*next - '0');
+	}
+	if (count < 1 || count > largest)
+		report_invalid(spec->name, value, hint);
+	return int_to_text(count);
+}
+
+static char *
+check_keyword(const OptionSpec *spec, const char *value)
+{
+	ListCell *cell;
+
+	foreach (cell, split_column_list(spec->keywords))
+		if (pg_strcasecmp(value, lfirst(cell)) == 0)
+			return lfirst(cell);
+	report_invalid(spec->name, value, psprintf("Valid values are: %s.", spec->keywords));
+}
+
+static char *
+check_bool(const OptionSpec *spec, const char *value)
+{
+	bool flag;
+
+	if (!parse_bool(value, &flag))
+		report_invalid(spec->name, value, "Give true or false.");
+	return pstrdup(flag ? "true" : "false");
+}
+
+/* A bare offset is refused, because POSIX and ISO 8601 give its sign opposite meanings. */
+static char *
+check_time_zone(const OptionSpec *spec, const char *value)
+{
+	pg_tz *zone = isalpha((unsigned char) value[0]) ? pg_tzset(value) : NULL;
+
+	if (zone == NULL)
+		report_invalid(spec->name, value,
+					   "Give a name from pg_timezone_names, such as Europe/Paris.");
+	return pstrdup(pg_get_timezone_name(zone));
+}
+
+static char *
+check_value(const OptionSpec *spec, const char *value)
+{
+	size_t limit = spec->type == TYPE_STREAM_NAME ? MAX_STREAM_NAME_BYTES : MAX_VALUE_BYTES;
+
+	if (strlen(value) > limit)
+		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+						errmsg("value for %s is too long", spec->name),
+						errhint("The limit is %zu bytes.", limit)));
+
+	switch (spec->type)
+	{
+		case TYPE_STREAM_NAME:
+			if (value[strspn(value, " \t\r\n")] == '\0' || strpbrk(value, "*?"))
+				report_invalid(spec->name, value,
+							   "Choose a name that is not blank and has no * or ? in it.");
+			break;
+		case TYPE_KEYWORD:
+			return check_keyword(spec, value);
+		case TYPE_ROW_COUNT:
+			return check_row_count(spec, value);
+		case TYPE_BOOL:
+			return check_bool(spec, value);
+		case TYPE_TIME_ZONE:
+			return check_time_zone(spec, value);
+		case TYPE_TEXT:
+		case TYPE_COLUMN_LIST:
+			break;
+	}
+	return pstrdup(value);
+}
+
+/* A NULL value resets the option. */
+void
+options_set(Options *options, OptionId id, const char *value)
+{
+	options->values[id] = value ? check_value(&specs[id], value) : NULL;
+	options->given[id] = true;
+}
+
+static OptionId
+find_option(const char *name, OptionScope scope)
+{
+	List *known = NIL;
+
+	for (OptionId id = 0; id < OPTION_COUNT; id++)
+	{
+		known = lappend(known, unconstify(char *, specs[id].name));
+		if (pg_strcasecmp(name, specs[id].name) != 0)
+			continue;
+		if (scope == SCOPE_ONE_RUN && !(specs[id].flags & PER_RUN))
+			ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+							errmsg("option \"%s\" cannot be set for a single run", specs[id].name),
+							errhint("Change it with incsync_alter_stream.")));
+		return id;
+	}
+	ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("unknown option \"%s\"", name),
+					errhint("The nearest known option is \"%s\".", nearest_name(name, known))));
+}
+
+static char *
+json_scalar_text(const OptionSpec *spec, const JsonbValue *value)
+{
+	switch (value->type)
+	{
+		case jbvString:
+			return pnstrdup(value->val.string.val, value->val.string.len);
+		case jbvNumeric:
+			return numeric_normalize(value->val.numeric);
+		case jbvBool:
+			return pstrdup(value->val.boolean ? "true" : "false");
+		default:
+			ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+							errmsg("option \"%s\" needs a single value", spec->name),
+							errhint("Give a JSON string, number or boolean.")));
+	}
+}
+
+/* A column list may also be a JSON array of names. */
+static char *
+json_value_text(const OptionSpec *spec, const JsonbValue *value)
+{
+	List *names = NIL;
+
+	if (value->type == jbvNull)
+		return NULL;
+	if (spec->type != TYPE_COLUMN_LIST || value->type != jbvBinary ||
+		!JsonContainerIsArray(value->val.binary.data))
+		return json_scalar_text(spec, value);
+
+	for (uint32 i = 0; i < JsonContainerSize(value->val.binary.data); i++)
+		names = lappend(names, json_scalar_text(
+								   spec, getIthJsonbValueFromContainer(value->val.binary.data, i)));
+	return join_strings(names, ", ");
+}
+
+/* Set the options that a JSON object names. */
+void
+options_apply(Options *options, const char *json, OptionScope scope)
+{
+	Jsonb *object = DatumGetJsonbP(value_from_text(json, JSONBOID));
+	JsonbIterator *iterator;
+	JsonbIteratorToken token;
+	JsonbValue value;
+
+	if (!JB_ROOT_IS_OBJECT(object))
+		ereport(ERROR,
+				(errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("options must be a JSON object"),
+				 errhint("Write them like this: '{\"chunk_rows\": 100000}'.")));
+
+	iterator = JsonbIteratorInit(&object->root);
+	while ((token = JsonbIteratorNext(&iterator, &value, true)) != WJB_DONE)
+	{
+		OptionId id;
+
+		if (token != WJB_KEY)
+			continue;
+		id = find_option(pnstrdup(value.val.string.val, value.val.string.len), scope);
+		(void) JsonbIteratorNext(&iterator, &value, true);
+		options_set(options, id, json_value_text(&specs[id], &value));
+	}
+}
+
+/* The options that are set and have no column of their own. */
+char *
+options_to_json(const Options *options)
+{
+	StringInfoData json;
+
+	initStringInfo(&json);
+	for (OptionId id = 0; id < OPTION_COUNT; id++)
+	{
+		if ((specs[id].flags & HAS_COLUMN) || options->values[id] == NULL)
+			continue;
+		appendStringInfo(&json, "%s\"%s\": ", json.len > 0 ? ", " : "", specs[id].name);
+		if (specs[id].type == TYPE_ROW_COUNT || specs[id].type == TYPE_BOOL)
+			appendStringInfoString(&json, options->values[id]);
+		else
+			escape_json(&json, options->values[id]);
+	}
+	return psprintf("{%s}", json.data);
+}
+
+/* The name of a changed option that voids the checkpoint, or NULL. */
+const char *
+options_changed_reading(const Options *before, const Options *after)
+{
+	for (OptionId id = 0; id < OPTION_COUNT; id++)
+		if ((specs[id].flags & CHANGES_READING) &&
+			!same_text(option_text(before, id), option_text(after, id)))
+			return specs[id].name;
+	return NULL;
+}
+
+/* Whether the given options can be accepted without a look at the tables. */
+bool
+options_stand_alone(const Options *options)
+{
+	bool any_given = false;
+
+	for (OptionId id = 0; id < OPTION_COUNT; id++)
+	{
+		if (options->given[id] && !(specs[id].flags & STANDS_ALONE))
+			return false;
+		any_given |= options->given[id];
+	}
+	return any_given;
+}
+
+const char *
+option_name(OptionId id)
+{
+	return specs[id].name;
+}
+
+const char *
+option_text(const Options *options, OptionId id)
+{
+	return options->values[id] ? options->values[id] : specs[id].default_value;
+}
+
+/* Zero if the option is unset and has no default. */
+int64
+option_int(const Options *options, OptionId id)
+{
+	const char *text = option_text(options, id);
+
+	return text ? pg_strtoint64(text) : 0;
+}
+
+bool
+option_bool(const Options *options, OptionId id)
+{
+	return same_text(option_text(options, id), "true");
+}
+
+/* PostgreSQL's interval input already takes 30s, 15m, 2h and bare seconds. */
+Interval *
+parse_duration(const char *name, const char *text)
+{
+	const char *hint = "Give a duration from 0 to 1000 years, such as 30s, 15m or '2 hours'.";
+	MemoryContext context = CurrentMemoryContext;
+	Interval *volatile duration = NULL;
+
+	/* Interval input holds no resource, so no subtransaction is needed. */
+	PG_TRY();
+	{
+		duration = DatumGetIntervalP(value_from_text(text, INTERVALOID));
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(context);
+		if (ERRCODE_TO_CATEGORY(geterrcode()) != ERRCODE_DATA_EXCEPTION)
+			PG_RE_THROW();
+		FlushErrorState();
+	}
+	PG_END_TRY();
+
+	if (duration == NULL || duration->month < 0 || duration->day < 0 || duration->time < 0 ||
+		duration->month / (double) MONTHS_PER_YEAR + duration->day / DAYS_PER_YEAR +
+				(double) duration->time / USECS_PER_DAY / DAYS_PER_YEAR >
+			MAX_DURATION_YEARS)
+		report_invalid(name, text, hint);
+	return duration;
+}

@@ -1,0 +1,53 @@
+/*
+ * The arguments and options of a stream.
+ */
+#ifndef INCSYNC_OPTIONS_H
+#define INCSYNC_OPTIONS_H
+
+#include "datatype/timestamp.h"
+
+typedef enum OptionId
+{
+	OPT_NAME,
+	OPT_OWNER,
+	OPT_SOURCE,
+	OPT_SOURCE_TABLE,
+	OPT_DESTINATION,
+	OPT_CURSOR_COLUMN,
+	OPT_UPSERT_KEY,
+	OPT_MODE,
+	OPT_LOOKBACK,
+	OPT_SEARCH_PATH,
+	OPT_CHUNK_ROWS,
+	OPT_MAX_RUN_ROWS,
+	OPT_CURSOR_TIMEZONE,
+	OPT_ROW_SECURITY,
+	OPTION_COUNT
+} OptionId;
+
+typedef struct Options
+{
+	char *values[OPTION_COUNT]; /* checked text; NULL means the default */
+	bool given[OPTION_COUNT];	/* set or reset by the user, not loaded */
+} Options;
+
+typedef enum OptionScope
+{
+	SCOPE_STREAM,
+	SCOPE_ONE_RUN
+} OptionScope;
+
+extern void options_set(Options *options, OptionId id, const char *value);
+extern void options_apply(Options *options, const char *json, OptionScope scope);
+extern char *options_to_json(const Options *options);
+extern bool options_stand_alone(const Options *options);
+extern const char *options_changed_reading(const Options *before, const Options *after);
+
+extern const char *option_name(OptionId id);
+extern const char *option_text(const Options *options, OptionId id);
+extern int64 option_int(const Options *options, OptionId id);
+extern bool option_bool(const Options *options, OptionId id);
+
+extern Interval *parse_duration(const char *name, const char *text);
+
+#endif

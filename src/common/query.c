@@ -1,0 +1,197 @@
+/*
+ * Running local SQL, and query results as text.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "executor/spi.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+
+#include "common/query.h"
+
+TextRows *
+rows_create(int nrows, int ncolumns)
+{
+	TextRows *rows = palloc(sizeof(TextRows));
+
+	rows->nrows = nrows;
+	rows->ncolumns = ncolumns;
+	rows->cells = palloc0(sizeof(char *) * nrows * ncolumns);
+	return rows;
+}
+
+static void
+report_missing_value(void)
+{
+	ereport(ERROR, (errcode(ERRCODE_PROTOCOL_VIOLATION),
+					errmsg("a query of incsync did not return the expected values"),
+					errhint("Check that the source is a PostgreSQL server.")));
+}
+
+/* A remote server chooses the shape of its answer, so this checks bounds. */
+char *
+rows_text(const TextRows *rows, int row, int column)
+{
+	if (row >= rows->nrows || column >= rows->ncolumns)
+		report_missing_value();
+	return rows->cells[(size_t) row * rows->ncolumns + column];
+}
+
+char *
+rows_required(const TextRows *rows, int row, int column)
+{
+	char *text = rows_text(rows, row, column);
+
+	if (text == NULL)
+		report_missing_value();
+	return text;
+}
+
+/* NULL counts as false. */
+bool
+rows_bool(const TextRows *rows, int row, int column)
+{
+	const char *text = rows_text(rows, row, column);
+
+	return text != NULL && text[0] == 't';
+}
+
+/* NULL counts as zero. */
+int64
+rows_int(const TextRows *rows, int row, int column)
+{
+	const char *text = rows_text(rows, row, column);
+
+	return text ? pg_strtoint64(text) : 0;
+}
+
+/* Connect to SPI, but go on allocating in the caller's context. */
+void
+spi_connect(void)
+{
+	MemoryContext context = CurrentMemoryContext;
+
+	if (SPI_connect() != SPI_OK_CONNECT)
+		elog(ERROR, "SPI_connect failed");
+	MemoryContextSwitchTo(context);
+}
+
+static TextRows *
+rows_from_spi(const SPITupleTable *table)
+{
+	TextRows *rows;
+	char **cell;
+
+	if (table == NULL)
+		return rows_create(0, 0);
+
+	rows = rows_create((int) table->numvals, table->tupdesc->natts);
+	cell = rows->cells;
+	for (int row = 0; row < rows->nrows; row++)
+		for (int column = 0; column < rows->ncolumns; column++)
+			*cell++ = SPI_getvalue(table->vals[row], table->tupdesc, column + 1);
+	return rows;
+}
+
+/* Run a statement whose parameters are all text, with a snapshot of its own. */
+TextRows *
+spi_query(const char *sql, int nargs, const char *const *args)
+{
+	MemoryContext context = CurrentMemoryContext;
+	Oid *types = palloc(sizeof(Oid) * nargs);
+	Datum *values = palloc(sizeof(Datum) * nargs);
+	char *nulls = palloc(nargs);
+	TextRows *rows;
+	int status;
+
+	for (int i = 0; i < nargs; i++)
+	{
+		types[i] = TEXTOID;
+		values[i] = args[i] ? CStringGetTextDatum(args[i]) : (Datum) 0;
+		nulls[i] = args[i] ? ' ' : 'n';
+	}
+
+	spi_connect();
+	status = SPI_execute_with_args(sql, nargs, types, values, nulls, false, 0);
+	if (status < 0)
+		elog(ERROR, "SPI failed with %s: %s", SPI_result_code_string(status), sql);
+	MemoryContextSwitchTo(context);
+	rows = rows_from_spi(SPI_tuptable);
+	SPI_finish();
+	return rows;
+}
+
+/* A receiver that only calls receive, to embed as the first field of a struct. */
+DestReceiver
+row_receiver(bool (*receive)(TupleTableSlot *, DestReceiver *))
+{
+	DestReceiver receiver = *None_Receiver;
+
+	receiver.receiveSlot = receive;
+	receiver.mydest = DestTuplestore; /* SPI takes DestNone to mean that no rows are wanted */
+	return receiver;
+}
+
+char *
+int_to_text(int64 value)
+{
+	return psprintf(INT64_FORMAT, value);
+}
+
+char *
+value_to_text(Datum value, Oid type)
+{
+	Oid function;
+	bool is_varlena;
+
+	getTypeOutputInfo(type, &function, &is_varlena);
+	return OidOutputFunctionCall(function, value);
+}
+
+Datum
+value_from_text(const char *text, Oid type)
+{
+	Oid function;
+	Oid io_param;
+
+	getTypeInputInfo(type, &function, &io_param);
+	return OidInputFunctionCall(function, unconstify(char *, text), io_param, -1);
+}
+
+/* The text form of a text[].  Elements may be NULL. */
+char *
+list_to_array_text(const List *strings)
+{
+	ArrayBuildState *state = initArrayResult(TEXTOID, CurrentMemoryContext, false);
+	ListCell *cell;
+
+	foreach (cell, strings)
+	{
+		const char *string = lfirst(cell);
+
+		accumArrayResult(state, string ? CStringGetTextDatum(string) : (Datum) 0, string == NULL,
+						 TEXTOID, CurrentMemoryContext);
+	}
+	return value_to_text(makeArrayResult(state, CurrentMemoryContext), TEXTARRAYOID);
+}
+
+/* The reverse of list_to_array_text.  NULL gives an empty list. */
+List *
+list_from_array_text(const char *array)
+{
+	List *strings = NIL;
+	Datum *elements;
+	bool *nulls;
+	int count;
+
+	if (array == NULL)
+		return NIL;
+
+	deconstruct_array(DatumGetArrayTypeP(value_from_text(array, TEXTARRAYOID)), TEXTOID, -1, false,
+					  TYPALIGN_INT, &elements, &nulls, &count);
+	for (int i = 0; i < count; i++)
+		strings = lappend(strings, nulls[i] ? NULL : TextDatumGetCString(elements[i]));
+	return strings;
+}

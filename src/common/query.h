@@ -1,0 +1,34 @@
+/*
+ * Running local SQL, and query results as text.
+ */
+#ifndef INCSYNC_QUERY_H
+#define INCSYNC_QUERY_H
+
+#include "nodes/pg_list.h"
+#include "tcop/dest.h"
+
+/* A small result, local or remote.  A NULL cell is SQL's NULL. */
+typedef struct TextRows
+{
+	int nrows;
+	int ncolumns;
+	char **cells;
+} TextRows;
+
+extern TextRows *rows_create(int nrows, int ncolumns);
+extern char *rows_text(const TextRows *rows, int row, int column);
+extern char *rows_required(const TextRows *rows, int row, int column);
+extern bool rows_bool(const TextRows *rows, int row, int column);
+extern int64 rows_int(const TextRows *rows, int row, int column);
+
+extern void spi_connect(void);
+extern TextRows *spi_query(const char *sql, int nargs, const char *const *args);
+extern DestReceiver row_receiver(bool (*receive)(TupleTableSlot *, DestReceiver *));
+
+extern char *int_to_text(int64 value);
+extern char *value_to_text(Datum value, Oid type);
+extern Datum value_from_text(const char *text, Oid type);
+extern char *list_to_array_text(const List *strings);
+extern List *list_from_array_text(const char *array);
+
+#endif

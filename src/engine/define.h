@@ -1,0 +1,13 @@
+/*
+ * Creating, changing and resetting streams.
+ */
+#ifndef INCSYNC_DEFINE_H
+#define INCSYNC_DEFINE_H
+
+#include "catalog/streams.h"
+
+extern void define_stream(const Options *options);
+extern void redefine_stream(const Stream *before, const char *changes);
+extern void reset_stream(const Stream *stream, const char *typed_value);
+
+#endif

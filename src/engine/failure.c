@@ -1,0 +1,87 @@
+/*
+ * Making the errors of a stream say where they happened, and what to do.
+ */
+#include "postgres.h"
+
+#include "common/attempt.h"
+#include "common/names.h"
+#include "engine/failure.h"
+#include "remote/connection.h"
+
+static void
+name_stream(void *stream)
+{
+	errcontext("incsync stream \"%s\"", (const char *) stream);
+}
+
+void
+stream_context_push(ErrorContextCallback *callback, const char *stream)
+{
+	callback->callback = name_stream;
+	callback->arg = unconstify(char *, stream);
+	callback->previous = error_context_stack;
+	error_context_stack = callback;
+}
+
+void
+stream_context_pop(const ErrorContextCallback *callback)
+{
+	error_context_stack = callback->previous;
+}
+
+/* The source's statement_timeout has the same SQLSTATE. */
+bool
+failure_is_cancel(const ErrorData *error)
+{
+	return error->sqlerrcode == ERRCODE_QUERY_CANCELED && !error_is_from_source(error);
+}
+
+static char *
+describe_place(const RowFocus *focus, const RowShape *shape)
+{
+	char *key = shape ? focus_describe_key(focus, shape) : NULL;
+
+	if (focus->column != NULL && key != NULL)
+		return psprintf("This is in column \"%s\" of the row with key %s.", focus->column, key);
+	if (focus->column != NULL)
+		return psprintf("This is in column \"%s\".", focus->column);
+	return key ? psprintf("This is in the row with key %s.", key) : NULL;
+}
+
+static const char *
+next_step(const ErrorData *error)
+{
+	int category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
+
+	if (error_raised_by(error, ROW_SECURITY_FUNCTION))
+		return ROW_SECURITY_HINT;
+	if (error_raised_by(error, "afterTriggerMarkEvents"))
+		return "Run the stream outside a transaction block, or as its owner.";
+	if (error_raised_by(error, "enum_in"))
+		return "Add the label with ALTER TYPE ... ADD VALUE, then run the stream again.";
+	if (error->sqlerrcode == ERRCODE_CHARACTER_NOT_IN_REPERTOIRE ||
+		error->sqlerrcode == ERRCODE_UNTRANSLATABLE_CHARACTER)
+		return "The source has text that this database's encoding cannot hold. Correct it there, "
+			   "or read a view that converts it.";
+	if (error->sqlerrcode == ERRCODE_FOREIGN_KEY_VIOLATION)
+		return "Run the stream of the referenced table first. If the table references itself, "
+			   "raise chunk_rows above its size.";
+	if (error->sqlerrcode == ERRCODE_QUERY_CANCELED && error_is_from_source(error))
+		return "Lower chunk_rows, or raise the statement_timeout of the reading role.";
+	if (category == ERRCODE_DATA_EXCEPTION || category == ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION)
+		return "Correct the row at the source or the destination's definition, then run the "
+			   "stream again: it resumes after its last chunk.";
+	return NULL;
+}
+
+/* For after the failed subtransaction is rolled back.  shape may be NULL. */
+void
+failure_explain(ErrorData *error, const RowFocus *focus, const RowShape *shape)
+{
+	char *place = failure_is_cancel(error) ? NULL : describe_place(focus, shape);
+
+	if (place != NULL)
+		error->detail = error->detail ? psprintf("%s\n%s", place, error->detail) : place;
+	if (error->hint == NULL)
+		error->hint = copy_text(next_step(error));
+}

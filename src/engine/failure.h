@@ -1,0 +1,14 @@
+/*
+ * Making the errors of a stream say where they happened, and what to do.
+ */
+#ifndef INCSYNC_FAILURE_H
+#define INCSYNC_FAILURE_H
+
+#include "common/batch.h"
+
+extern void stream_context_push(ErrorContextCallback *callback, const char *stream);
+extern void stream_context_pop(const ErrorContextCallback *callback);
+extern void failure_explain(ErrorData *error, const RowFocus *focus, const RowShape *shape);
+extern bool failure_is_cancel(const ErrorData *error);
+
+#endif

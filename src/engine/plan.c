@@ -1,0 +1,222 @@
+/*
+ * How a stream reads and writes, worked out from the tables as they are now.
+ * All of it must run as the stream's owner.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "utils/lsyscache.h"
+
+#include "engine/plan.h"
+#include "sink/table.h"
+#include "source/types.h"
+
+StreamPlan *
+plan_connect(const Stream *stream)
+{
+	StreamPlan *plan = palloc0(sizeof(StreamPlan));
+
+	plan->stream = stream;
+	plan->reader = reader_open(stream_option(stream, OPT_SOURCE),
+							   option_bool(&stream->options, OPT_ROW_SECURITY));
+	return plan;
+}
+
+void
+plan_describe_source(StreamPlan *plan)
+{
+	plan->table =
+		source_table_describe(plan->reader, stream_option(plan->stream, OPT_SOURCE_TABLE));
+}
+
+/* The source's columns of the upsert key, leaving out any that it lacks. */
+static List *
+source_key(const StreamPlan *plan)
+{
+	List *columns = NIL;
+	ListCell *cell;
+
+	foreach (cell, plan->stream->key_columns)
+	{
+		SourceColumn *column = source_column_find(plan->table, lfirst(cell));
+
+		if (column != NULL)
+			columns = lappend(columns, column);
+	}
+	return columns;
+}
+
+void
+plan_choose_cursor(StreamPlan *plan)
+{
+	bool has_collation = false;
+	List *ordered;
+	ListCell *cell;
+
+	plan->cursor = cursor_create(plan->reader, plan->table, &plan->stream->options);
+
+	ordered = lappend(source_key(plan), plan->cursor->column);
+	foreach (cell, ordered)
+		has_collation |= ((SourceColumn *) lfirst(cell))->collation.table != NULL;
+	if (has_collation && source_table_reads_foreign(plan->reader, plan->table))
+		foreach (cell, ordered)
+			source_column_order_bytewise(lfirst(cell));
+}
+
+StreamPlan *
+plan_open(const Stream *stream)
+{
+	StreamPlan *plan = plan_connect(stream);
+
+	plan_describe_source(plan);
+	plan_choose_cursor(plan);
+	return plan;
+}
+
+void
+plan_close(StreamPlan *plan)
+{
+	plan->reader->methods->close(plan->reader);
+}
+
+Target *
+plan_open_target(const StreamPlan *plan, LOCKMODE lock)
+{
+	Target *target = target_open(plan->stream, lock);
+
+	target_match_columns(target, source_column_names(plan->table->columns));
+	target_find_key_index(target);
+	target_check_privileges(target);
+	return target;
+}
+
+/* The names of the source's columns that the destination lacks. */
+List *
+plan_uncopied_columns(const StreamPlan *plan, const Target *target)
+{
+	List *names = NIL;
+	ListCell *cell;
+
+	foreach (cell, source_column_names(plan->table->columns))
+		if (!target_has_column(target, lfirst(cell)))
+			names = lappend(names, lfirst(cell));
+	return names;
+}
+
+/* Whether an index of the source keeps the upsert key unique, NULLs aside. */
+bool
+plan_key_is_unique(const StreamPlan *plan)
+{
+	ListCell *cell;
+
+	foreach (cell, plan->table->unique_keys)
+		if (list_difference_ptr(lfirst(cell), source_key(plan)) == NIL)
+			return true;
+	return false;
+}
+
+/* Whether values that differ at the source also differ in the destination's index. */
+static bool
+key_column_keeps_distinct(const SourceColumn *column, const Target *target, const KeyColumn *key)
+{
+	Form_pg_attribute attribute = target_attribute(target, key->column);
+	int32 typmod = attribute->atttypmod;
+	Oid type = getBaseTypeAndTypmod(attribute->atttypid, &typmod);
+
+	if (OidIsValid(key->collation) && !get_collation_isdeterministic(key->collation) &&
+		key->collation != local_collation_of(column))
+		return false;
+	if (type == TEXTOID || type == VARCHAROID)
+		return true;
+	if (type_is_integer(type) && type_is_integer(column->base_type))
+		return true;
+	return column_has_base_type(column, type) && (typmod == -1 || typmod == column->base_typmod);
+}
+
+static bool
+key_keeps_distinct(const StreamPlan *plan, const Target *target)
+{
+	ListCell *cell;
+
+	foreach (cell, target->key)
+	{
+		const KeyColumn *key = lfirst(cell);
+		const char *name = shape_column_name(&target->shape, key->column);
+
+		if (!key_column_keeps_distinct(source_column_find(plan->table, name), target, key))
+			return false;
+	}
+	return true;
+}
+
+/* No row with a NULL cursor is read, and knowing that makes for simpler SQL. */
+static List *
+mark_cursor_not_null(const StreamPlan *plan, List *order)
+{
+	SourceColumn *cursor = palloc(sizeof(SourceColumn));
+	ListCell *cell;
+
+	*cursor = *plan->cursor->column;
+	cursor->not_null = true;
+	foreach (cell, order)
+		if (lfirst(cell) == plan->cursor->column)
+			lfirst(cell) = cursor;
+	return order;
+}
+
+/*
+ * The order of reading.  A later row overwrites an earlier one, so rows that share
+ * a destination key must come by rising cursor.  Cursor order always does that; a
+ * first copy takes the faster key order where that does it too.
+ */
+List *
+plan_order(const StreamPlan *plan, const Target *target, bool first_copy)
+{
+	List *identity = source_row_identity(plan->table);
+	List *cursor = list_make1(plan->cursor->column);
+	bool by_key = first_copy && key_keeps_distinct(plan, target);
+	List *order;
+
+	if (identity == NIL)
+		order = by_key ? list_union_ptr(source_key(plan), cursor)
+					   : list_union_ptr(cursor, source_key(plan));
+	else if (by_key && plan_key_is_unique(plan) && !target->null_keys_conflict)
+		order = list_copy(identity);
+	else
+		order = list_union_ptr(cursor, identity);
+	return mark_cursor_not_null(plan, order);
+}
+
+/* The next rows of a pass.  If its order is no longer the right one, the pass starts over. */
+ScanRequest
+plan_scan(const StreamPlan *plan, const Target *target, Pass *pass, int64 max_rows)
+{
+	List *order = plan_order(plan, target, pass->from == NULL);
+	char *signature = order_signature(order);
+
+	if (pass->position != NIL &&
+		(!same_text(signature, pass->order) || list_length(order) != list_length(pass->position)))
+	{
+		pass->position = NIL;
+		pass->into_empty = false;
+		pass->rows = 0;
+	}
+	pass->order = signature;
+
+	return (ScanRequest){
+		.table = plan->table,
+		.shape = &target->shape,
+		.conditions = cursor_range_conditions(plan->cursor, pass->from, pass->to),
+		.order = order,
+		.after = pass->position,
+		.max_rows = max_rows,
+	};
+}
+
+Sink *
+plan_open_sink(const Target *target, const Pass *pass, RowFocus *focus)
+{
+	if (pass->into_empty && bulk_load_is_possible(target))
+		return bulk_sink_open(target);
+	return staged_sink_open(target, focus, !pass->into_empty);
+}

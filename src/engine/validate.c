@@ -1,0 +1,266 @@
+/*
+ * Checking that a stream can run.  Defining a stream raises the first problem;
+ * incsync_validate lists them all.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "parser/parse_coerce.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+
+#include "common/attempt.h"
+#include "engine/failure.h"
+#include "engine/validate.h"
+#include "source/deparse.h"
+#include "source/types.h"
+
+typedef enum CheckId
+{
+	CHECK_CONNECTION,
+	CHECK_SOURCE_TABLE,
+	CHECK_CURSOR,
+	CHECK_DESTINATION,
+	CHECK_COLUMNS,
+	CHECK_TYPES,
+	CHECK_KEY_INDEX,
+	CHECK_PRIVILEGES,
+	CHECK_COUNT
+} CheckId;
+
+typedef struct Validation
+{
+	const Stream *stream;
+	StreamPlan *plan;
+	CheckId current;
+	const char *detail; /* of the check that just passed */
+} Validation;
+
+typedef struct Check
+{
+	const char *name;
+	char *(*run)(Validation *validation); /* raises the problem, or says what it found */
+	int needs;							  /* bits of the checks that must have passed */
+} Check;
+
+#define NEEDS(check) (1 << (check))
+
+Finding *
+make_finding(const char *check, Verdict verdict, const char *detail)
+{
+	Finding *finding = palloc(sizeof(Finding));
+
+	*finding = (Finding){check, verdict, detail};
+	return finding;
+}
+
+static char *
+check_connection(Validation *validation)
+{
+	validation->plan = plan_connect(validation->stream);
+	if (validation->plan->reader->source == NULL)
+		return "reads this database";
+	return psprintf("connected to %s", reader_label(validation->plan->reader));
+}
+
+static char *
+check_source_table(Validation *validation)
+{
+	plan_describe_source(validation->plan);
+	return psprintf("found %s", validation->plan->table->sql_name);
+}
+
+static char *
+check_cursor(Validation *validation)
+{
+	const SourceColumn *column;
+
+	plan_choose_cursor(validation->plan);
+	column = validation->plan->cursor->column;
+	return psprintf("%s is of type %s", quote_identifier(column->name), column->type_label);
+}
+
+static char *
+check_destination(Validation *validation)
+{
+	Target *target = target_open(validation->stream, AccessShareLock);
+	char *detail = psprintf("found %s", target->sql_name);
+
+	target_close(target);
+	return detail;
+}
+
+static Target *
+open_matched_target(const Validation *validation)
+{
+	Target *target = target_open(validation->stream, AccessShareLock);
+
+	target_match_columns(target, source_column_names(validation->plan->table->columns));
+	return target;
+}
+
+static char *
+check_columns(Validation *validation)
+{
+	Target *target = open_matched_target(validation);
+	List *left_out = plan_uncopied_columns(validation->plan, target);
+	char *detail = psprintf("%d columns match by name", target->shape.columns->natts);
+
+	target_check_required_columns(target);
+	if (left_out != NIL)
+		detail = psprintf("%s; %s lacks %s", detail, target->sql_name, join_identifiers(left_out));
+	target_close(target);
+	return detail;
+}
+
+/* As INSERT would judge it.  A type that is not built in can only be tried, through text. */
+static bool
+can_assign(const SourceColumn *column, Oid type)
+{
+	Oid source_type = column->base_type;
+
+	if (!type_is_built_in(type) || TypeCategory(type) == TYPCATEGORY_STRING)
+		return true;
+	if (!type_is_built_in(source_type))
+		return TypeCategory(type) == TYPCATEGORY_ARRAY;
+	return can_coerce_type(1, &source_type, &type, COERCION_ASSIGNMENT);
+}
+
+static char *
+check_types(Validation *validation)
+{
+	Target *target = open_matched_target(validation);
+	List *converted = NIL;
+
+	for (int i = 0; i < target->shape.columns->natts; i++)
+	{
+		Form_pg_attribute attribute = target_attribute(target, i);
+		const SourceColumn *column =
+			source_column_find(validation->plan->table, NameStr(attribute->attname));
+		char *label = format_type_with_typemod(attribute->atttypid, attribute->atttypmod);
+		int32 typmod = attribute->atttypmod;
+		Oid type = getBaseTypeAndTypmod(attribute->atttypid, &typmod);
+
+		if (!can_assign(column, type))
+			ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
+							errmsg("column \"%s\" is of type %s at the source, but %s in %s",
+								   column->name, column->type_label, label, target->sql_name),
+							errhint("Change the destination column's type, or read a view that "
+									"casts the column.")));
+		if (!column_has_base_type(column, type) || typmod != column->base_typmod)
+			converted =
+				lappend(converted, psprintf("%s from %s to %s", quote_identifier(column->name),
+											column->type_label, label));
+	}
+
+	target_close(target);
+	return converted ? psprintf("converts %s", join_strings(converted, ", ")) : "all are the same";
+}
+
+static char *
+check_key_index(Validation *validation)
+{
+	Target *target = open_matched_target(validation);
+
+	target_find_key_index(target);
+	target_close(target);
+	return psprintf("(%s) has a unique index", join_identifiers(validation->stream->key_columns));
+}
+
+/* Tries the real queries, on no rows, which also shows that the columns can be sorted. */
+static char *
+check_privileges(Validation *validation)
+{
+	const StreamPlan *plan = validation->plan;
+	Target *target = plan_open_target(plan, AccessShareLock);
+	RowFocus focus = {0};
+	Batch *batch = batch_create(&target->shape, &focus);
+	ScanRequest request = {plan->table, &target->shape, list_make1("false"), .max_rows = 1};
+
+	request.order = list_concat(plan_order(plan, target, true), plan_order(plan, target, false));
+	(void) scan_next_batch(scan_create(plan->reader, &request), batch);
+	target_close(target);
+	return "the owner can read the source and write the destination";
+}
+
+static const Check checks[CHECK_COUNT] = {
+	[CHECK_CONNECTION] = {"connection", check_connection, 0},
+	[CHECK_SOURCE_TABLE] = {"source_table", check_source_table, NEEDS(CHECK_CONNECTION)},
+	[CHECK_CURSOR] = {"cursor", check_cursor, NEEDS(CHECK_SOURCE_TABLE)},
+	[CHECK_DESTINATION] = {"destination", check_destination, 0},
+	[CHECK_COLUMNS] = {"columns", check_columns,
+					   NEEDS(CHECK_SOURCE_TABLE) | NEEDS(CHECK_DESTINATION)},
+	[CHECK_TYPES] = {"types", check_types, NEEDS(CHECK_COLUMNS)},
+	[CHECK_KEY_INDEX] = {"key_index", check_key_index, NEEDS(CHECK_COLUMNS)},
+	[CHECK_PRIVILEGES] = {"privileges", check_privileges,
+						  NEEDS(CHECK_CURSOR) | NEEDS(CHECK_KEY_INDEX)},
+};
+
+static void
+run_current_check(void *argument)
+{
+	Validation *validation = argument;
+
+	validation->detail = checks[validation->current].run(validation);
+}
+
+static ErrorData *
+attempt_check(Validation *validation, CheckId id)
+{
+	RowFocus no_row = {0};
+	ErrorData *error;
+
+	validation->current = id;
+	error = attempt(run_current_check, validation);
+	if (error != NULL)
+		failure_explain(error, &no_row, NULL);
+	return error;
+}
+
+/* One Finding for each check. */
+List *
+validate_stream(const Stream *stream)
+{
+	Validation validation = {stream};
+	List *findings = NIL;
+	int passed = 0;
+
+	for (CheckId id = 0; id < CHECK_COUNT; id++)
+	{
+		Finding *finding =
+			make_finding(checks[id].name, VERDICT_UNKNOWN, "not checked until the above is fixed");
+		ErrorData *error;
+
+		findings = lappend(findings, finding);
+		if ((passed & checks[id].needs) != checks[id].needs)
+			continue;
+
+		error = attempt_check(&validation, id);
+		if (error != NULL && failure_is_cancel(error))
+			ReThrowError(error);
+
+		finding->verdict = error ? VERDICT_PROBLEM : VERDICT_OK;
+		finding->detail = error ? error_summary(error) : validation.detail;
+		if (error == NULL)
+			passed |= NEEDS(id);
+	}
+
+	if (validation.plan != NULL)
+		plan_close(validation.plan);
+	return findings;
+}
+
+/* For a plan that has described its source. */
+void
+require_valid_plan(StreamPlan *plan)
+{
+	Validation validation = {plan->stream, plan};
+
+	for (CheckId id = CHECK_CURSOR; id < CHECK_COUNT; id++)
+	{
+		ErrorData *error = attempt_check(&validation, id);
+
+		if (error != NULL)
+			ReThrowError(error);
+	}
+}

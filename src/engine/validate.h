@@ -1,0 +1,28 @@
+/*
+ * Checking that a stream can run.
+ */
+#ifndef INCSYNC_VALIDATE_H
+#define INCSYNC_VALIDATE_H
+
+#include "engine/plan.h"
+
+typedef enum Verdict
+{
+	VERDICT_OK,
+	VERDICT_PROBLEM,
+	VERDICT_UNKNOWN
+} Verdict;
+
+typedef struct Finding
+{
+	const char *check;
+	Verdict verdict;
+	const char *detail;
+} Finding;
+
+extern Finding *make_finding(const char *check, Verdict verdict, const char *detail);
+extern List *validate_stream(const Stream *stream);
+extern void require_valid_plan(StreamPlan *plan);
+extern List *check_stream_cursor(const Stream *stream);
+
+#endif

@@ -1,0 +1,342 @@
+/*
+ * A libpq connection that never blocks the backend: each wait is on the latch
+ * and the socket.  It belongs to the memory context it was opened in, and so does
+ * whatever libpq last returned, so no error can leak either.
+ */
+#include "postgres.h"
+
+#include "commands/defrem.h"
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "storage/fd.h"
+#include "storage/latch.h"
+#include "utils/builtins.h"
+#include "utils/timestamp.h"
+#include "utils/wait_event.h"
+
+#include "common/attempt.h"
+#include "common/names.h"
+#include "remote/connection.h"
+#include "remote/conninfo.h"
+#include "remote/server.h"
+
+#define DEFAULT_CONNECT_TIMEOUT_S 10
+#define OLDEST_SOURCE_VERSION 130000
+#define NO_DEADLINE 0
+
+struct Connection
+{
+	char *source;
+	PGconn *libpq;
+	bool holds_fd;
+	PGresult *result;
+	char *copy_row;
+	MemoryContextCallback on_reset;
+};
+
+/* Safe to call twice. */
+void
+connection_close(Connection *connection)
+{
+	PQclear(connection->result);
+	PQfreemem(connection->copy_row);
+	PQfinish(connection->libpq);
+	if (connection->holds_fd)
+		ReleaseExternalFD();
+
+	connection->result = NULL;
+	connection->copy_row = NULL;
+	connection->libpq = NULL;
+	connection->holds_fd = false;
+}
+
+static void
+close_on_reset(void *connection)
+{
+	connection_close(connection);
+}
+
+PGconn *
+connection_libpq(const Connection *connection)
+{
+	return connection->libpq;
+}
+
+/* Returns whether the socket is ready. */
+static bool
+wait_for_socket(const Connection *connection, int event, TimestampTz deadline)
+{
+	int events = WL_LATCH_SET | WL_EXIT_ON_PM_DEATH | event;
+	long timeout = -1;
+
+	if (deadline != NO_DEADLINE)
+	{
+		events |= WL_TIMEOUT;
+		timeout = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
+	}
+
+	events =
+		WaitLatchOrSocket(MyLatch, events, PQsocket(connection->libpq), timeout, PG_WAIT_EXTENSION);
+	if (events & WL_LATCH_SET)
+		ResetLatch(MyLatch);
+	CHECK_FOR_INTERRUPTS();
+	return (events & event) != 0;
+}
+
+/* Text from the source is not always in this database's encoding. */
+static char *
+printable(const char *text)
+{
+	char *copy = pchomp(text);
+
+	if (!pg_verifymbstr(copy, (int) strlen(copy), true))
+		for (char *next = copy; *next; next++)
+			if (IS_HIGHBIT_SET(*next))
+				*next = '?';
+	return copy;
+}
+
+static void
+report_connect_failure(const Connection *connection, const char *reason)
+{
+	ereport(ERROR, (errcode(ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION),
+					errmsg("could not connect to source \"%s\"", connection->source),
+					errdetail_internal("%s", printable(reason)),
+					errhint("Check that the source is up, or correct its settings with "
+							"incsync_alter_source.")));
+}
+
+static void
+report_lost_connection(const Connection *connection)
+{
+	ereport(ERROR, (errcode(ERRCODE_CONNECTION_FAILURE),
+					errmsg("lost the connection to source \"%s\"", connection->source),
+					errdetail_internal("%s", printable(PQerrorMessage(connection->libpq))),
+					errhint("Run the stream again: it resumes after its last chunk.")));
+}
+
+static void
+report_password_required(const Connection *connection, const char *detail)
+{
+	ereport(ERROR,
+			(errcode(ERRCODE_S_R_E_PROHIBITED_SQL_STATEMENT_ATTEMPTED),
+			 errmsg("password is required for source \"%s\"", connection->source),
+			 errdetail("%s", detail),
+			 errhint("Set one with incsync_alter_source and have the source ask for it, or have a "
+					 "superuser add password_required 'false' to the user mapping.")));
+}
+
+/* The source's own error, with its SQLSTATE. */
+static void
+report_source_error(const Connection *connection)
+{
+	const PGresult *result = connection->result;
+	const char *state = PQresultErrorField(result, PG_DIAG_SQLSTATE);
+	const char *message = PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
+	const char *detail = PQresultErrorField(result, PG_DIAG_MESSAGE_DETAIL);
+	const char *hint = PQresultErrorField(result, PG_DIAG_MESSAGE_HINT);
+
+	if (state == NULL || strlen(state) != 5 || message == NULL)
+		report_lost_connection(connection);
+
+	if (same_text(PQresultErrorField(result, PG_DIAG_SOURCE_FUNCTION), ROW_SECURITY_FUNCTION))
+		hint = ROW_SECURITY_HINT;
+
+	ereport(ERROR, (errcode(MAKE_SQLSTATE(state[0], state[1], state[2], state[3], state[4])),
+					errmsg("source \"%s\": %s", connection->source, printable(message)),
+					detail ? errdetail_internal("%s", printable(detail)) : 0,
+					hint ? errhint("%s", printable(hint)) : 0));
+}
+
+bool
+error_is_from_source(const ErrorData *error)
+{
+	return error_raised_by(error, "report_source_error");
+}
+
+/* libpq would print these to the server's stderr. */
+static void
+discard_notice(void *argument, const char *message)
+{
+}
+
+static void
+start_connecting(Connection *connection, const List *options)
+{
+	const char **keywords = palloc0(sizeof(char *) * (list_length(options) + 3));
+	const char **values = palloc0(sizeof(char *) * (list_length(options) + 3));
+	int count = 0;
+	ListCell *cell;
+
+	keywords[count] = "fallback_application_name";
+	values[count++] = "incsync";
+	keywords[count] = "client_encoding";
+	values[count++] = GetDatabaseEncodingName();
+	foreach (cell, options)
+	{
+		DefElem *option = lfirst_node(DefElem, cell);
+
+		if (!is_libpq_option(option->defname))
+			continue;
+		keywords[count] = option->defname;
+		values[count++] = defGetString(option);
+	}
+
+	if (!AcquireExternalFD())
+		report_connect_failure(connection, "This process has too many open files.");
+	connection->holds_fd = true;
+
+	connection->libpq = PQconnectStartParams(keywords, values, false);
+	if (connection->libpq == NULL)
+		ereport(ERROR, (errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory")));
+	PQsetNoticeProcessor(connection->libpq, discard_notice, NULL);
+}
+
+/* libpq applies connect_timeout only where it blocks. */
+static void
+finish_connecting(Connection *connection, const List *options)
+{
+	const char *setting = find_option_value(options, "connect_timeout");
+	int timeout = setting ? pg_strtoint32(setting) : DEFAULT_CONNECT_TIMEOUT_S;
+	TimestampTz deadline =
+		timeout > 0 ? GetCurrentTimestamp() + timeout * USECS_PER_SEC : NO_DEADLINE;
+	PostgresPollingStatusType status = PGRES_POLLING_WRITING;
+
+	while (status != PGRES_POLLING_OK)
+	{
+		int event = status == PGRES_POLLING_READING ? WL_SOCKET_READABLE : WL_SOCKET_WRITEABLE;
+
+		if (status == PGRES_POLLING_FAILED || PQstatus(connection->libpq) == CONNECTION_BAD)
+			report_connect_failure(connection, PQerrorMessage(connection->libpq));
+
+		if (wait_for_socket(connection, event, deadline))
+			status = PQconnectPoll(connection->libpq);
+		else if (deadline != NO_DEADLINE && GetCurrentTimestamp() >= deadline)
+			report_connect_failure(
+				connection,
+				psprintf("The attempt timed out after %d s (connect_timeout).", timeout));
+	}
+
+	if (PQsetnonblocking(connection->libpq, true) != 0)
+		report_lost_connection(connection);
+}
+
+/* Without a password of its own, a role would borrow this server's identity. */
+static bool
+must_use_password(const List *options)
+{
+	const char *setting = find_option_value(options, PASSWORD_REQUIRED_OPTION);
+	bool required;
+
+	if (superuser())
+		return false;
+	return setting == NULL || !parse_bool(setting, &required) || required;
+}
+
+/* Connect as the current user's mapping says. */
+Connection *
+connection_open(const char *source)
+{
+	ForeignServer *server = server_get(source);
+	List *options = server_connection_options(server);
+	const char *password = find_option_value(options, "password");
+	Connection *connection = palloc0(sizeof(Connection));
+
+	connection->source = server->servername;
+	connection->on_reset.func = close_on_reset;
+	connection->on_reset.arg = connection;
+	MemoryContextRegisterResetCallback(CurrentMemoryContext, &connection->on_reset);
+
+	if (must_use_password(options) && (password == NULL || password[0] == '\0'))
+		report_password_required(connection, "Only a superuser may connect without one.");
+
+	start_connecting(connection, options);
+	finish_connecting(connection, options);
+
+	if (must_use_password(options) && !PQconnectionUsedPassword(connection->libpq))
+		report_password_required(
+			connection, "Only a superuser may connect to a server that does not ask for one.");
+
+	if (PQserverVersion(connection->libpq) < OLDEST_SOURCE_VERSION)
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("source \"%s\" is older than PostgreSQL 13", connection->source),
+						errhint("Read it through a postgres_fdw foreign table, with source => "
+								"NULL.")));
+	return connection;
+}
+
+static void
+consume_input(Connection *connection)
+{
+	if (!PQconsumeInput(connection->libpq))
+		report_lost_connection(connection);
+}
+
+/* Send one or more statements.  Collect all their results before the next call. */
+void
+connection_send(Connection *connection, const char *sql)
+{
+	int pending;
+
+	if (!PQsendQuery(connection->libpq, sql))
+		report_lost_connection(connection);
+
+	while ((pending = PQflush(connection->libpq)) != 0)
+	{
+		if (pending < 0)
+			report_lost_connection(connection);
+		if (wait_for_socket(connection, WL_SOCKET_READABLE | WL_SOCKET_WRITEABLE, NO_DEADLINE))
+			consume_input(connection);
+	}
+}
+
+/* The next result, valid until the next call, or NULL at the end.  Raises a failed one. */
+const PGresult *
+connection_next_result(Connection *connection)
+{
+	ExecStatusType status;
+
+	PQclear(connection->result);
+	connection->result = NULL;
+
+	while (PQisBusy(connection->libpq))
+		if (wait_for_socket(connection, WL_SOCKET_READABLE, NO_DEADLINE))
+			consume_input(connection);
+
+	connection->result = PQgetResult(connection->libpq);
+	if (connection->result == NULL)
+		return NULL;
+
+	status = PQresultStatus(connection->result);
+	if (status != PGRES_COMMAND_OK && status != PGRES_TUPLES_OK && status != PGRES_COPY_OUT)
+		report_source_error(connection);
+	return connection->result;
+}
+
+/*
+ * The length of the next message of a COPY, or -1 after the last.  The caller may
+ * write to it, and to the zero byte after it, until the next call.
+ */
+int
+connection_next_copy_row(Connection *connection, char **row)
+{
+	int length;
+
+	PQfreemem(connection->copy_row);
+	connection->copy_row = NULL;
+
+	/* Data is usually there already, and a wait costs several system calls. */
+	for (bool drained = false;
+		 (length = PQgetCopyData(connection->libpq, &connection->copy_row, true)) == 0;
+		 drained = true)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (!drained || wait_for_socket(connection, WL_SOCKET_READABLE, NO_DEADLINE))
+			consume_input(connection);
+	}
+
+	if (length < -1)
+		report_lost_connection(connection);
+	*row = connection->copy_row;
+	return length;
+}

@@ -1,0 +1,20 @@
+/*
+ * Finding a destination table by name, or creating it.
+ */
+#ifndef INCSYNC_CREATE_H
+#define INCSYNC_CREATE_H
+
+#include "nodes/pg_list.h"
+
+extern Oid destination_find(const char *typed);
+extern Oid destination_create(const char *typed, const List *columns, const List *key_names);
+
+typedef struct NewColumn
+{
+	const char *name;
+	Oid type;
+	int32 typmod;
+	Oid collation; /* InvalidOid for that of the type */
+} NewColumn;
+
+#endif

@@ -1,0 +1,23 @@
+/*
+ * The interface of a sink: it takes the batches of one chunk, in one transaction.
+ */
+#ifndef INCSYNC_SINK_H
+#define INCSYNC_SINK_H
+
+#include "common/batch.h"
+
+typedef struct Sink Sink;
+
+struct Sink
+{
+	/* Of rows with the same key, the last one written wins. */
+	void (*write)(Sink *sink, const Batch *batch);
+
+	/* Write what is held back.  Only then are the counts complete. */
+	void (*finish)(Sink *sink);
+
+	int64 inserted;
+	int64 updated;
+};
+
+#endif

@@ -1,0 +1,219 @@
+/*
+ * The SQL that writes a destination table.  It runs under the stream's
+ * search_path, for the sake of triggers, and so qualifies every name.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/pg_operator.h"
+#include "catalog/pg_type.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+#include "common/names.h"
+#include "sink/statements.h"
+
+TupleDesc
+stage_descriptor(const RowShape *shape)
+{
+	int ncolumns = shape->columns->natts;
+	TupleDesc stage = CreateTemplateTupleDesc(ncolumns + 1);
+
+	for (AttrNumber attnum = 1; attnum <= ncolumns; attnum++)
+	{
+		TupleDescCopyEntry(stage, attnum, shape->columns, attnum);
+		namestrcpy(&TupleDescAttr(stage, attnum - 1)->attname, psprintf("c%d", attnum));
+	}
+	TupleDescInitEntry(stage, (AttrNumber) (ncolumns + 1), "tag", INT8OID, -1, 0);
+	return stage;
+}
+
+static char *
+staged(int column)
+{
+	return psprintf("b.c%d", column + 1);
+}
+
+static char *
+column_name(const Target *target, int column)
+{
+	return pstrdup(quote_identifier(shape_column_name(&target->shape, column)));
+}
+
+static char *
+stored(const Target *target, int column)
+{
+	return psprintf("d.%s", column_name(target, column));
+}
+
+static char *
+operator_sql(Oid operator_id)
+{
+	HeapTuple tuple = SearchSysCacheCopy1(OPEROID, ObjectIdGetDatum(operator_id));
+	Form_pg_operator form;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for operator %u", operator_id);
+	form = (Form_pg_operator) GETSTRUCT(tuple);
+	return psprintf("OPERATOR(%s.%s)", quote_identifier(get_namespace_name(form->oprnamespace)),
+					NameStr(form->oprname));
+}
+
+/* A key value in the type and collation of its index. */
+static char *
+as_indexed(const Target *target, const KeyColumn *key, char *value)
+{
+	Form_pg_attribute attribute = target_attribute(target, key->column);
+	Oid base_type = getBaseType(attribute->atttypid);
+
+	if (base_type != attribute->atttypid)
+		value = psprintf("%s::%s", value,
+						 format_type_extended(
+							 base_type, -1, FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY));
+	if (key->collation != attribute->attcollation && OidIsValid(key->collation))
+		value = psprintf("(%s COLLATE %s)", value, collation_sql_name(key->collation));
+	return value;
+}
+
+static char *
+key_match(const Target *target)
+{
+	List *conditions = NIL;
+	ListCell *cell;
+
+	foreach (cell, target->key)
+	{
+		const KeyColumn *key = lfirst(cell);
+		char *left = stored(target, key->column);
+		char *right = staged(key->column);
+		char *equal = psprintf("%s %s %s", as_indexed(target, key, left),
+							   operator_sql(key->equal_operator), as_indexed(target, key, right));
+
+		if (target->null_keys_conflict && !target_attribute(target, key->column)->attnotnull)
+			equal =
+				psprintf("(%s OR (%s IS NOT DISTINCT FROM NULL AND %s IS NOT DISTINCT FROM NULL))",
+						 equal, left, right);
+		conditions = lappend(conditions, equal);
+	}
+	return join_strings(conditions, " AND ");
+}
+
+/* By binary image, because json has no equality, and 1.0 = 1.00. */
+static char *
+when_columns_differ(const Target *target, const List *columns, RowState state)
+{
+	List *left = NIL;
+	List *right = NIL;
+	ListCell *cell;
+
+	if (columns == NIL)
+		return "";
+
+	foreach (cell, columns)
+	{
+		left = lappend(left, stored(target, lfirst_int(cell)));
+		right = lappend(right, staged(lfirst_int(cell)));
+	}
+	return psprintf(" WHEN pg_catalog.record_image_ne(ROW(%s), ROW(%s)) THEN %d",
+					join_strings(left, ", "), join_strings(right, ", "), state);
+}
+
+/* The RowState of a staged row that has a stored one. */
+static char *
+state_expression(const Target *target)
+{
+	List *identities = NIL;
+	List *updated = NIL;
+
+	for (int column = 0; column < target->shape.columns->natts; column++)
+	{
+		if (target_column_is_updated(target, column))
+			updated = lappend_int(updated, column);
+		else if (!list_member_int(target->shape.key, column))
+			identities = lappend_int(identities, column);
+	}
+
+	if (identities == NIL && updated == NIL)
+		return psprintf("%d", ROW_UNCHANGED);
+	return psprintf("CASE%s%s ELSE %d END",
+					when_columns_differ(target, identities, ROW_IDENTITY_DIFFERS),
+					when_columns_differ(target, updated, ROW_CHANGED), ROW_UNCHANGED);
+}
+
+/*
+ * From rows tagged with their order of arrival, gives the last of each key in key
+ * order, tagged with its RowState.  A subquery for each row, unlike a join, costs
+ * the same however large the table is.
+ */
+char *
+compare_statement(const Target *target)
+{
+	List *outputs = NIL;
+	List *keys = NIL;
+	List *order = NIL;
+	ListCell *cell;
+
+	for (int column = 0; column < target->shape.columns->natts; column++)
+		outputs = lappend(outputs, staged(column));
+
+	foreach (cell, target->key)
+	{
+		const KeyColumn *key = lfirst(cell);
+		char *value = as_indexed(target, key, staged(key->column));
+
+		keys = lappend(keys, value);
+		order = lappend(order, psprintf("%s USING %s", value, operator_sql(key->less_operator)));
+	}
+
+	return psprintf("SELECT %s, COALESCE((SELECT %s FROM %s AS d WHERE %s), %d)::bigint"
+					" FROM (SELECT DISTINCT ON (%s) * FROM " STAGE_NAME " AS b"
+					" ORDER BY %s, b.tag DESC) AS b",
+					join_strings(outputs, ", "), state_expression(target), target_own_rows(target),
+					key_match(target), ROW_NEW, join_strings(keys, ", "),
+					join_strings(order, ", "));
+}
+
+static char *
+conflict_clause(const Target *target)
+{
+	char *key = join_identifiers(target->stream->key_columns);
+	List *assignments = NIL;
+
+	for (int column = 0; column < target->shape.columns->natts; column++)
+		if (target_column_is_updated(target, column))
+			assignments =
+				lappend(assignments, psprintf("%s = excluded.%s", column_name(target, column),
+											  column_name(target, column)));
+
+	if (assignments == NIL)
+		return psprintf(" ON CONFLICT (%s) DO NOTHING", key);
+	return psprintf(" ON CONFLICT (%s) DO UPDATE SET %s", key, join_strings(assignments, ", "));
+}
+
+/* Writes rows tagged with their RowState, and returns one row for each that no trigger skipped. */
+char *
+insert_statement(const Target *target, bool on_conflict)
+{
+	List *names = NIL;
+	List *values = NIL;
+	List *key = NIL;
+	ListCell *cell;
+
+	for (int column = 0; column < target->shape.columns->natts; column++)
+	{
+		if (target_attribute(target, column)->attgenerated)
+			continue;
+		names = lappend(names, column_name(target, column));
+		values = lappend(values, staged(column));
+	}
+	foreach (cell, target->shape.key)
+		key = lappend(key, staged(lfirst_int(cell)));
+
+	return psprintf("INSERT INTO %s AS d (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM " STAGE_NAME
+					" AS b WHERE incsync.writing_row(b.tag OPERATOR(pg_catalog.=) %d, %s)%s"
+					" RETURNING 1",
+					target->sql_name, join_strings(names, ", "), join_strings(values, ", "),
+					ROW_CHANGED, join_strings(key, ", "),
+					on_conflict ? conflict_clause(target) : "");
+}

@@ -1,0 +1,58 @@
+/*
+ * A destination table: which columns receive rows, and which index identifies them.
+ */
+#ifndef INCSYNC_TARGET_H
+#define INCSYNC_TARGET_H
+
+#include "utils/rel.h"
+
+#include "catalog/streams.h"
+#include "common/batch.h"
+
+/* A column of the upsert key, as its unique index compares it. */
+typedef struct KeyColumn
+{
+	int column; /* index into the shape */
+	Oid equal_operator;
+	Oid less_operator;
+	Oid collation;
+	bool equal_means_identical; /* not so for 1.0 and 1.00, or citext */
+} KeyColumn;
+
+typedef struct Target
+{
+	const Stream *stream;
+	Relation relation;
+	char *sql_name;
+
+	/* Set by target_match_columns. */
+	RowShape shape;
+	AttrNumber *attnums; /* for each column of shape */
+
+	/* Set by target_find_key_index. */
+	List *key; /* of KeyColumn */
+	bool null_keys_conflict;
+} Target;
+
+extern Target *target_open(const Stream *stream, LOCKMODE lock);
+extern void target_match_columns(Target *target, const List *source_names);
+extern void target_find_key_index(Target *target);
+extern void target_close(Target *target);
+
+extern List *target_primary_key(const Target *target);
+extern bool target_has_column(const Target *target, const char *name);
+extern bool target_receives(const Target *target, AttrNumber attnum);
+extern bool target_column_is_updated(const Target *target, int column);
+extern char *target_own_rows(const Target *target);
+extern bool target_is_empty(const Target *target);
+extern void target_check_privileges(const Target *target);
+extern void target_check_required_columns(const Target *target);
+extern void target_check_keys_present(const Target *target, const Batch *batch);
+
+static inline Form_pg_attribute
+target_attribute(const Target *target, int column)
+{
+	return TupleDescAttr(RelationGetDescr(target->relation), target->attnums[column] - 1);
+}
+
+#endif

@@ -1,0 +1,47 @@
+/*
+ * Turning a source's values into the types of a RowShape.
+ */
+#include "postgres.h"
+
+#include "utils/lsyscache.h"
+
+#include "source/convert.h"
+
+/*
+ * One input for each column, with the key first, so that an error in any other
+ * column can name its row.  Without from_binary, only text columns get a function.
+ */
+ColumnInput *
+column_inputs_create(const ScanLayout *layout, bool from_binary)
+{
+	const RowShape *shape = layout->shape;
+	ColumnInput *inputs = palloc0(sizeof(ColumnInput) * shape->columns->natts);
+	List *order = list_copy(shape->key);
+	ListCell *cell;
+
+	for (int column = 0; column < shape->columns->natts; column++)
+		if (!list_member_int(shape->key, column))
+			order = lappend_int(order, column);
+
+	foreach (cell, order)
+	{
+		ColumnInput *input = &inputs[foreach_current_index(cell)];
+		Form_pg_attribute attribute = TupleDescAttr(shape->columns, lfirst_int(cell));
+		Oid function;
+
+		input->column = lfirst_int(cell);
+		input->from_text = ((ScanField *) list_nth(layout->fields, input->column))->as_text;
+		input->typmod = attribute->atttypmod;
+		input->name = NameStr(attribute->attname);
+		input->completes_key = foreach_current_index(cell) == list_length(shape->key) - 1;
+
+		if (input->from_text)
+			getTypeInputInfo(attribute->atttypid, &function, &input->io_param);
+		else if (from_binary)
+			getTypeBinaryInputInfo(attribute->atttypid, &function, &input->io_param);
+		else
+			continue;
+		fmgr_info(function, &input->function);
+	}
+	return inputs;
+}

@@ -1,0 +1,46 @@
+/*
+ * Turning a source's values into the types of a RowShape.
+ */
+#ifndef INCSYNC_CONVERT_H
+#define INCSYNC_CONVERT_H
+
+#include "fmgr.h"
+
+#include "source/reader.h"
+
+typedef struct ColumnInput
+{
+	int column;
+	bool from_text;
+	FmgrInfo function; /* input or receive */
+	Oid io_param;
+	int32 typmod;
+	const char *name;
+	bool completes_key;
+} ColumnInput;
+
+extern ColumnInput *column_inputs_create(const ScanLayout *layout, bool from_binary);
+
+/* Call around the conversion of each value, so that an error can say where it is. */
+static inline void
+focus_enter_column(Batch *batch, const ColumnInput *input)
+{
+	batch->focus->column = input->name;
+}
+
+static inline void
+focus_leave_column(Batch *batch, const ColumnInput *input)
+{
+	batch->focus->column = NULL;
+	if (input->completes_key)
+		batch_focus_on(batch, batch->nrows);
+}
+
+static inline void
+batch_finish_row(Batch *batch)
+{
+	batch->focus->values = NULL;
+	batch->nrows++;
+}
+
+#endif

@@ -1,0 +1,191 @@
+/*
+ * The SQL that reads a source table.  It quotes every name and value, and
+ * qualifies every type, function and operator, so search_path cannot change it.
+ */
+#include "postgres.h"
+
+#include "utils/builtins.h"
+
+#include "source/deparse.h"
+#include "source/types.h"
+
+char *
+deparse_from(const SourceTable *table)
+{
+	return psprintf("%s AS s", table->sql_name);
+}
+
+char *
+deparse_column(const SourceColumn *column)
+{
+	return psprintf("s.%s", quote_identifier(column->name));
+}
+
+/* The column, for comparing and sorting.  A domain over an enum has no operators. */
+char *
+deparse_value(const SourceColumn *column)
+{
+	char *value = deparse_column(column);
+
+	if (column->type != column->base_type)
+		value = psprintf("%s::%s", value, table_sql_name(&column->base_type_name));
+	if (column->orders_bytewise)
+		value = psprintf("(%s COLLATE pg_catalog.\"C\")", value);
+	return value;
+}
+
+char *
+deparse_literal(const SourceColumn *column, const char *text)
+{
+	return psprintf("%s::%s", text ? quote_literal_cstr(text) : "NULL",
+					table_sql_name(&column->base_type_name));
+}
+
+/* Unqualified, citext's > might resolve to that of text, and disagree with ORDER BY. */
+char *
+deparse_operator(const SourceColumn *column, const char *name)
+{
+	return psprintf("OPERATOR(%s.%s)", quote_identifier(column->operator_schema), name);
+}
+
+char *
+deparse_compare(const SourceColumn *column, const char *name, const char *right)
+{
+	return psprintf("%s %s %s", deparse_value(column), deparse_operator(column, name), right);
+}
+
+/* IS NULL would look inside a composite value. */
+char *
+deparse_null_test(const SourceColumn *column, bool is_null)
+{
+	if (type_is_built_in(column->base_type))
+		return psprintf("%s IS %sNULL", deparse_column(column), is_null ? "" : "NOT ");
+	return psprintf("%s IS %sDISTINCT FROM NULL", deparse_column(column), is_null ? "NOT " : "");
+}
+
+/* concat() calls the output function, where a user's cast to text might do anything. */
+char *
+deparse_as_text(const SourceColumn *column, const char *expression)
+{
+	if (type_is_built_in(column->base_type))
+		return psprintf("%s::pg_catalog.text", expression);
+	return psprintf("CASE WHEN %s IS DISTINCT FROM NULL THEN pg_catalog.concat(%s) END", expression,
+					expression);
+}
+
+char *
+deparse_order(const List *columns)
+{
+	List *values = NIL;
+	ListCell *cell;
+
+	foreach (cell, columns)
+		values = lappend(values, deparse_value(lfirst(cell)));
+	return join_strings(values, ", ");
+}
+
+/* A row comparison takes one operator name, and is never true past a NULL. */
+static bool
+can_compare_as_row(const List *columns, const List *position)
+{
+	ListCell *column;
+	ListCell *value;
+
+	forboth (column, columns, value, position)
+	{
+		const SourceColumn *definition = lfirst(column);
+
+		if (!definition->not_null || lfirst(value) == NULL ||
+			strcmp(definition->operator_schema, "pg_catalog") != 0)
+			return false;
+	}
+	return true;
+}
+
+static char *
+deparse_row_after(const List *columns, const List *position)
+{
+	List *literals = NIL;
+	ListCell *column;
+	ListCell *value;
+
+	forboth (column, columns, value, position)
+		literals = lappend(literals, deparse_literal(lfirst(column), lfirst(value)));
+	return psprintf("(%s) OPERATOR(pg_catalog.>) (%s)", deparse_order(columns),
+					join_strings(literals, ", "));
+}
+
+/* The same, column by column, with NULL sorting last. */
+static char *
+deparse_columns_after(const List *columns, const List *position)
+{
+	char *rest = "false";
+
+	for (int i = list_length(columns) - 1; i >= 0; i--)
+	{
+		const SourceColumn *column = list_nth(columns, i);
+		const char *value = list_nth(position, i);
+		char *literal = deparse_literal(column, value);
+
+		if (value == NULL)
+			rest = psprintf("(%s AND %s)", deparse_null_test(column, true), rest);
+		else
+			rest = psprintf("(%s OR %s OR (%s AND %s))", deparse_compare(column, ">", literal),
+							deparse_null_test(column, true), deparse_compare(column, "=", literal),
+							rest);
+	}
+	return rest;
+}
+
+/*
+ * True for rows that sort after position.  So that an index or partition bound can
+ * serve, it leaves out those whose first column is NULL, unless that of position is.
+ */
+char *
+deparse_after(const List *columns, const List *position)
+{
+	const SourceColumn *first = linitial(columns);
+	char *first_value = deparse_literal(first, linitial(position));
+
+	if (linitial(position) == NULL)
+		return deparse_columns_after(columns, position);
+	if (list_length(columns) == 1)
+		return deparse_compare(first, ">", first_value);
+	return psprintf("%s AND %s", deparse_compare(first, ">=", first_value),
+					can_compare_as_row(columns, position)
+						? deparse_row_after(columns, position)
+						: deparse_columns_after(columns, position));
+}
+
+static char *
+deparse_fields(const ScanLayout *layout, bool convert)
+{
+	List *outputs = NIL;
+	ListCell *cell;
+
+	foreach (cell, layout->fields)
+	{
+		const ScanField *field = lfirst(cell);
+		char *output = deparse_column(field->column);
+
+		if (convert && field->as_whole_number)
+			output = psprintf("pg_catalog.trim_scale(%s)", output);
+		if (convert && field->as_text)
+			output = deparse_as_text(field->column, output);
+		outputs = lappend(outputs, output);
+	}
+	return psprintf("SELECT %s FROM %s", join_strings(outputs, ", "), layout->from_clause);
+}
+
+char *
+deparse_select(const ScanLayout *layout)
+{
+	return deparse_fields(layout, true);
+}
+
+/* A query without rows, whose result has the present type of each field's column. */
+char *
+deparse_type_probe(const ScanLayout *layout)
+{
+	return psprintf("%s WHERE false", deparse_fields(layout, false));
+}

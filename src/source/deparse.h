@@ -1,0 +1,23 @@
+/*
+ * The SQL that reads a source table.  The table's alias is always "s".
+ */
+#ifndef INCSYNC_DEPARSE_H
+#define INCSYNC_DEPARSE_H
+
+#include "source/table.h"
+
+extern char *deparse_from(const SourceTable *table);
+extern char *deparse_column(const SourceColumn *column);
+extern char *deparse_value(const SourceColumn *column);
+extern char *deparse_literal(const SourceColumn *column, const char *text);
+extern char *deparse_operator(const SourceColumn *column, const char *name);
+extern char *deparse_compare(const SourceColumn *column, const char *name, const char *right);
+extern char *deparse_null_test(const SourceColumn *column, bool is_null);
+extern char *deparse_as_text(const SourceColumn *column, const char *expression);
+extern char *deparse_order(const List *columns);
+extern char *deparse_after(const List *columns, const List *position);
+
+extern char *deparse_select(const ScanLayout *layout);
+extern char *deparse_type_probe(const ScanLayout *layout);
+
+#endif

@@ -1,0 +1,244 @@
+/*
+ * The reader of this database: a cursor, in the same process.
+ */
+#include "postgres.h"
+
+#include "access/detoast.h"
+#include "catalog/pg_type.h"
+#include "executor/spi.h"
+#include "tcop/pquery.h"
+#include "utils/builtins.h"
+#include "utils/datum.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+
+#include "common/compat.h"
+#include "common/settings.h"
+#include "source/convert.h"
+#include "source/deparse.h"
+
+typedef struct LocalReader LocalReader;
+
+typedef struct RowReceiver
+{
+	DestReceiver base;
+	LocalReader *reader;
+	Batch *batch;
+} RowReceiver;
+
+struct LocalReader
+{
+	Reader base;
+
+	const ScanLayout *layout;
+	ColumnInput *inputs;
+	Portal portal;
+
+	MemoryContext position_memory;
+	NullableDatum *position; /* of the last row */
+};
+
+static int
+push_reading_settings(const Reader *reader)
+{
+	int level = settings_push_fixed_text();
+
+	settings_set("row_security", reader->row_security ? "on" : "off");
+	settings_set("jit", "off");
+	return level;
+}
+
+static List *
+local_query(Reader *reader, QueryKind kind, const List *statements)
+{
+	int level = push_reading_settings(reader);
+	List *results = NIL;
+	ListCell *cell;
+
+	if (kind == QUERY_CATALOG)
+		settings_set("search_path", CATALOG_SEARCH_PATH);
+	foreach (cell, statements)
+		results = lappend(results, spi_query(lfirst(cell), 0, NULL));
+	settings_pop(level);
+	return results;
+}
+
+/* A value that must meet another length or domain goes through its input function. */
+static bool
+local_sends_directly(const SourceColumn *column, Oid type, int32 typmod)
+{
+	return (column->type == type || column->base_type == type) &&
+		   (typmod == -1 || typmod == column->base_typmod);
+}
+
+static void
+check_field_types(const LocalReader *reader)
+{
+	ListCell *cell;
+
+	foreach (cell, reader->layout->fields)
+	{
+		const ScanField *field = lfirst(cell);
+		Form_pg_attribute actual =
+			TupleDescAttr(reader->portal->tupDesc, foreach_current_index(cell));
+
+		if (actual->atttypid != (field->as_text ? TEXTOID : field->column->type))
+			report_changed_type(field->column);
+	}
+}
+
+static void
+local_start_scan(Reader *base, const ScanLayout *layout, const char *sql)
+{
+	LocalReader *reader = (LocalReader *) base;
+	SPIParseOpenOptions options = {.cursorOptions = CURSOR_OPT_NO_SCROLL};
+	int level = push_reading_settings(base);
+	MemoryContext context = CurrentMemoryContext;
+
+	spi_connect();
+	reader->portal = SPI_cursor_parse_open(NULL, sql, &options);
+	SPI_finish();
+	MemoryContextSwitchTo(context);
+	settings_pop(level);
+
+	reader->layout = layout;
+	reader->inputs = column_inputs_create(layout, false);
+	reader->position = palloc(sizeof(NullableDatum) * list_length(layout->position_fields));
+	reader->position_memory =
+		AllocSetContextCreate(context, "incsync position", ALLOCSET_DEFAULT_SIZES);
+	check_field_types(reader);
+}
+
+/* A copy that does not depend on the source's TOAST table, and stays compressed. */
+static Datum
+copy_value(Datum value, Form_pg_attribute attribute)
+{
+	if (attribute->attlen == -1 && VARATT_IS_EXTERNAL(DatumGetPointer(value)))
+		return PointerGetDatum(detoast_external_attr((struct varlena *) DatumGetPointer(value)));
+	return datumCopy(value, attribute->attbyval, attribute->attlen);
+}
+
+static void
+remember_position(LocalReader *reader, const TupleTableSlot *slot)
+{
+	ListCell *cell;
+
+	MemoryContextReset(reader->position_memory);
+	MemoryContextSwitchTo(reader->position_memory);
+	foreach (cell, reader->layout->position_fields)
+	{
+		NullableDatum *copy = &reader->position[foreach_current_index(cell)];
+		int field = lfirst_int(cell);
+
+		copy->isnull = slot->tts_isnull[field];
+		if (!copy->isnull)
+			copy->value = copy_value(slot->tts_values[field],
+									 TupleDescAttr(slot->tts_tupleDescriptor, field));
+	}
+}
+
+static void
+convert_row(const LocalReader *reader, const TupleTableSlot *slot, Batch *batch)
+{
+	Datum *values = batch_values(batch, batch->nrows);
+	bool *nulls = batch_nulls(batch, batch->nrows);
+
+	MemoryContextSwitchTo(batch->memory);
+	for (int i = 0; i < batch->shape->columns->natts; i++)
+	{
+		ColumnInput *input = &reader->inputs[i];
+		int column = input->column;
+		Form_pg_attribute attribute = TupleDescAttr(batch->shape->columns, column);
+		Datum value = slot->tts_values[column];
+
+		focus_enter_column(batch, input);
+		nulls[column] = slot->tts_isnull[column];
+		if (input->from_text)
+			values[column] = InputFunctionCall(&input->function,
+											   nulls[column] ? NULL : TextDatumGetCString(value),
+											   input->io_param, input->typmod);
+		else
+			values[column] = nulls[column] ? (Datum) 0 : copy_value(value, attribute);
+		focus_leave_column(batch, input);
+
+		if (!nulls[column])
+			batch->bytes += datumGetSize(values[column], attribute->attbyval, attribute->attlen);
+	}
+	batch_finish_row(batch);
+}
+
+static bool
+receive_row(TupleTableSlot *slot, DestReceiver *self)
+{
+	RowReceiver *receiver = (RowReceiver *) self;
+	MemoryContext context = CurrentMemoryContext;
+
+	slot_getallattrs(slot);
+	remember_position(receiver->reader, slot);
+	convert_row(receiver->reader, slot, receiver->batch);
+	MemoryContextSwitchTo(context);
+	return true;
+}
+
+static bool
+local_read_batch(Reader *base, Batch *batch)
+{
+	LocalReader *reader = (LocalReader *) base;
+	RowReceiver receiver = {row_receiver(receive_row), reader, batch};
+	int level = push_reading_settings(base);
+	bool more = true;
+
+	/* One row at a time, since any row may be the one that fills the batch. */
+	while (more && !batch_is_full(batch))
+		more = PortalRunFetch(reader->portal, FETCH_FORWARD, 1, &receiver.base) > 0;
+	if (!more)
+		SPI_cursor_close(reader->portal);
+
+	settings_pop(level);
+	return more;
+}
+
+static List *
+local_last_position(Reader *base)
+{
+	LocalReader *reader = (LocalReader *) base;
+	List *position = NIL;
+	ListCell *cell;
+
+	foreach (cell, reader->layout->position_fields)
+	{
+		const ScanField *field = list_nth(reader->layout->fields, lfirst_int(cell));
+		NullableDatum last = reader->position[foreach_current_index(cell)];
+		Oid type = field->as_text ? TEXTOID : field->column->type;
+
+		position = lappend(position, last.isnull ? NULL : value_to_fixed_text(last.value, type));
+	}
+	return position;
+}
+
+/* A scan closes its cursor at its end, and an abort does it otherwise. */
+static void
+local_close(Reader *base)
+{
+}
+
+static const ReaderMethods local_methods = {
+	.query = local_query,
+	.sends_directly = local_sends_directly,
+	.start_scan = local_start_scan,
+	.read_batch = local_read_batch,
+	.last_position = local_last_position,
+	.close = local_close,
+};
+
+Reader *
+local_reader_open(void)
+{
+	LocalReader *reader = palloc0(sizeof(LocalReader));
+
+	reader->base.methods = &local_methods;
+	reader->base.server_version = PG_VERSION_NUM;
+	reader->base.time_zone = pstrdup(GetConfigOptionResetString("TimeZone"));
+	return &reader->base;
+}

@@ -1,0 +1,71 @@
+/*
+ * The interface of a reader: a database that answers queries and streams rows.
+ */
+#ifndef INCSYNC_READER_H
+#define INCSYNC_READER_H
+
+#include "common/batch.h"
+#include "common/query.h"
+
+typedef struct Reader Reader;
+typedef struct SourceColumn SourceColumn;
+
+typedef enum QueryKind
+{
+	QUERY_CATALOG, /* search_path is pinned */
+	QUERY_DATA	   /* views may need the usual search_path, so the SQL qualifies every name */
+} QueryKind;
+
+/* One output column of a scan. */
+typedef struct ScanField
+{
+	const SourceColumn *column;
+	bool as_text;		  /* else in its own type */
+	bool as_whole_number; /* a numeric for an integer column, whose input refuses 5.00 */
+} ScanField;
+
+/* What a scan returns: the columns of shape, then any that only give the position. */
+typedef struct ScanLayout
+{
+	const RowShape *shape;
+	List *fields;
+	List *position_fields; /* indexes into fields */
+	char *from_clause;	   /* "table AS s" */
+} ScanLayout;
+
+typedef struct ReaderMethods
+{
+	/* One TextRows for each SELECT, which has its own snapshot.  One round trip for all. */
+	List *(*query)(Reader *reader, QueryKind kind, const List *statements);
+
+	/* Whether a column's values can arrive as type without passing through text. */
+	bool (*sends_directly)(const SourceColumn *column, Oid type, int32 typmod);
+
+	void (*start_scan)(Reader *reader, const ScanLayout *layout, const char *sql);
+
+	/* Fill an empty batch.  Returns false once the scan is over; the batch may have rows. */
+	bool (*read_batch)(Reader *reader, Batch *batch);
+
+	/* The position fields of the last row read, as text. */
+	List *(*last_position)(Reader *reader);
+
+	void (*close)(Reader *reader);
+} ReaderMethods;
+
+struct Reader
+{
+	const ReaderMethods *methods;
+	const char *source; /* NULL for this database */
+	bool row_security;
+	int server_version;
+	const char *time_zone; /* the source's default */
+};
+
+extern Reader *reader_open(const char *source, bool row_security);
+extern Reader *remote_reader_open(const char *source);
+extern Reader *local_reader_open(void);
+
+extern TextRows *reader_query(Reader *reader, QueryKind kind, const char *sql);
+extern char *reader_label(const Reader *reader);
+
+#endif

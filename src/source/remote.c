@@ -1,0 +1,438 @@
+/*
+ * The reader of another database: binary COPY over libpq.
+ *
+ * Each request is one query string, and so one implicit transaction that makes
+ * its own settings.  That suits a pooler, and holds no snapshot between chunks.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "lib/stringinfo.h"
+#include "mb/pg_wchar.h"
+#include "port/pg_bswap.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+
+#include "common/names.h"
+#include "common/settings.h"
+#include "remote/connection.h"
+#include "source/convert.h"
+#include "source/deparse.h"
+#include "source/types.h"
+
+/* Signature, no flags, no header extension. */
+static const char copy_header[19] = "PGCOPY\n\377\r\n\0\0\0\0\0\0\0\0";
+
+#define COPY_TRAILER (-1)
+#define NULL_LENGTH (-1)
+
+/* Do not queue behind DDL for ever.  A source's own lock_timeout stays in force. */
+#define DEFAULT_LOCK_TIMEOUT "1min"
+
+typedef struct WireValue
+{
+	char *data;
+	int length;
+} WireValue;
+
+typedef struct RemoteReader
+{
+	Reader base;
+	Connection *connection;
+
+	const ScanLayout *layout;
+	ColumnInput *inputs;
+	bool header_seen;
+	WireValue *row;			  /* of the current message */
+	StringInfoData *position; /* copies of the last row's position fields */
+} RemoteReader;
+
+static void
+report_bad_data(const RemoteReader *reader)
+{
+	ereport(ERROR, (errcode(ERRCODE_PROTOCOL_VIOLATION),
+					errmsg("%s sent malformed data", reader_label(&reader->base)),
+					errhint("Check that the source is a PostgreSQL server, and any proxy in "
+							"front of it.")));
+}
+
+/* Ends in a SELECT, whose result send_request skips. */
+static char *
+transaction_preamble(const Reader *reader, QueryKind kind)
+{
+	StringInfoData sql;
+
+	initStringInfo(&sql);
+	appendStringInfoString(&sql, "SET TRANSACTION ISOLATION LEVEL READ COMMITTED, READ ONLY;");
+	for (const Setting *setting = fixed_text_settings; setting->name; setting++)
+		appendStringInfo(&sql, " SET LOCAL %s = '%s';", setting->name, setting->value);
+	appendStringInfo(&sql, " SET LOCAL row_security = %s; SET LOCAL jit = off;",
+					 reader->row_security ? "on" : "off");
+	if (kind == QUERY_CATALOG)
+		appendStringInfoString(&sql, " SET LOCAL search_path = " CATALOG_SEARCH_PATH ";");
+
+	appendStringInfoString(
+		&sql,
+		" SELECT CASE WHEN pg_catalog.current_setting('lock_timeout') OPERATOR(pg_catalog.=) '0'"
+		" THEN pg_catalog.set_config('lock_timeout', '" DEFAULT_LOCK_TIMEOUT "', true) END");
+
+	/* libpq's cancel request blocks, so let the source notice a closed socket instead. */
+	if (reader->server_version >= 140000)
+		appendStringInfoString(
+			&sql, ", CASE WHEN pg_catalog.version() OPERATOR(pg_catalog.~~) '%linux%' THEN"
+				  " pg_catalog.set_config('client_connection_check_interval', '1s', true) END");
+	return sql.data;
+}
+
+static const PGresult *
+expect_result(RemoteReader *reader, ExecStatusType status)
+{
+	const PGresult *result;
+
+	do
+		result = connection_next_result(reader->connection);
+	while (result != NULL && PQresultStatus(result) == PGRES_COMMAND_OK &&
+		   status != PGRES_COMMAND_OK);
+
+	if (result == NULL || PQresultStatus(result) != status)
+		report_bad_data(reader);
+	return result;
+}
+
+static void
+expect_end(RemoteReader *reader)
+{
+	if (connection_next_result(reader->connection) != NULL)
+		report_bad_data(reader);
+}
+
+static void
+send_request(RemoteReader *reader, QueryKind kind, const char *sql)
+{
+	connection_send(reader->connection,
+					psprintf("%s; %s", transaction_preamble(&reader->base, kind), sql));
+	(void) expect_result(reader, PGRES_TUPLES_OK);
+}
+
+static char *
+checked_text(const char *data, int length)
+{
+	(void) pg_verifymbstr(data, length, false);
+	return pnstrdup(data, length);
+}
+
+static TextRows *
+rows_from_result(const PGresult *result)
+{
+	TextRows *rows = rows_create(PQntuples(result), PQnfields(result));
+	char **cell = rows->cells;
+
+	for (int row = 0; row < rows->nrows; row++)
+		for (int column = 0; column < rows->ncolumns; column++, cell++)
+			if (!PQgetisnull(result, row, column))
+				*cell =
+					checked_text(PQgetvalue(result, row, column), PQgetlength(result, row, column));
+	return rows;
+}
+
+static List *
+remote_query(Reader *base, QueryKind kind, const List *statements)
+{
+	RemoteReader *reader = (RemoteReader *) base;
+	List *results = NIL;
+
+	send_request(reader, kind, join_strings(statements, "; "));
+	while (list_length(results) < list_length(statements))
+		results = lappend(results, rows_from_result(expect_result(reader, PGRES_TUPLES_OK)));
+	expect_end(reader);
+	return results;
+}
+
+/* Binary data names no type, so both sides must mean the same one by it. */
+static bool
+remote_sends_directly(const SourceColumn *column, Oid type, int32 typmod)
+{
+	return column->base_type == getBaseType(type) && type_has_portable_binary(column->base_type);
+}
+
+/* The query that showed these types holds its lock until the COPY is over. */
+static void
+check_field_types(RemoteReader *reader, const PGresult *result)
+{
+	ListCell *cell;
+
+	if (PQnfields(result) != list_length(reader->layout->fields))
+		report_bad_data(reader);
+
+	foreach (cell, reader->layout->fields)
+	{
+		const SourceColumn *column = ((ScanField *) lfirst(cell))->column;
+
+		if (PQftype(result, foreach_current_index(cell)) != column->base_type)
+			report_changed_type(column);
+	}
+}
+
+static void
+remote_start_scan(Reader *base, const ScanLayout *layout, const char *sql)
+{
+	RemoteReader *reader = (RemoteReader *) base;
+
+	reader->layout = layout;
+	reader->inputs = column_inputs_create(layout, true);
+	reader->header_seen = false;
+	reader->row = palloc(sizeof(WireValue) * list_length(layout->fields));
+	reader->position = palloc(sizeof(StringInfoData) * list_length(layout->position_fields));
+	for (int i = 0; i < list_length(layout->position_fields); i++)
+		initStringInfo(&reader->position[i]);
+
+	send_request(
+		reader, QUERY_DATA,
+		psprintf("%s; COPY (%s) TO STDOUT (FORMAT binary)", deparse_type_probe(layout), sql));
+	check_field_types(reader, expect_result(reader, PGRES_TUPLES_OK));
+	(void) expect_result(reader, PGRES_COPY_OUT);
+}
+
+/* Step over length bytes of a message, and return them. */
+static inline char *
+take_bytes(const RemoteReader *reader, WireValue *message, int length)
+{
+	char *bytes = message->data;
+
+	if (unlikely(length < 0 || length > message->length))
+		report_bad_data(reader);
+	message->data += length;
+	message->length -= length;
+	return bytes;
+}
+
+/* Find the values in a message, which holds one row.  Returns false for the trailer. */
+static bool
+split_row(RemoteReader *reader, WireValue message)
+{
+	int nfields = list_length(reader->layout->fields);
+	uint16 count;
+
+	if (!reader->header_seen && memcmp(take_bytes(reader, &message, sizeof(copy_header)),
+									   copy_header, sizeof(copy_header)) != 0)
+		report_bad_data(reader);
+	reader->header_seen = true;
+
+	memcpy(&count, take_bytes(reader, &message, sizeof(count)), sizeof(count));
+	if ((int16) pg_ntoh16(count) == COPY_TRAILER)
+		return false;
+
+	for (int field = 0; field < nfields; field++)
+	{
+		WireValue *value = &reader->row[field];
+		uint32 length;
+
+		memcpy(&length, take_bytes(reader, &message, sizeof(length)), sizeof(length));
+		value->length = (int32) pg_ntoh32(length);
+		value->data =
+			value->length == NULL_LENGTH ? NULL : take_bytes(reader, &message, value->length);
+	}
+
+	if (pg_ntoh16(count) != nfields || message.length != 0)
+		report_bad_data(reader);
+	return true;
+}
+
+/* Input functions see NULL too, since a domain may refuse it. */
+static Datum
+decode_value(const RemoteReader *reader, ColumnInput *input, WireValue value)
+{
+	StringInfoData buffer = {.data = value.data, .len = value.length, .maxlen = value.length + 1};
+	Datum result;
+
+	if (value.data == NULL)
+		return input->from_text
+				   ? InputFunctionCall(&input->function, NULL, input->io_param, input->typmod)
+				   : ReceiveFunctionCall(&input->function, NULL, input->io_param, input->typmod);
+
+	/* This overwrites the next value's length, which split_row has read already. */
+	value.data[value.length] = '\0';
+
+	if (input->from_text)
+	{
+		(void) pg_verifymbstr(value.data, value.length, false);
+		return InputFunctionCall(&input->function, value.data, input->io_param, input->typmod);
+	}
+
+	result = ReceiveFunctionCall(&input->function, &buffer, input->io_param, input->typmod);
+	if (buffer.cursor != buffer.len)
+		report_bad_data(reader);
+	return result;
+}
+
+static void
+decode_row(RemoteReader *reader, Batch *batch)
+{
+	Datum *values = batch_values(batch, batch->nrows);
+	bool *nulls = batch_nulls(batch, batch->nrows);
+
+	for (int i = 0; i < batch->shape->columns->natts; i++)
+	{
+		ColumnInput *input = &reader->inputs[i];
+		WireValue value = reader->row[input->column];
+
+		focus_enter_column(batch, input);
+		values[input->column] = decode_value(reader, input, value);
+		nulls[input->column] = value.data == NULL;
+		focus_leave_column(batch, input);
+	}
+	batch_finish_row(batch);
+}
+
+static void
+remember_position(RemoteReader *reader)
+{
+	ListCell *cell;
+
+	foreach (cell, reader->layout->position_fields)
+	{
+		StringInfo copy = &reader->position[foreach_current_index(cell)];
+		WireValue value = reader->row[lfirst_int(cell)];
+
+		resetStringInfo(copy);
+		if (value.data != NULL)
+			appendBinaryStringInfo(copy, value.data, value.length);
+		else
+			copy->len = NULL_LENGTH;
+	}
+}
+
+static bool
+fill_batch(RemoteReader *reader, Batch *batch)
+{
+	while (!batch_is_full(batch))
+	{
+		WireValue message;
+
+		message.length = connection_next_copy_row(reader->connection, &message.data);
+		if (message.length < 0)
+		{
+			(void) expect_result(reader, PGRES_COMMAND_OK);
+			expect_end(reader);
+			return false;
+		}
+
+		if (split_row(reader, message))
+		{
+			remember_position(reader);
+			decode_row(reader, batch);
+			batch->bytes += message.length;
+		}
+	}
+	return true;
+}
+
+/*
+ * Receive functions convert text from the encoding of this session's client, but
+ * the source has already converted it to that of the database.
+ */
+static int
+use_database_encoding(void)
+{
+	int client_encoding = pg_get_client_encoding();
+
+	(void) SetClientEncoding(GetDatabaseEncoding());
+	return client_encoding;
+}
+
+static bool
+remote_read_batch(Reader *base, Batch *batch)
+{
+	int level = settings_push_fixed_text();
+	int client_encoding = use_database_encoding();
+	MemoryContext context = MemoryContextSwitchTo(batch->memory);
+	volatile bool more;
+
+	PG_TRY();
+	{
+		more = fill_batch((RemoteReader *) base, batch);
+	}
+	PG_FINALLY();
+	{
+		(void) SetClientEncoding(client_encoding);
+	}
+	PG_END_TRY();
+
+	MemoryContextSwitchTo(context);
+	settings_pop(level);
+	return more;
+}
+
+/* In the source's type, since the destination's may have rounded the value. */
+static char *
+position_text(const ScanField *field, StringInfo value)
+{
+	Oid type = field->column->base_type;
+	int client_encoding;
+	volatile Datum datum;
+	Oid function;
+	Oid io_param;
+
+	if (value->len == NULL_LENGTH)
+		return NULL;
+	if (field->as_text)
+		return checked_text(value->data, value->len);
+
+	getTypeBinaryInputInfo(type, &function, &io_param);
+	value->cursor = 0;
+	client_encoding = use_database_encoding();
+	PG_TRY();
+	{
+		datum = OidReceiveFunctionCall(function, value, io_param, -1);
+	}
+	PG_FINALLY();
+	{
+		(void) SetClientEncoding(client_encoding);
+	}
+	PG_END_TRY();
+	return value_to_fixed_text(datum, type);
+}
+
+static List *
+remote_last_position(Reader *base)
+{
+	RemoteReader *reader = (RemoteReader *) base;
+	List *position = NIL;
+	ListCell *cell;
+
+	foreach (cell, reader->layout->position_fields)
+		position =
+			lappend(position, position_text(list_nth(reader->layout->fields, lfirst_int(cell)),
+											&reader->position[foreach_current_index(cell)]));
+	return position;
+}
+
+static void
+remote_close(Reader *base)
+{
+	connection_close(((RemoteReader *) base)->connection);
+}
+
+static const ReaderMethods remote_methods = {
+	.query = remote_query,
+	.sends_directly = remote_sends_directly,
+	.start_scan = remote_start_scan,
+	.read_batch = remote_read_batch,
+	.last_position = remote_last_position,
+	.close = remote_close,
+};
+
+Reader *
+remote_reader_open(const char *source)
+{
+	RemoteReader *reader = palloc0(sizeof(RemoteReader));
+	const char *time_zone;
+
+	reader->connection = connection_open(source);
+	time_zone = PQparameterStatus(connection_libpq(reader->connection), "TimeZone");
+
+	reader->base.methods = &remote_methods;
+	reader->base.server_version = PQserverVersion(connection_libpq(reader->connection));
+	reader->base.time_zone = pstrdup(time_zone ? time_zone : "UTC");
+	return &reader->base;
+}

@@ -1,0 +1,171 @@
+/*
+ * Reading a slice of a source table in a fixed order, from a saved position on.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+
+#include "source/deparse.h"
+#include "source/scan.h"
+#include "source/types.h"
+
+struct Scan
+{
+	Reader *reader;
+	ScanRequest request;
+	ScanLayout layout;
+	List *steps; /* SQL conditions of the queries still to run */
+	bool query_is_open;
+	int64 rows;
+	int64 rows_before_query;
+	List *position;
+};
+
+static ScanField *
+add_field(ScanLayout *layout, const SourceColumn *column, bool as_text)
+{
+	ScanField *field = palloc0(sizeof(ScanField));
+
+	field->column = column;
+	field->as_text = as_text;
+	layout->fields = lappend(layout->fields, field);
+	return field;
+}
+
+static int
+find_or_add_field(ScanLayout *layout, const SourceColumn *column)
+{
+	ListCell *cell;
+
+	foreach (cell, layout->fields)
+		if (strcmp(((ScanField *) lfirst(cell))->column->name, column->name) == 0)
+			return foreach_current_index(cell);
+	add_field(layout, column, true);
+	return list_length(layout->fields) - 1;
+}
+
+static void
+build_layout(Scan *scan)
+{
+	const ScanRequest *request = &scan->request;
+	ScanLayout *layout = &scan->layout;
+	ListCell *cell;
+
+	layout->shape = request->shape;
+	layout->from_clause = deparse_from(request->table);
+
+	for (int i = 0; i < request->shape->columns->natts; i++)
+	{
+		Form_pg_attribute wanted = TupleDescAttr(request->shape->columns, i);
+		const SourceColumn *column = source_column_find(request->table, NameStr(wanted->attname));
+		bool direct =
+			scan->reader->methods->sends_directly(column, wanted->atttypid, wanted->atttypmod);
+
+		add_field(layout, column, !direct)->as_whole_number =
+			column->base_type == NUMERICOID && type_is_integer(getBaseType(wanted->atttypid));
+	}
+
+	foreach (cell, request->order)
+		layout->position_fields =
+			lappend_int(layout->position_fields, find_or_add_field(layout, lfirst(cell)));
+}
+
+/* Nothing is sent to the source before scan_next_batch. */
+Scan *
+scan_create(Reader *reader, const ScanRequest *request)
+{
+	Scan *scan = palloc0(sizeof(Scan));
+	const SourceColumn *first = linitial(request->order);
+
+	scan->reader = reader;
+	scan->request = *request;
+	scan->position = request->after;
+	build_layout(scan);
+
+	scan->steps = list_make1(request->after ? deparse_after(request->order, request->after) : NULL);
+
+	/* These sort last, and deparse_after leaves them out. */
+	if (request->after != NIL && linitial(request->after) != NULL && !first->not_null)
+		scan->steps = lappend(scan->steps, deparse_null_test(first, true));
+	return scan;
+}
+
+/* The next query.  WITH TIES makes the position exact even if the order is not unique. */
+char *
+scan_sql(const Scan *scan)
+{
+	List *conditions = list_copy(scan->request.conditions);
+
+	if (linitial(scan->steps) != NULL)
+		conditions = lappend(conditions, linitial(scan->steps));
+
+	return psprintf("%s WHERE %s ORDER BY %s FETCH FIRST " INT64_FORMAT " ROWS WITH TIES",
+					deparse_select(&scan->layout),
+					conditions ? join_strings(conditions, " AND ") : "true",
+					deparse_order(scan->request.order), scan->request.max_rows - scan->rows);
+}
+
+/* Refill batch.  Returns false when there are no more rows. */
+bool
+scan_next_batch(Scan *scan, Batch *batch)
+{
+	const ReaderMethods *methods = scan->reader->methods;
+
+	batch_clear(batch);
+	while (batch->nrows == 0)
+	{
+		if (!scan->query_is_open)
+		{
+			if (scan->steps == NIL || scan->rows >= scan->request.max_rows)
+				return false;
+			methods->start_scan(scan->reader, &scan->layout, scan_sql(scan));
+			scan->steps = list_delete_first(scan->steps);
+			scan->rows_before_query = scan->rows;
+		}
+
+		scan->query_is_open = methods->read_batch(scan->reader, batch);
+		scan->rows += batch->nrows;
+		if (!scan->query_is_open && scan->rows > scan->rows_before_query)
+			scan->position = methods->last_position(scan->reader);
+	}
+	return true;
+}
+
+/* After the last batch: whether it was the slice that ended, not max_rows. */
+bool
+scan_reached_end(const Scan *scan)
+{
+	return scan->rows < scan->request.max_rows;
+}
+
+/* After the last batch: where the next scan goes on. */
+List *
+scan_position(const Scan *scan)
+{
+	return scan->position;
+}
+
+const ScanLayout *
+scan_layout(const Scan *scan)
+{
+	return &scan->layout;
+}
+
+/* A saved position keeps its meaning for as long as this stays the same. */
+char *
+order_signature(const List *order)
+{
+	List *parts = NIL;
+	ListCell *cell;
+
+	foreach (cell, order)
+	{
+		const SourceColumn *column = lfirst(cell);
+
+		parts = lappend(parts, psprintf("%s %s", quote_identifier(column->name),
+										source_column_ordering(column)));
+	}
+	return join_strings(parts, ", ");
+}

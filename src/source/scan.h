@@ -1,0 +1,30 @@
+/*
+ * Reading a slice of a source table in a fixed order, from a saved position on.
+ */
+#ifndef INCSYNC_SCAN_H
+#define INCSYNC_SCAN_H
+
+#include "source/table.h"
+
+typedef struct ScanRequest
+{
+	const SourceTable *table;
+	const RowShape *shape;
+	List *conditions; /* SQL; all must hold */
+	List *order;	  /* of SourceColumn */
+	List *after;	  /* values of order; NIL to start at the beginning */
+	int64 max_rows;	  /* exceeded only by rows that tie with the last one */
+} ScanRequest;
+
+typedef struct Scan Scan;
+
+extern Scan *scan_create(Reader *reader, const ScanRequest *request);
+extern bool scan_next_batch(Scan *scan, Batch *batch);
+extern bool scan_reached_end(const Scan *scan);
+extern List *scan_position(const Scan *scan);
+
+extern char *scan_sql(const Scan *scan);
+extern const ScanLayout *scan_layout(const Scan *scan);
+extern char *order_signature(const List *order);
+
+#endif

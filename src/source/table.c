@@ -1,0 +1,308 @@
+/*
+ * What a source table looks like, from the catalogs of the source.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_am.h"
+#include "catalog/pg_class.h"
+#include "utils/builtins.h"
+
+#include "source/table.h"
+#include "source/types.h"
+
+#define READABLE_KINDS "rpvmf"
+#define BTREE CppAsString2(BTREE_AM_OID)
+
+static const char table_query[] =
+	"SELECT c.oid, c.relkind, c.relhassubclass, c.relpersistence = 't', c.reltuples::bigint"
+	" FROM pg_class c WHERE c.oid = %s";
+
+/* An extension's type keeps its operators in the extension's schema. */
+static const char columns_query[] =
+	"SELECT a.attname, a.attnum, a.attnotnull, a.atttypid, a.atttypmod,"
+	" format_type(a.atttypid, a.atttypmod), b.type, b.typmod,"
+	" (SELECT nspname FROM pg_namespace WHERE oid = b.typnamespace), b.typname,"
+	" CASE WHEN b.typnamespace <> 'pg_catalog'::regnamespace THEN"
+	"  (SELECT n.nspname FROM pg_opclass oc"
+	"   JOIN pg_amop ao ON ao.amopfamily = oc.opcfamily AND ao.amopstrategy = 3"
+	"    AND ao.amoplefttype = b.type AND ao.amoprighttype = b.type"
+	"   JOIN pg_operator o ON o.oid = ao.amopopr JOIN pg_namespace n ON n.oid = o.oprnamespace"
+	"   WHERE oc.opcintype = b.type AND oc.opcdefault AND oc.opcmethod = " BTREE ") END,"
+	" (SELECT ARRAY[(SELECT nspname FROM pg_namespace WHERE oid = collnamespace), collname]"
+	"  FROM pg_collation WHERE oid = a.attcollation)"
+	" FROM pg_attribute a, LATERAL (WITH RECURSIVE chain AS ("
+	"  SELECT t.oid AS type, a.atttypmod AS typmod, t.typname, t.typnamespace, t.typbasetype,"
+	"   t.typtypmod FROM pg_type t WHERE t.oid = a.atttypid"
+	"  UNION ALL SELECT t.oid, c.typtypmod, t.typname, t.typnamespace, t.typbasetype, t.typtypmod"
+	"   FROM chain c JOIN pg_type t ON t.oid = c.typbasetype)"
+	"  SELECT * FROM chain WHERE typbasetype = 0) b"
+	" WHERE a.attrelid = %s AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum";
+
+static const char unique_keys_query[] =
+	"SELECT indisprimary, indkey[0:indnkeyatts - 1] FROM pg_index"
+	" WHERE indrelid = %s AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL"
+	" ORDER BY indisprimary DESC, indnkeyatts, indkey::text";
+
+/* Follows views and children down to the tables that hold rows. */
+static const char reads_foreign_query[] =
+	"WITH RECURSIVE reads(oid) AS (SELECT %u::oid UNION"
+	"  SELECT next.oid FROM reads r, LATERAL ("
+	"   SELECT inhrelid FROM pg_inherits WHERE inhparent = r.oid UNION ALL"
+	"   SELECT d.refobjid FROM pg_rewrite w JOIN pg_depend d ON d.objid = w.oid"
+	"    AND d.classid = 'pg_rewrite'::regclass AND d.refclassid = 'pg_class'::regclass"
+	"   WHERE w.ev_class = r.oid) next(oid))"
+	" SELECT EXISTS (SELECT FROM reads JOIN pg_class c USING (oid) WHERE c.relkind = 'f')";
+
+static void
+report_missing_table(const Reader *reader, const char *name)
+{
+	ereport(ERROR, (errcode(ERRCODE_UNDEFINED_TABLE),
+					errmsg("table %s does not exist in %s", name, reader_label(reader)),
+					errhint("List the tables with: SELECT * FROM incsync_discover(%s);",
+							reader->source ? quote_literal_cstr(reader->source) : "")));
+}
+
+static char *
+lookup_expression(const char *sql_name)
+{
+	return psprintf("pg_catalog.to_regclass(%s)", quote_literal_cstr(sql_name));
+}
+
+/* The qualified SQL name of a table as a user typed it, by the source's search_path. */
+char *
+source_table_resolve(Reader *reader, const char *typed)
+{
+	List *lookups = NIL;
+	ListCell *cell;
+	TextRows *rows;
+	TableName name;
+
+	foreach (cell, table_name_spellings(typed))
+		lookups = lappend(lookups, lookup_expression(table_sql_name(lfirst(cell))));
+
+	rows = reader_query(reader, QUERY_DATA,
+						psprintf("SELECT n.nspname, c.relname FROM pg_catalog.pg_class c"
+								 " JOIN pg_catalog.pg_namespace n"
+								 " ON n.oid OPERATOR(pg_catalog.=) c.relnamespace"
+								 " WHERE c.oid OPERATOR(pg_catalog.=) COALESCE(%s)",
+								 join_strings(lookups, ", ")));
+	if (rows->nrows == 0)
+		report_missing_table(reader, typed);
+
+	name.schema = rows_required(rows, 0, 0);
+	name.table = rows_required(rows, 0, 1);
+	return table_sql_name(&name);
+}
+
+static SourceColumn *
+column_from_row(const TextRows *rows, int row)
+{
+	SourceColumn *column = palloc0(sizeof(SourceColumn));
+	List *collation = list_from_array_text(rows_text(rows, row, 11));
+
+	column->name = rows_required(rows, row, 0);
+	column->number = (AttrNumber) rows_int(rows, row, 1);
+	column->not_null = rows_bool(rows, row, 2);
+	column->type = (Oid) rows_int(rows, row, 3);
+	column->typmod = (int32) rows_int(rows, row, 4);
+	column->type_label = rows_required(rows, row, 5);
+	column->base_type = (Oid) rows_int(rows, row, 6);
+	column->base_typmod = (int32) rows_int(rows, row, 7);
+	column->base_type_name.schema = rows_required(rows, row, 8);
+	column->base_type_name.table = rows_required(rows, row, 9);
+	column->operator_schema = rows_text(rows, row, 10);
+	if (column->operator_schema == NULL)
+		column->operator_schema = "pg_catalog";
+	if (list_length(collation) == 2 && linitial(collation) && lsecond(collation))
+		column->collation = (TableName){linitial(collation), lsecond(collation)};
+	return column;
+}
+
+/* NIL if the index has a column that the table did not have a moment ago. */
+static List *
+key_from_row(const SourceTable *table, const TextRows *rows, int row)
+{
+	List *numbers = list_from_array_text(rows_text(rows, row, 1));
+	List *key = NIL;
+	ListCell *number;
+	ListCell *cell;
+
+	foreach (number, numbers)
+		foreach (cell, table->columns)
+			if (same_text(int_to_text(((SourceColumn *) lfirst(cell))->number), lfirst(number)))
+				key = list_append_unique_ptr(key, lfirst(cell));
+	return list_length(key) == list_length(numbers) ? key : NIL;
+}
+
+static void
+add_keys(SourceTable *table, const TextRows *rows)
+{
+	for (int row = 0; row < rows->nrows; row++)
+	{
+		List *key = key_from_row(table, rows, row);
+
+		if (rows_bool(rows, row, 0))
+			table->primary_key = key;
+
+		/* An index does not reach into inheritance children. */
+		if (key != NIL && !(table->kind == RELKIND_RELATION && table->has_children))
+			table->unique_keys = lappend(table->unique_keys, key);
+	}
+}
+
+SourceTable *
+source_table_describe(Reader *reader, const char *sql_name)
+{
+	char *lookup = lookup_expression(sql_name);
+	List *results = reader->methods->query(reader, QUERY_CATALOG,
+										   list_make3(psprintf(table_query, lookup),
+													  psprintf(columns_query, lookup),
+													  psprintf(unique_keys_query, lookup)));
+	TextRows *summary = linitial(results);
+	TextRows *columns = lsecond(results);
+	SourceTable *table = palloc0(sizeof(SourceTable));
+
+	if (summary->nrows == 0)
+		report_missing_table(reader, sql_name);
+
+	table->sql_name = pstrdup(sql_name);
+	table->oid = (Oid) rows_int(summary, 0, 0);
+	table->kind = rows_required(summary, 0, 1)[0];
+	table->has_children = rows_bool(summary, 0, 2);
+	table->is_temporary = rows_bool(summary, 0, 3);
+	table->estimated_rows = rows_int(summary, 0, 4);
+
+	if (strchr(READABLE_KINDS, table->kind) == NULL || table->is_temporary)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_WRONG_OBJECT_TYPE),
+			 errmsg("%s in %s cannot be the source of a stream", sql_name, reader_label(reader)),
+			 errhint("Name a table, view, materialized view or foreign table that is not "
+					 "temporary.")));
+
+	for (int row = 0; row < columns->nrows; row++)
+		table->columns = lappend(table->columns, column_from_row(columns, row));
+	add_keys(table, lthird(results));
+	return table;
+}
+
+/* Whether any of its rows come from a foreign table. */
+bool
+source_table_reads_foreign(Reader *reader, const SourceTable *table)
+{
+	if (table->kind != RELKIND_VIEW && !table->has_children)
+		return table->kind == RELKIND_FOREIGN_TABLE;
+	return rows_bool(reader_query(reader, QUERY_CATALOG, psprintf(reads_foreign_query, table->oid)),
+					 0, 0);
+}
+
+/* SQL that is true if the table, or each of its partitions, has a B-tree led by the column. */
+char *
+indexed_condition(const char *table_oid, const char *column_name)
+{
+	return psprintf(
+		"NOT EXISTS (SELECT FROM (SELECT relid::oid FROM pg_partition_tree(%s) UNION SELECT %s)"
+		" part JOIN pg_class pc ON pc.oid = part.relid AND pc.relkind <> 'p'"
+		" WHERE NOT EXISTS (SELECT FROM pg_index pi"
+		"  JOIN pg_class ic ON ic.oid = pi.indexrelid AND ic.relam = " BTREE
+		"  JOIN pg_attribute pa ON pa.attrelid = pi.indrelid AND pa.attnum = pi.indkey[0]"
+		"  WHERE pi.indrelid = pc.oid AND pi.indisvalid AND pi.indpred IS NULL"
+		"  AND pa.attname = %s))",
+		table_oid, table_oid, column_name);
+}
+
+bool
+source_column_is_indexed(Reader *reader, const SourceTable *table, const SourceColumn *column)
+{
+	char *condition =
+		indexed_condition(psprintf("%u::oid", table->oid), quote_literal_cstr(column->name));
+
+	return rows_bool(reader_query(reader, QUERY_CATALOG, psprintf("SELECT %s", condition)), 0, 0);
+}
+
+/* By its exact name.  NULL if there is none. */
+SourceColumn *
+source_column_find(const SourceTable *table, const char *name)
+{
+	ListCell *cell;
+
+	foreach (cell, table->columns)
+		if (strcmp(((SourceColumn *) lfirst(cell))->name, name) == 0)
+			return lfirst(cell);
+	return NULL;
+}
+
+SourceColumn *
+source_column_get(const SourceTable *table, const char *typed)
+{
+	List *names = source_column_names(table->columns);
+	const char *name = find_typed_name(typed, names);
+
+	if (name == NULL)
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_COLUMN),
+						errmsg("source table %s has no column %s", table->sql_name,
+							   typed[0] == '"' ? typed : psprintf("\"%s\"", typed)),
+						names ? errhint("Its nearest column is %s.",
+										quote_identifier(nearest_name(typed, names)))
+							  : 0));
+	return source_column_find(table, name);
+}
+
+List *
+source_column_names(const List *columns)
+{
+	List *names = NIL;
+	ListCell *cell;
+
+	foreach (cell, columns)
+		names = lappend(names, ((SourceColumn *) lfirst(cell))->name);
+	return names;
+}
+
+/* Saved values of the column keep their place in its order while this stays the same. */
+char *
+source_column_ordering(const SourceColumn *column)
+{
+	if (type_is_integer(column->base_type))
+		return pstrdup("integer");
+	if (column->collation.table == NULL)
+		return pstrdup(column->base_type_name.table);
+	return psprintf("%s COLLATE %s", column->base_type_name.table, column->collation.table);
+}
+
+/* A wrapper may compare on its remote server and sort here, each by its own collation. */
+void
+source_column_order_bytewise(SourceColumn *column)
+{
+	if (column->collation.table == NULL)
+		return;
+	column->collation = (TableName){"pg_catalog", "C"};
+	column->orders_bytewise = true;
+}
+
+/* The best unique key that cannot be NULL, or NIL. */
+List *
+source_row_identity(const SourceTable *table)
+{
+	ListCell *key;
+	ListCell *cell;
+
+	foreach (key, table->unique_keys)
+	{
+		bool not_null = true;
+
+		foreach (cell, (List *) lfirst(key))
+			not_null &= ((SourceColumn *) lfirst(cell))->not_null;
+		if (not_null)
+			return lfirst(key);
+	}
+	return NIL;
+}
+
+void
+report_changed_type(const SourceColumn *column)
+{
+	ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
+					errmsg("source column \"%s\" changed its type during the run", column->name),
+					errhint("Run the stream again: it resumes after its last chunk.")));
+}

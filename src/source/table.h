@@ -1,0 +1,56 @@
+/*
+ * What a source table looks like.
+ */
+#ifndef INCSYNC_SOURCE_TABLE_H
+#define INCSYNC_SOURCE_TABLE_H
+
+#include "common/names.h"
+#include "source/reader.h"
+
+/* OIDs are the source's: here they mean the same only for built-in types. */
+struct SourceColumn
+{
+	char *name;
+	AttrNumber number;
+	bool not_null;
+	Oid type;
+	int32 typmod;
+	char *type_label; /* for messages */
+	Oid base_type;	  /* under any domains */
+	int32 base_typmod;
+	TableName base_type_name;
+	char *operator_schema; /* of the operators that agree with ORDER BY */
+	TableName collation;   /* NULLs if the type has none */
+	bool orders_bytewise;  /* compare and sort with COLLATE "C" */
+};
+
+typedef struct SourceTable
+{
+	Oid oid;
+	char *sql_name;
+	char kind;		   /* a RELKIND_ value */
+	bool has_children; /* by inheritance or partitioning */
+	bool is_temporary;
+	int64 estimated_rows; /* -1 if unknown */
+	List *columns;
+	List *primary_key; /* of SourceColumn; NIL if there is none */
+	List *unique_keys; /* lists of SourceColumn, with the primary key first */
+} SourceTable;
+
+extern char *source_table_resolve(Reader *reader, const char *typed);
+extern SourceTable *source_table_describe(Reader *reader, const char *sql_name);
+extern bool source_table_reads_foreign(Reader *reader, const SourceTable *table);
+extern bool source_column_is_indexed(Reader *reader, const SourceTable *table,
+									 const SourceColumn *column);
+
+extern SourceColumn *source_column_find(const SourceTable *table, const char *name);
+extern SourceColumn *source_column_get(const SourceTable *table, const char *typed);
+extern List *source_column_names(const List *columns);
+extern char *source_column_ordering(const SourceColumn *column);
+extern void source_column_order_bytewise(SourceColumn *column);
+extern List *source_row_identity(const SourceTable *table);
+
+extern char *indexed_condition(const char *table_oid, const char *column_name);
+extern void report_changed_type(const SourceColumn *column);
+
+#endif

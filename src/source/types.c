@@ -1,0 +1,178 @@
+/*
+ * How a source's types and collations correspond to those of this database.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/transam.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_collation.h"
+#include "catalog/pg_type.h"
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+#include "source/types.h"
+
+/* These OIDs are the same in every database of every version that has the type. */
+bool
+type_is_built_in(Oid type)
+{
+	return type < FirstGenbkiObjectId && SearchSysCacheExists1(TYPEOID, ObjectIdGetDatum(type));
+}
+
+bool
+type_is_integer(Oid type)
+{
+	return type == INT2OID || type == INT4OID || type == INT8OID;
+}
+
+static Oid
+element_or_self(Oid type)
+{
+	Oid element = get_element_type(type);
+
+	return OidIsValid(element) ? element : type;
+}
+
+/* Built-in types whose values refer to the objects of one database, or cannot be input. */
+static bool
+is_bound_to_database(Oid type)
+{
+	Oid element = element_or_self(type);
+	char category;
+	bool preferred;
+
+	get_type_category_preferred(element, &category, &preferred);
+	if (category == TYPCATEGORY_PSEUDOTYPE || category == TYPCATEGORY_COMPOSITE)
+		return true;
+
+	switch (element)
+	{
+		case ACLITEMOID:
+		case PG_NODE_TREEOID:
+		case PG_NDISTINCTOID:
+		case PG_DEPENDENCIESOID:
+		case PG_MCV_LISTOID:
+		case GTSVECTOROID:
+		case REGCLASSOID:
+		case REGCOLLATIONOID:
+		case REGCONFIGOID:
+		case REGDICTIONARYOID:
+		case REGNAMESPACEOID:
+		case REGOPEROID:
+		case REGOPERATOROID:
+		case REGPROCOID:
+		case REGPROCEDUREOID:
+		case REGROLEOID:
+		case REGTYPEOID:
+			return true;
+		default:
+			return false;
+	}
+}
+
+/* Binary xml names an encoding, and receiving it goes by that name. */
+bool
+type_has_portable_binary(Oid type)
+{
+	return type_is_built_in(type) && !is_bound_to_database(type) &&
+		   element_or_self(type) != XMLOID && type != INT2VECTOROID && type != OIDVECTOROID;
+}
+
+static Oid
+find_type(const char *schema, const char *name)
+{
+	return GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum(name),
+						   ObjectIdGetDatum(get_namespace_oid(schema, true)));
+}
+
+/* Whether the column's base type is the same as a local one, or its namesake. */
+bool
+column_has_base_type(const SourceColumn *column, Oid type)
+{
+	return find_type(column->base_type_name.schema, column->base_type_name.table) == type;
+}
+
+static LocalType
+substitute(Oid type, int32 typmod)
+{
+	return (LocalType){type, typmod, true};
+}
+
+static LocalType
+array_of(LocalType element)
+{
+	Oid array = get_array_type(element.type);
+
+	return OidIsValid(array) ? substitute(array, element.typmod) : substitute(TEXTARRAYOID, -1);
+}
+
+static LocalType
+map_remote_type(Reader *reader, Oid type, int32 typmod)
+{
+	TextRows *rows;
+	Oid namesake;
+
+	check_stack_depth();
+	if (type_is_built_in(type))
+		return is_bound_to_database(type) ? substitute(TEXTOID, -1) : (LocalType){type, typmod};
+
+	rows = reader_query(reader, QUERY_CATALOG,
+						psprintf("SELECT n.nspname, t.typname, t.typtype, t.typbasetype,"
+								 " t.typtypmod, (SELECT e.oid FROM pg_type e"
+								 "  WHERE e.oid = t.typelem AND e.typarray = t.oid)"
+								 " FROM pg_type t JOIN pg_namespace n ON n.oid = t.typnamespace"
+								 " WHERE t.oid = %u",
+								 type));
+
+	if (rows_text(rows, 0, 5) != NULL)
+	{
+		LocalType element = map_remote_type(reader, (Oid) rows_int(rows, 0, 5), typmod);
+		LocalType array = array_of(element);
+
+		array.is_substitute = element.is_substitute;
+		return array;
+	}
+
+	namesake = find_type(rows_required(rows, 0, 0), rows_required(rows, 0, 1));
+	if (OidIsValid(namesake) && get_typtype(namesake) == rows_required(rows, 0, 2)[0])
+		return (LocalType){namesake, typmod};
+
+	if (rows_required(rows, 0, 2)[0] == TYPTYPE_DOMAIN)
+	{
+		LocalType base =
+			map_remote_type(reader, (Oid) rows_int(rows, 0, 3), (int32) rows_int(rows, 0, 4));
+
+		return substitute(base.type, base.typmod);
+	}
+	return substitute(TEXTOID, -1);
+}
+
+/* The type for a column's copy: its own if that exists here, else a domain's base, else text. */
+LocalType
+local_type_of(Reader *reader, const SourceColumn *column)
+{
+	if (reader->source == NULL)
+		return (LocalType){column->type, column->typmod};
+	return map_remote_type(reader, column->type, column->typmod);
+}
+
+/* The namesake of the column's collation, or InvalidOid. */
+Oid
+local_collation_of(const SourceColumn *column)
+{
+	const int encodings[] = {GetDatabaseEncoding(), -1};
+	Oid collation = InvalidOid;
+
+	if (column->collation.table == NULL)
+		return InvalidOid;
+
+	for (int i = 0; i < lengthof(encodings) && !OidIsValid(collation); i++)
+		collation =
+			GetSysCacheOid3(COLLNAMEENCNSP, Anum_pg_collation_oid,
+							CStringGetDatum(column->collation.table), Int32GetDatum(encodings[i]),
+							ObjectIdGetDatum(get_namespace_oid(column->collation.schema, true)));
+	return collation;
+}

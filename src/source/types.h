@@ -1,0 +1,24 @@
+/*
+ * How a source's types and collations correspond to those of this database.
+ */
+#ifndef INCSYNC_TYPES_H
+#define INCSYNC_TYPES_H
+
+#include "source/table.h"
+
+typedef struct LocalType
+{
+	Oid type;
+	int32 typmod;
+	bool is_substitute;
+} LocalType;
+
+extern bool type_is_built_in(Oid type);
+extern bool type_is_integer(Oid type);
+extern bool type_has_portable_binary(Oid type);
+extern bool column_has_base_type(const SourceColumn *column, Oid type);
+
+extern LocalType local_type_of(Reader *reader, const SourceColumn *column);
+extern Oid local_collation_of(const SourceColumn *column);
+
+#endif
