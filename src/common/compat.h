@@ -26,12 +26,18 @@
 	object_aclcheck(ForeignDataWrapperRelationId, wrapper, role, mode)
 #define insert_index_tuples(info, slot, estate) \
 	ExecInsertIndexTuples(info, slot, estate, false, false, NULL, NIL, false)
+#define update_index_tuples(info, slot, estate, which) \
+	ExecInsertIndexTuples(info, slot, estate, true, false, NULL, NIL, (which) == TU_Summarizing)
 #else
 #define server_aclcheck pg_foreign_server_aclcheck
 #define server_ownercheck pg_foreign_server_ownercheck
 #define wrapper_aclcheck pg_foreign_data_wrapper_aclcheck
 #define insert_index_tuples(info, slot, estate) \
 	ExecInsertIndexTuples(info, slot, estate, false, false, NULL, NIL)
+#define update_index_tuples(info, slot, estate, which) \
+	ExecInsertIndexTuples(info, slot, estate, true, false, NULL, NIL)
+#define TU_UpdateIndexes bool
+#define TU_None false
 #define check_can_set_role check_is_member_of_role
 #define pgstat_get_local_beentry_by_index pgstat_fetch_stat_local_beentry
 #endif
@@ -44,6 +50,14 @@
 #define WORKER_NEEDS_LOGIN true
 #define WORKER_CONNECTION_FLAGS 0
 #define lock_is_held LockHeldByMe
+#endif
+
+#if PG_VERSION_NUM >= 180000
+#define begin_index_scan(table, index, snapshot, nkeys) \
+	index_beginscan(table, index, snapshot, NULL, nkeys, 0)
+#else
+#define begin_index_scan(table, index, snapshot, nkeys) \
+	index_beginscan(table, index, snapshot, nkeys, 0)
 #endif
 
 #endif

@@ -12,8 +12,6 @@
 
 #include "engine/explain.h"
 #include "engine/pass.h"
-#include "sink/statements.h"
-#include "sink/table.h"
 
 static char *
 describe_range(const StreamPlan *plan, const Checkpoint *checkpoint)
@@ -45,17 +43,28 @@ describe_transfer(const StreamPlan *plan, const Scan *scan)
 }
 
 static List *
-describe_writing(const Target *target, const Pass *pass)
+describe_writing(const Target *target, WriteMethod method)
 {
-	char *insert = psprintf("Write SQL: %s", insert_statement(target, !pass->into_empty));
+	char *insert = psprintf("Write SQL: %s", insert_statement(target, method != WRITE_INSERT));
+	char *merge = psprintf("Write: merge on (%s), leaving out unchanged rows",
+						   join_identifiers(target->stream->key_columns));
 
-	if (!pass->into_empty)
-		return list_make3(psprintf("Write: merge on (%s), leaving out unchanged rows",
-								   join_identifiers(target->stream->key_columns)),
-						  psprintf("Compare SQL: %s", compare_statement(target)), insert);
-	if (bulk_load_is_possible(target))
-		return list_make1("Write: bulk load, since the destination started empty");
-	return list_make2("Write: plain INSERT, since the destination started empty", insert);
+	switch (method)
+	{
+		case WRITE_BULK_LOAD:
+			return list_make1("Write: bulk load, since the destination started empty");
+		case WRITE_INSERT:
+			return list_make2("Write: plain INSERT, since the destination started empty", insert);
+		case WRITE_MERGE:
+			return list_make3(merge, psprintf("Compare SQL: %s", compare_statement(target)),
+							  insert);
+		case WRITE_LOOKUP:
+			return list_make3(merge, "Compare: by index lookup", insert);
+		case WRITE_LOOKUP_UPDATE:
+			return list_make3(merge, "Compare: by index lookup, which updates the rows it finds",
+							  insert);
+	}
+	pg_unreachable();
 }
 
 /* Lines of text. */
@@ -83,7 +92,8 @@ explain_stream(const Stream *stream)
 									request.max_rows));
 	lines = lappend(lines, describe_transfer(plan, scan));
 	lines = lappend(lines, psprintf("Read SQL: %s", scan_sql(scan)));
-	lines = list_concat(lines, describe_writing(target, checkpoint->pass));
+	lines = list_concat(
+		lines, describe_writing(target, plan_write_method(plan, target, checkpoint->pass)));
 	foreach (cell, warnings)
 		lines = lappend(lines, psprintf("Warning: %s", ((Warning *) lfirst(cell))->message));
 

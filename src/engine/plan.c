@@ -8,7 +8,6 @@
 #include "utils/lsyscache.h"
 
 #include "engine/plan.h"
-#include "sink/table.h"
 #include "source/types.h"
 
 StreamPlan *
@@ -149,6 +148,14 @@ key_keeps_distinct(const StreamPlan *plan, const Target *target)
 	return true;
 }
 
+/* Whether one snapshot of the source has at most one row for each row of the destination. */
+static bool
+keys_never_repeat(const StreamPlan *plan, const Target *target)
+{
+	return plan_key_is_unique(plan) && key_keeps_distinct(plan, target) &&
+		   !target->null_keys_conflict;
+}
+
 /* No row with a NULL cursor is read, and knowing that makes for simpler SQL. */
 static List *
 mark_cursor_not_null(const StreamPlan *plan, List *order)
@@ -180,7 +187,7 @@ plan_order(const StreamPlan *plan, const Target *target, bool first_copy)
 	if (identity == NIL)
 		order = by_key ? list_union_ptr(source_key(plan), cursor)
 					   : list_union_ptr(cursor, source_key(plan));
-	else if (by_key && plan_key_is_unique(plan) && !target->null_keys_conflict)
+	else if (first_copy && keys_never_repeat(plan, target))
 		order = list_copy(identity);
 	else
 		order = list_union_ptr(cursor, identity);
@@ -213,10 +220,8 @@ plan_scan(const StreamPlan *plan, const Target *target, Pass *pass, int64 max_ro
 	};
 }
 
-Sink *
-plan_open_sink(const Target *target, const Pass *pass, RowFocus *focus)
+WriteMethod
+plan_write_method(const StreamPlan *plan, const Target *target, const Pass *pass)
 {
-	if (pass->into_empty && bulk_load_is_possible(target))
-		return bulk_sink_open(target);
-	return staged_sink_open(target, focus, !pass->into_empty);
+	return choose_write_method(target, pass->into_empty, keys_never_repeat(plan, target));
 }

@@ -5,8 +5,7 @@
 #define INCSYNC_PLAN_H
 
 #include "catalog/checkpoints.h"
-#include "sink/sink.h"
-#include "sink/target.h"
+#include "sink/table.h"
 #include "source/cursor.h"
 #include "source/scan.h"
 
@@ -31,6 +30,7 @@ extern bool plan_key_is_unique(const StreamPlan *plan);
 extern List *plan_order(const StreamPlan *plan, const Target *target, bool first_copy);
 extern ScanRequest plan_scan(const StreamPlan *plan, const Target *target, Pass *pass,
 							 int64 max_rows);
-extern Sink *plan_open_sink(const Target *target, const Pass *pass, RowFocus *focus);
+extern WriteMethod plan_write_method(const StreamPlan *plan, const Target *target,
+									 const Pass *pass);
 
 #endif

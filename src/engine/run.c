@@ -154,7 +154,8 @@ write_chunk(void *argument)
 	target = plan_open_target(run->plan, RowExclusiveLock);
 	request = plan_scan(run->plan, target, &chunk->pass, chunk->max_rows);
 	scan = scan_create(run->plan->reader, &request);
-	sink = plan_open_sink(target, &chunk->pass, &chunk->focus);
+	sink =
+		table_sink_open(target, plan_write_method(run->plan, target, &chunk->pass), &chunk->focus);
 	chunk->shape = &target->shape;
 	transfer_rows(chunk, scan, sink);
 

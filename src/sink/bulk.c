@@ -2,23 +2,14 @@
  * The sink that loads a plain table in bulk, the way COPY does.
  *
  * COPY itself would need every value encoded again, and in binary it buffers
- * 1,000 rows whatever their size.  Tables that need more than defaults,
- * constraints and indexes are left to INSERT.
+ * 1,000 rows whatever their size.
  */
 #include "postgres.h"
 
 #include "access/heapam.h"
 #include "access/tableam.h"
 #include "access/xact.h"
-#include "catalog/pg_trigger.h"
-#include "catalog/pg_type.h"
-#include "commands/extension.h"
-#include "executor/nodeModifyTable.h"
-#include "miscadmin.h"
-#include "optimizer/optimizer.h"
 #include "rewrite/rewriteHandler.h"
-#include "utils/lsyscache.h"
-#include "utils/rls.h"
 
 #include "common/compat.h"
 #include "sink/table.h"
@@ -34,47 +25,6 @@ typedef struct BulkSink
 	ExprState **defaults; /* for each attribute; NULL if it has none, or receives values */
 	TupleTableSlot *slots[BATCH_MAX_ROWS];
 } BulkSink;
-
-/* INSERT would check the NULL against the domain, or let the default see earlier rows. */
-static bool
-omitted_column_needs_insert(const Target *target, Form_pg_attribute attribute)
-{
-	Node *expression;
-
-	if (attribute->attisdropped || attribute->attgenerated ||
-		target_receives(target, attribute->attnum))
-		return false;
-
-	expression = build_column_default(target->relation, attribute->attnum);
-	if (expression == NULL)
-		return get_typtype(attribute->atttypid) == TYPTYPE_DOMAIN;
-	return !IsA(expression, NextValueExpr) && contain_volatile_functions_not_nextval(expression);
-}
-
-/* Whether bypassing the executor leaves out nothing that an INSERT would do or check. */
-bool
-bulk_load_is_possible(const Target *target)
-{
-	Relation relation = target->relation;
-	Oid relid = RelationGetRelid(relation);
-
-	if (relation->rd_rel->relkind != RELKIND_RELATION || relation->rd_rel->relispartition ||
-		relation->rd_rules != NULL || check_enable_rls(relid, InvalidOid, true) == RLS_ENABLED ||
-		pg_class_aclcheck(relid, GetUserId(), ACL_INSERT) != ACLCHECK_OK)
-		return false;
-
-	for (int i = 0; relation->trigdesc != NULL && i < relation->trigdesc->numtriggers; i++)
-		if (TRIGGER_FOR_INSERT(relation->trigdesc->triggers[i].tgtype))
-			return false;
-
-	for (int i = 0; i < RelationGetDescr(relation)->natts; i++)
-		if (omitted_column_needs_insert(target, TupleDescAttr(RelationGetDescr(relation), i)))
-			return false;
-
-	/* These keep a table's rows elsewhere, and only the planner knows. */
-	return !OidIsValid(get_extension_oid("citus", true)) &&
-		   !OidIsValid(get_extension_oid("timescaledb", true));
-}
 
 static void
 fill_slot(BulkSink *sink, TupleTableSlot *slot, const Batch *batch, int row)
@@ -96,14 +46,7 @@ fill_slot(BulkSink *sink, TupleTableSlot *slot, const Batch *batch, int row)
 		slot->tts_values[sink->target->attnums[column] - 1] = values[column];
 		slot->tts_isnull[sink->target->attnums[column] - 1] = nulls[column];
 	}
-	ExecStoreVirtualTuple(slot);
-	slot->tts_tableOid = RelationGetRelid(sink->target->relation);
-
-	if (descriptor->constr != NULL && descriptor->constr->has_generated_stored)
-		ExecComputeStoredGenerated(sink->result, sink->estate, slot, CMD_INSERT);
-	if (descriptor->constr != NULL)
-		ExecConstraints(sink->result, slot, sink->estate);
-	ExecMaterializeSlot(slot);
+	complete_and_check_row(sink->result, sink->estate, slot);
 }
 
 static void
@@ -156,8 +99,7 @@ finish_load(Sink *base)
 static ExprState *
 prepare_default(const BulkSink *sink, Form_pg_attribute attribute)
 {
-	if (attribute->attisdropped || attribute->attgenerated ||
-		target_receives(sink->target, attribute->attnum))
+	if (!target_omits(sink->target, attribute))
 		return NULL;
 	return ExecPrepareExpr((Expr *) build_column_default(sink->target->relation, attribute->attnum),
 						   sink->estate);

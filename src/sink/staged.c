@@ -13,20 +13,18 @@
 
 #include "common/query.h"
 #include "common/settings.h"
-#include "sink/statements.h"
 #include "sink/table.h"
 
 /* Rows for one statement.  A sort of them, and those that differ, take as much again. */
-#define STAGE_BYTES ((size_t) 8 * 1024 * 1024)
+#define STAGE_BYTES ((size_t) 4 * 1024 * 1024)
 #define STAGE_SPILL_KB (32 * 1024)
 #define SORT_MEMORY "32MB"
-#define ROW_OVERHEAD_BYTES 64
 
 typedef struct StagedSink
 {
 	Sink base;
 	const Target *target;
-	bool merge;
+	WriteMethod method;
 	bool holds_whole_chunk;
 
 	TupleDesc descriptor;
@@ -34,7 +32,7 @@ typedef struct StagedSink
 	bool *nulls;
 	MemoryContext memory; /* of the rows for one statement */
 	Tuplestorestate *stage;
-	size_t bytes;
+	int64 arrivals;
 
 	RowFocus *focus;
 	MemoryContext focus_memory;
@@ -215,8 +213,8 @@ insert_rows(StagedSink *sink)
 	writing_sink = sink;
 	PG_TRY();
 	{
-		execute_on_rows(sink, insert_statement(sink->target, sink->merge), sink->stage,
-						&receiver.base);
+		execute_on_rows(sink, insert_statement(sink->target, sink->method != WRITE_INSERT),
+						sink->stage, &receiver.base);
 	}
 	PG_FINALLY();
 	{
@@ -238,7 +236,7 @@ write_stage(Sink *base)
 	context = MemoryContextSwitchTo(sink->memory);
 	level = settings_push();
 	settings_set("jit", "off");
-	if (sink->merge)
+	if (sink->method == WRITE_MERGE)
 		drop_unchanged_rows(sink);
 	if (tuplestore_tuple_count(sink->stage) > 0)
 		insert_rows(sink);
@@ -246,33 +244,44 @@ write_stage(Sink *base)
 
 	tuplestore_end(sink->stage);
 	sink->stage = NULL;
-	sink->bytes = 0;
 	MemoryContextSwitchTo(context);
 	MemoryContextReset(sink->memory);
+}
+
+/* The tag is a RowState, except for WRITE_MERGE. */
+void
+staged_sink_add(Sink *base, const Batch *batch, int row, int64 tag)
+{
+	StagedSink *sink = (StagedSink *) base;
+	int ncolumns = batch->shape->columns->natts;
+
+	if (sink->stage == NULL)
+		sink->stage = begin_rows(sink);
+
+	memcpy(sink->values, batch_values(batch, row), sizeof(Datum) * ncolumns);
+	memcpy(sink->nulls, batch_nulls(batch, row), sizeof(bool) * ncolumns);
+	sink->values[ncolumns] = Int64GetDatum(tag);
+	tuplestore_putvalues(sink->stage, sink->descriptor, sink->values, sink->nulls);
+}
+
+void
+staged_sink_write_if_full(Sink *base)
+{
+	StagedSink *sink = (StagedSink *) base;
+
+	if (!sink->holds_whole_chunk && MemoryContextMemAllocated(sink->memory, true) >= STAGE_BYTES)
+		write_stage(base);
 }
 
 static void
 stage_batch(Sink *base, const Batch *batch)
 {
 	StagedSink *sink = (StagedSink *) base;
-	int ncolumns = batch->shape->columns->natts;
 
 	target_check_keys_present(sink->target, batch);
-	if (sink->stage == NULL)
-		sink->stage = begin_rows(sink);
-
 	for (int row = 0; row < batch->nrows; row++)
-	{
-		memcpy(sink->values, batch_values(batch, row), sizeof(Datum) * ncolumns);
-		memcpy(sink->nulls, batch_nulls(batch, row), sizeof(bool) * ncolumns);
-		sink->values[ncolumns] =
-			Int64GetDatum(sink->merge ? tuplestore_tuple_count(sink->stage) : ROW_NEW);
-		tuplestore_putvalues(sink->stage, sink->descriptor, sink->values, sink->nulls);
-	}
-
-	sink->bytes += batch->bytes + (size_t) batch->nrows * ROW_OVERHEAD_BYTES;
-	if (sink->bytes >= STAGE_BYTES && !sink->holds_whole_chunk)
-		write_stage(base);
+		staged_sink_add(base, batch, row, sink->method == WRITE_MERGE ? sink->arrivals++ : ROW_NEW);
+	staged_sink_write_if_full(base);
 }
 
 static bool
@@ -287,14 +296,14 @@ references_itself(Relation relation)
 }
 
 Sink *
-staged_sink_open(const Target *target, RowFocus *focus, bool merge)
+staged_sink_open(const Target *target, WriteMethod method, RowFocus *focus)
 {
 	StagedSink *sink = palloc0(sizeof(StagedSink));
 
 	sink->base.write = stage_batch;
 	sink->base.finish = write_stage;
 	sink->target = target;
-	sink->merge = merge;
+	sink->method = method;
 
 	/* A row may refer to a later one, and foreign keys are checked after each statement. */
 	sink->holds_whole_chunk = references_itself(target->relation);

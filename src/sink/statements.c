@@ -123,16 +123,8 @@ when_columns_differ(const Target *target, const List *columns, RowState state)
 static char *
 state_expression(const Target *target)
 {
-	List *identities = NIL;
-	List *updated = NIL;
-
-	for (int column = 0; column < target->shape.columns->natts; column++)
-	{
-		if (target_column_is_updated(target, column))
-			updated = lappend_int(updated, column);
-		else if (!list_member_int(target->shape.key, column))
-			identities = lappend_int(identities, column);
-	}
+	List *identities = target_fixed_columns(target);
+	List *updated = target_updated_columns(target);
 
 	if (identities == NIL && updated == NIL)
 		return psprintf("%d", ROW_UNCHANGED);
@@ -179,12 +171,14 @@ conflict_clause(const Target *target)
 {
 	char *key = join_identifiers(target->stream->key_columns);
 	List *assignments = NIL;
+	ListCell *cell;
 
-	for (int column = 0; column < target->shape.columns->natts; column++)
-		if (target_column_is_updated(target, column))
-			assignments =
-				lappend(assignments, psprintf("%s = excluded.%s", column_name(target, column),
-											  column_name(target, column)));
+	foreach (cell, target_updated_columns(target))
+	{
+		char *name = column_name(target, lfirst_int(cell));
+
+		assignments = lappend(assignments, psprintf("%s = excluded.%s", name, name));
+	}
 
 	if (assignments == NIL)
 		return psprintf(" ON CONFLICT (%s) DO NOTHING", key);

@@ -1,17 +1,33 @@
 /*
- * The sinks that write a table.
+ * The sinks that write a table, and the choice between them.
  */
 #ifndef INCSYNC_SINK_TABLE_H
 #define INCSYNC_SINK_TABLE_H
 
+#include "nodes/execnodes.h"
+
 #include "sink/sink.h"
-#include "sink/target.h"
+#include "sink/statements.h"
 
-/* Without merging, a key that is stored already raises a unique violation. */
-extern Sink *staged_sink_open(const Target *target, RowFocus *focus, bool merge);
+/* All leave the same rows.  The first two raise a unique violation on a stored key. */
+typedef enum WriteMethod
+{
+	WRITE_BULK_LOAD,
+	WRITE_INSERT,
+	WRITE_MERGE,		 /* compare in SQL, then INSERT ... ON CONFLICT */
+	WRITE_LOOKUP,		 /* compare through the key's index, then INSERT ... ON CONFLICT */
+	WRITE_LOOKUP_UPDATE, /* the same, but a stored row is updated where it was found */
+} WriteMethod;
 
-/* Never merges. */
-extern bool bulk_load_is_possible(const Target *target);
+extern WriteMethod choose_write_method(const Target *target, bool into_empty, bool keys_are_unique);
+extern Sink *table_sink_open(const Target *target, WriteMethod method, RowFocus *focus);
+
+/* For use inside sink/. */
 extern Sink *bulk_sink_open(const Target *target);
+extern Sink *lookup_sink_open(const Target *target, WriteMethod method, RowFocus *focus);
+extern Sink *staged_sink_open(const Target *target, WriteMethod method, RowFocus *focus);
+extern void staged_sink_add(Sink *sink, const Batch *batch, int row, int64 tag);
+extern void staged_sink_write_if_full(Sink *sink);
+extern void complete_and_check_row(ResultRelInfo *result, EState *estate, TupleTableSlot *slot);
 
 #endif

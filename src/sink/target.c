@@ -15,6 +15,7 @@
 #include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
 
 #include "common/names.h"
 #include "common/query.h"
@@ -125,10 +126,12 @@ column_of_attnum(const Target *target, AttrNumber attnum)
 	return -1;
 }
 
+/* Whether a new row leaves this column to its default. */
 bool
-target_receives(const Target *target, AttrNumber attnum)
+target_omits(const Target *target, Form_pg_attribute attribute)
 {
-	return column_of_attnum(target, attnum) >= 0;
+	return !attribute->attisdropped && !attribute->attgenerated &&
+		   column_of_attnum(target, attribute->attnum) < 0;
 }
 
 /* Whether ON CONFLICT on the upsert key would choose this index. */
@@ -182,9 +185,17 @@ use_key_index(Target *target, Relation index)
 						errhint("Replace it with one that is NOT DEFERRABLE.")));
 
 	target->null_keys_conflict |= index->rd_index->indnullsnotdistinct;
-	if (target->key == NIL)
-		for (int place = 0; place < index->rd_index->indnkeyatts; place++)
-			target->key = lappend(target->key, key_column_of_index(target, index, place));
+	if (target->key != NIL)
+		return;
+
+	for (int place = 0; place < index->rd_index->indnkeyatts; place++)
+		target->key = lappend(target->key, key_column_of_index(target, index, place));
+
+	/* An index that was built over broken HOT chains can mislead an older snapshot. */
+	if (!index->rd_index->indcheckxmin ||
+		TransactionIdPrecedes(HeapTupleHeaderGetXmin(index->rd_indextuple->t_data),
+							  TransactionXmin))
+		target->lookup_index = RelationGetRelid(index);
 }
 
 void
@@ -229,8 +240,8 @@ target_primary_key(const Target *target)
 }
 
 /* Setting a key column takes a stronger row lock, so that is done only where it can matter. */
-bool
-target_column_is_updated(const Target *target, int column)
+static bool
+column_is_updated(const Target *target, int column)
 {
 	Form_pg_attribute attribute = target_attribute(target, column);
 	ListCell *cell;
@@ -240,6 +251,30 @@ target_column_is_updated(const Target *target, int column)
 			((KeyColumn *) lfirst(cell))->equal_means_identical)
 			return false;
 	return !attribute->attgenerated && attribute->attidentity != ATTRIBUTE_IDENTITY_ALWAYS;
+}
+
+/* The columns of the shape that a merge compares and sets. */
+List *
+target_updated_columns(const Target *target)
+{
+	List *columns = NIL;
+
+	for (int column = 0; column < target->shape.columns->natts; column++)
+		if (column_is_updated(target, column))
+			columns = lappend_int(columns, column);
+	return columns;
+}
+
+/* Those outside the key that are GENERATED ALWAYS AS IDENTITY, so that no update can set them. */
+List *
+target_fixed_columns(const Target *target)
+{
+	List *columns = NIL;
+
+	for (int column = 0; column < target->shape.columns->natts; column++)
+		if (!column_is_updated(target, column) && !list_member_int(target->shape.key, column))
+			columns = lappend_int(columns, column);
+	return columns;
 }
 
 /* For a FROM clause: the rows that the table's unique indexes cover. */
@@ -276,8 +311,7 @@ target_check_privileges(const Target *target)
 		if (may_use_column(target, column, ACL_SELECT) &&
 			(target_attribute(target, column)->attgenerated ||
 			 may_use_column(target, column, ACL_INSERT)) &&
-			(!target_column_is_updated(target, column) ||
-			 may_use_column(target, column, ACL_UPDATE)))
+			(!column_is_updated(target, column) || may_use_column(target, column, ACL_UPDATE)))
 			continue;
 
 		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
@@ -302,8 +336,7 @@ target_check_required_columns(const Target *target)
 	{
 		Form_pg_attribute attribute = TupleDescAttr(RelationGetDescr(relation), i);
 
-		if (attribute->attnotnull && !attribute->attisdropped &&
-			!target_receives(target, attribute->attnum) &&
+		if (attribute->attnotnull && target_omits(target, attribute) &&
 			build_column_default(relation, attribute->attnum) == NULL)
 			ereport(ERROR, (errcode(ERRCODE_NOT_NULL_VIOLATION),
 							errmsg("column \"%s\" of %s is NOT NULL, but the source has no such "

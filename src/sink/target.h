@@ -30,7 +30,8 @@ typedef struct Target
 	AttrNumber *attnums; /* for each column of shape */
 
 	/* Set by target_find_key_index. */
-	List *key; /* of KeyColumn */
+	List *key;		  /* of KeyColumn */
+	Oid lookup_index; /* the index of key, if it is fit to be scanned */
 	bool null_keys_conflict;
 } Target;
 
@@ -41,8 +42,9 @@ extern void target_close(Target *target);
 
 extern List *target_primary_key(const Target *target);
 extern bool target_has_column(const Target *target, const char *name);
-extern bool target_receives(const Target *target, AttrNumber attnum);
-extern bool target_column_is_updated(const Target *target, int column);
+extern bool target_omits(const Target *target, Form_pg_attribute attribute);
+extern List *target_updated_columns(const Target *target);
+extern List *target_fixed_columns(const Target *target);
 extern char *target_own_rows(const Target *target);
 extern bool target_is_empty(const Target *target);
 extern void target_check_privileges(const Target *target);
