@@ -28,6 +28,12 @@ trimmed_copy(const char *start, const char *end)
 	return pnstrdup(start, end - start);
 }
 
+char *
+trim_spaces(const char *text)
+{
+	return trimmed_copy(text, text + strlen(text));
+}
+
 /* Cut at each separator outside double quotes.  The parts keep their quotes. */
 static List *
 split_outside_quotes(const char *typed, char separator)
@@ -82,7 +88,7 @@ add_spelling(List *spellings, char *name)
 List *
 name_spellings(const char *typed)
 {
-	char *text = trimmed_copy(typed, typed + strlen(typed));
+	char *text = trim_spaces(typed);
 	char *unquoted = unquote(text);
 	List *spellings;
 
@@ -133,7 +139,7 @@ table_name_spellings(const char *typed)
 List *
 split_column_list(const char *typed)
 {
-	char *text = trimmed_copy(typed, typed + strlen(typed));
+	char *text = trim_spaces(typed);
 	size_t length = strlen(text);
 
 	if (length >= 2 && text[0] == '(' && text[length - 1] == ')')

@@ -18,6 +18,7 @@ extern List *split_column_list(const char *typed);
 extern char *find_typed_name(const char *typed, const List *names);
 extern const char *nearest_name(const char *typed, const List *names);
 extern bool names_contain(const List *names, const char *name);
+extern char *trim_spaces(const char *text);
 extern char *copy_text(const char *text);
 extern bool same_text(const char *a, const char *b);
 extern bool glob_matches(const char *pattern, const char *name);

@@ -79,6 +79,7 @@ static void
 resolve_cursor(Stream *stream, const StreamPlan *plan)
 {
 	char **value = &stream->options.values[OPT_CURSOR_COLUMN];
+	const Cursor *cursor;
 
 	if (*value == NULL)
 	{
@@ -90,7 +91,10 @@ resolve_cursor(Stream *stream, const StreamPlan *plan)
 								suggestion ? ", such as " : "",
 								suggestion ? quote_identifier(suggestion) : "")));
 	}
-	*value = pstrdup(quote_identifier(source_column_get(plan->table, *value)->name));
+
+	cursor = cursor_create(plan->reader, plan->table, &stream->options);
+	*value = pstrdup(quote_identifier(cursor->column->name));
+	stream->options.values[OPT_LOOKBACK] = cursor->lookback;
 }
 
 static List *
@@ -230,7 +234,6 @@ resolve_stream(Stream *stream)
 	require_valid_plan(plan);
 	report_uncopied_columns(plan);
 	stream->options.values[OPT_DESTINATION] = relation_sql_name(stream->destination);
-	stream->options.values[OPT_LOOKBACK] = plan->cursor->lookback;
 
 	plan_close(plan);
 	role_leave(caller);

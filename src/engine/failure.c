@@ -68,6 +68,10 @@ next_step(const ErrorData *error)
 			   "raise chunk_rows above its size.";
 	if (error->sqlerrcode == ERRCODE_QUERY_CANCELED && error_is_from_source(error))
 		return "Lower chunk_rows, or raise the statement_timeout of the reading role.";
+	if (error->sqlerrcode == ERRCODE_INSUFFICIENT_PRIVILEGE &&
+		(error_is_from_source(error) || error_raised_by(error, "aclcheck_error")))
+		return "Grant the privilege to the stream's owner or, at a remote source, to the user that "
+			   "it connects as.";
 	if (category == ERRCODE_DATA_EXCEPTION || category == ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION)
 		return "Correct the row at the source or the destination's definition, then run the "
 			   "stream again: it resumes after its last chunk.";

@@ -154,8 +154,8 @@ conninfo_parse(const char *conninfo)
 	if (strlen(conninfo) > MAX_CONNINFO_BYTES)
 		report_malformed(psprintf("It is longer than %d bytes.", MAX_CONNINFO_BYTES));
 
-	conninfo += strspn(conninfo, " \t\r\n");
-	parsed = PQconninfoParse(pchomp(conninfo), NULL);
+	conninfo = trim_spaces(conninfo);
+	parsed = PQconninfoParse(conninfo, NULL);
 	if (parsed == NULL)
 		report_malformed("It is malformed, or has a keyword that libpq does not know.");
 

@@ -20,9 +20,9 @@ stage_descriptor(const RowShape *shape)
 	int ncolumns = shape->columns->natts;
 	TupleDesc stage = CreateTemplateTupleDesc(ncolumns + 1);
 
-	for (AttrNumber attnum = 1; attnum <= ncolumns; attnum++)
+	for (int attnum = 1; attnum <= ncolumns; attnum++)
 	{
-		TupleDescCopyEntry(stage, attnum, shape->columns, attnum);
+		TupleDescCopyEntry(stage, (AttrNumber) attnum, shape->columns, (AttrNumber) attnum);
 		namestrcpy(&TupleDescAttr(stage, attnum - 1)->attname, psprintf("c%d", attnum));
 	}
 	TupleDescInitEntry(stage, (AttrNumber) (ncolumns + 1), "tag", INT8OID, -1, 0);

@@ -26,8 +26,8 @@ extern Sink *table_sink_open(const Target *target, WriteMethod method, RowFocus 
 extern Sink *bulk_sink_open(const Target *target);
 extern Sink *lookup_sink_open(const Target *target, WriteMethod method, RowFocus *focus);
 extern Sink *staged_sink_open(const Target *target, WriteMethod method, RowFocus *focus);
-extern void staged_sink_add(Sink *sink, const Batch *batch, int row, int64 tag);
-extern void staged_sink_write_if_full(Sink *sink);
+extern void staged_sink_add(Sink *base, const Batch *batch, int row, int64 tag);
+extern void staged_sink_write_if_full(Sink *base);
 extern void complete_and_check_row(ResultRelInfo *result, EState *estate, TupleTableSlot *slot);
 
 #endif

@@ -143,7 +143,11 @@ run_in_worker(const Stream *stream, const char *options)
 								"transaction block.",
 								role_sql_name(stream->owner))));
 
+	/* Do the waiting here, where it takes no worker slot. */
 	stream_lock(stream->id, LOCK_CALLER_QUEUE, false);
+	stream_lock(stream->id, LOCK_STREAM, false);
+	stream_unlock(stream->id, LOCK_STREAM, false);
+
 	handoff.segment = create_job(stream, options);
 	handoff.queue = shm_mq_attach(dsm_segment_address(handoff.segment), handoff.segment, NULL);
 	handoff.worker = launch_worker(stream, handoff.segment);
