@@ -27,13 +27,14 @@ ISOLATION = $(sort $(basename $(notdir $(wildcard test/specs/*.spec))))
 ISOLATION_OPTS = --inputdir=test --load-extension=incsync
 TAP_TESTS = 1
 PROVE_TESTS = test/t/*.pl
-PROVE_FLAGS = -I test/perl -j 2
 
 # Nothing here is worth inlining into a query, and bitcode would need clang.
 override with_llvm = no
 
 PGXS := $(shell $(PG_CONFIG) --pgxs)
 include $(PGXS)
+
+PG_PROVE_FLAGS += -I test/perl -j 2
 
 # The server loads libraries globally, so our own names must not be visible.
 ifeq ($(PORTNAME),linux)

@@ -24,7 +24,7 @@ remove_sandbox() {
 	cd /
 	find "$sandbox" -name postmaster.pid | while read -r pid_file; do
 		unprivileged pg_ctl -s -D "${pid_file%/*}" -m immediate stop || true
-	done
+	done || true
 	rm -rf "$sandbox"
 }
 

@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# Checks format and types of the C code, and lints it, the scripts and the tests.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+# shellcheck source=scripts/packages.sh
+. scripts/packages.sh
+
+install_postgres
+install_missing clang-format clang-tidy shellcheck libperl-critic-perl
+
+sources=(src/*.c src/*/*.c)
+flags=(-Isrc -D_GNU_SOURCE -isystem "$("$PG_CONFIG" --includedir-server)"
+	-isystem "$("$PG_CONFIG" --includedir)")
+
+each_source() {
+	printf '%s\n' "${sources[@]}" | xargs -P "$(nproc)" -I '{}' "$@"
+}
+
+echo clang-format
+clang-format --dry-run --Werror "${sources[@]}" src/*/*.h
+echo gcc
+each_source gcc -c -o /dev/null -O2 -fno-strict-aliasing -Wall -Werror -Wmissing-prototypes \
+	-Wdeclaration-after-statement -Wshadow=compatible-local -Wvla "${flags[@]}" '{}'
+echo clang-tidy
+each_source clang-tidy --quiet '{}' -- "${flags[@]}" 2>&1 | { grep -v 'warnings generated' || true; }
+echo shellcheck
+shellcheck -x scripts/*.sh .ci/run
+echo perlcritic
+perlcritic --quiet test

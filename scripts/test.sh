@@ -1,0 +1,51 @@
+#!/usr/bin/env bash
+# Runs the regression, isolation and TAP tests in a sandbox, and counts them.
+# TESTS=test/t/010_cases.pl runs only that TAP file. PAGILA=pagila.sql.gz adds its test.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+output=$PWD/test-output
+
+# shellcheck source=scripts/sandbox.sh
+. scripts/sandbox.sh
+
+install_missing perl libipc-run-perl
+[ -z "${PAGILA:-}" ] || PAGILA=$(realpath "$PAGILA")
+create_sandbox
+
+tap_files=${TESTS:-test/t/*.pl}
+if [ -n "${PAGILA:-}" ]; then
+	install -m 644 "$PAGILA" pagila.sql.gz
+	export PAGILA=$PWD/pagila.sql.gz
+	[ -n "${TESTS:-}" ] || tap_files+=" test/optional/pagila.pl"
+fi
+
+installcheck() {
+	unprivileged make -s installcheck bindir="$bindir" "$@" 2>&1 | tee -a "$sandbox/report"
+}
+
+status=0
+if [ -z "${TESTS:-}" ]; then
+	start_cluster regression 'fsync = off'
+	PGHOST=$sandbox PGPORT=$port PGUSER=postgres installcheck ISOLATION= TAP_TESTS= || status=1
+	PGHOST=$sandbox PGPORT=$port PGUSER=postgres installcheck REGRESS= TAP_TESTS= || status=1
+fi
+installcheck REGRESS= ISOLATION= PROVE_TESTS="$tap_files" || status=1
+
+rm -rf "$output"
+mkdir "$output"
+for evidence in regression.diffs results output_iso tmp_check/log; do
+	[ ! -e "$evidence" ] || cp -R "$evidence" "$output"
+done
+
+# pg_regress and prove each have their own way to count.
+awk -v status="$status" '
+	/^test .*\.\.\. ok|^ok [0-9]+ +- / { total++ }
+	/^test .*\.\.\. FAILED|^not ok [0-9]+ +- / { total++; failed++ }
+	/^Files=.*Tests=/ { split($2, count, /[=,]/); total += count[2] }
+	/Wstat: .* Failed: [0-9]+/ { failed += ($NF + 0 > 0 ? $NF + 0 : 1); total += ($NF + 0 == 0) }
+	END {
+		if (status != 0 && failed == 0) { total++; failed++ }
+		if (failed > 0) print "Logs and diffs are in test-output/."
+		printf "%d passed, %d failed\n", total - failed, failed
+	}' "$sandbox/report"
+exit "$status"

@@ -1,0 +1,289 @@
+# Times incsync and its peers in turn, and checks that each made a true copy.
+use strict;
+use warnings;
+
+use IPC::Run    qw(run start);
+use List::Util  qw(max);
+use Time::HiRes qw(sleep time);
+
+my ($socket_directory, $source, $destination, $password) = @ARGV;
+my $rows       = $ENV{ROWS}       // 2_000_000;
+my $rounds     = $ENV{ROUNDS}     // 3;
+my $large_rows = $ENV{LARGE_ROWS} // 10 * $rows;
+
+my $conninfo = "host=127.0.0.1 port=$source dbname=postgres user=postgres password=$password";
+my $definition = 'id bigint, customer_id int, status text, amount numeric(12,2), note text,
+	token uuid, attrs jsonb, paid boolean, created_at timestamptz, updated_at timestamptz';
+my $upsert = 'ON CONFLICT (id) DO UPDATE SET ' . join ', ',
+  map { "$_ = excluded.$_" } qw(customer_id status amount note token attrs paid created_at updated_at);
+my $changed = "updated_at > '2025-01-01'";
+my (%seconds, %figures);
+local $| = 1;
+
+sub psql_command
+{
+	my ($port, @statements) = @_;
+	my @server = $port eq 'tcp' ? ($conninfo) : ('-h', $socket_directory, '-p', $port, '-U', 'postgres');
+	return [ qw(psql -XqAt -v ON_ERROR_STOP=1), @server, map { ('-c', $_) } @statements ];
+}
+
+sub sql
+{
+	my ($port, @statements) = @_;
+	run(psql_command($port, @statements), '>', \my $out, '2>', \my $err) or die "@statements failed\n";
+	die $err if $err =~ /ERROR/;
+	chomp $out;
+	return $out;
+}
+
+sub wait_until
+{
+	my ($port, $condition) = @_;
+	sql($port, "DO \$\$ BEGIN FOR i IN 1..60000 LOOP PERFORM pg_stat_clear_snapshot();
+		IF $condition THEN RETURN; END IF; PERFORM pg_sleep(0.01); END LOOP;
+		RAISE 'timed out'; END \$\$");
+}
+
+sub pipe_from_source
+{
+	my ($copy_out, @receive) = @_;
+	run(psql_command('tcp', $copy_out), '|', psql_command($destination, @receive)) or die "pipe failed\n";
+}
+
+sub insert_orders
+{
+	my ($first, $last, $updated_at) = @_;
+	sql($source, "INSERT INTO orders SELECT n, n % 100000, (ARRAY['new', 'paid', 'shipped'])[n % 3 + 1],
+		n % 100000 / 100.0, 'note ' || md5(n::text), md5('t' || n)::uuid,
+		jsonb_build_object('channel', 'web', 'items', n % 7), n % 2 = 0, stamp, $updated_at
+		FROM generate_series($first, $last) n,
+		LATERAL (SELECT timestamptz '2024-01-01' + n * interval '100 ms') s(stamp)");
+}
+
+sub create_source_table
+{
+	my ($count) = @_;
+	sql($source, 'DROP TABLE IF EXISTS orders', "CREATE TABLE orders ($definition)");
+	insert_orders(1, $count, 'stamp');
+	sql($source, 'ALTER TABLE orders ADD PRIMARY KEY (id)', 'CREATE INDEX ON orders (updated_at)',
+		'VACUUM ANALYZE orders');
+}
+
+# A tenth of the table: three quarters scattered updates, one quarter inserts.
+sub change_source_table
+{
+	sql($source, "UPDATE orders SET amount = amount + 1, updated_at = clock_timestamp()
+		WHERE id * 7919 % 40 < 3");
+	insert_orders($rows + 1, $rows + $rows / 40, 'clock_timestamp()');
+	sql($source, 'VACUUM ANALYZE orders');
+}
+
+sub create_stream
+{
+	sql($destination, "SELECT incsync_drop_stream('orders', true)",
+		"SELECT incsync_create_stream('orders', 'shop', 'orders', 'by_incsync', 'updated_at')");
+}
+
+sub run_stream
+{
+	sql($destination, "SELECT incsync_run('orders')");
+}
+
+# Runs the stream, and returns the peak of its worker's private memory in MB.
+sub run_stream_for_memory
+{
+	my $caller = start(psql_command($destination, "SELECT incsync_run('orders')"), '>', \my $out, '2>', \my $err);
+	my ($pid, $peak) = ('', 0);
+	while ($caller->pumpable)
+	{
+		$pid ||= sql($destination, 'SELECT pid FROM incsync.progress');
+		if ($pid && open my $status, '<', "/proc/$pid/status")
+		{
+			my @sizes = map { /^RssAnon:\s+(\d+)/ } <$status>;
+			close $status;
+			$peak = max($peak, @sizes);
+		}
+		$caller->pump_nb;
+		sleep 0.005;
+	}
+	$caller->finish or die $err;
+	return $peak / 1024;
+}
+
+sub fdw_upsert
+{
+	my ($where) = @_;
+	sql($destination, "INSERT INTO by_fdw SELECT * FROM remote_orders WHERE $where $upsert");
+}
+
+sub staged_upsert
+{
+	my ($where) = @_;
+	pipe_from_source("COPY (SELECT * FROM orders WHERE $where) TO STDOUT",
+		'CREATE TEMP TABLE stage (LIKE by_stage)', '\copy stage FROM pstdin',
+		"INSERT INTO by_stage SELECT * FROM stage $upsert");
+}
+
+sub subscribe
+{
+	sql($destination, "CREATE SUBSCRIPTION orders CONNECTION '$conninfo' PUBLICATION orders WITH (binary)");
+	wait_until($destination, "(SELECT bool_and(srsubstate IN ('s', 'r')) FROM pg_subscription_rel)");
+}
+
+sub catch_up_subscription
+{
+	sql($destination, 'ALTER SUBSCRIPTION orders ENABLE');
+	wait_until($destination, "EXISTS (SELECT FROM orders WHERE id = $rows + $rows / 40)");
+}
+
+my @methods = (
+	{
+		name       => 'incsync',
+		table      => 'by_incsync',
+		first_copy => \&run_stream,
+		changes    => \&run_stream,
+		reread     => \&run_stream,
+	},
+	{
+		name       => 'postgres_fdw upsert',
+		table      => 'by_fdw',
+		first_copy => sub { fdw_upsert('true') },
+		changes    => sub { fdw_upsert($changed) },
+		reread     => sub { fdw_upsert($changed) },
+	},
+	{
+		name       => 'text COPY to a temp table, upsert',
+		table      => 'by_stage',
+		first_copy => sub { staged_upsert('true') },
+		changes    => sub { staged_upsert($changed) },
+	},
+	{
+		name       => 'binary COPY pipe (no merge)',
+		table      => 'by_pipe',
+		first_copy => sub {
+			pipe_from_source('COPY orders TO STDOUT (FORMAT binary)',
+				'\copy by_pipe FROM pstdin (FORMAT binary)');
+		},
+	},
+	{
+		name       => 'logical replication',
+		table      => 'orders',
+		first_copy => \&subscribe,
+		changes    => \&catch_up_subscription,
+	});
+
+sub fingerprint
+{
+	my ($port, $table) = @_;
+	return sql($port, "SELECT count(*), sum(hashtextextended(t::text, 0)) FROM $table t");
+}
+
+sub time_phase
+{
+	my ($phase) = @_;
+	my $expected = fingerprint($source, 'orders');
+	for my $method (grep { $_->{$phase} } @methods)
+	{
+		sql($destination, "VACUUM ANALYZE $method->{table}") unless $phase eq 'first_copy';
+		sql($_, 'CHECKPOINT') for $source, $destination;
+		my $position = sql($destination, 'SELECT pg_current_wal_insert_lsn()');
+		my $start    = time;
+		$method->{$phase}->();
+		push @{ $seconds{ $method->{name} }{$phase} }, time - $start;
+		push @{ $figures{"$method->{name} $phase WAL"} },
+		  sql($destination, "SELECT (pg_current_wal_insert_lsn() - '$position') / 1e6");
+		die "$method->{name} made a wrong copy\n" if fingerprint($destination, $method->{table}) ne $expected;
+	}
+}
+
+sub median
+{
+	my @sorted = sort { $a <=> $b } @_;
+	return $sorted[ $#sorted / 2 ];
+}
+
+sub idle_milliseconds
+{
+	my $timings = sql($destination, '\timing on', ("SELECT incsync_run('orders')") x 21);
+	return median($timings =~ /^Time: ([\d.]+) ms/mg);
+}
+
+sub drop_tables
+{
+	sql($destination, "DROP TABLE IF EXISTS $_->{table}") for @methods;
+}
+
+sub one_round
+{
+	create_source_table($rows);
+	sql($source, 'DROP PUBLICATION IF EXISTS orders', 'CREATE PUBLICATION orders FOR TABLE orders');
+	drop_tables();
+	sql($destination, "CREATE TABLE $_->{table} ($definition, PRIMARY KEY (id))") for @methods;
+	create_stream();
+	time_phase('first_copy');
+
+	wait_until($destination, "(SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel)");
+	sql($destination, 'ALTER SUBSCRIPTION orders DISABLE');
+	wait_until($source, 'NOT EXISTS (SELECT FROM pg_replication_slots WHERE active)');
+	change_source_table();
+	time_phase('changes');
+	sql($destination, 'DROP SUBSCRIPTION orders');
+
+	sql($destination, "SELECT incsync_reset('orders', '2025-01-01')");
+	time_phase('reread');
+}
+
+# A first copy, then a merge of every row, then runs with nothing to do.
+sub measure_at_size
+{
+	my ($count) = @_;
+	drop_tables();
+	create_source_table($count);
+	create_stream();
+	my $loading = run_stream_for_memory();
+	sql($destination, "UPDATE by_incsync SET paid = NULL WHERE id <= $rows / 4",
+		"SELECT incsync_reset('orders', '2020-01-01')");
+	my $merging = run_stream_for_memory();
+	die "incsync made a wrong copy\n"
+	  if fingerprint($destination, 'by_incsync') ne fingerprint($source, 'orders');
+	printf "| %d | %.0f MB | %.0f MB | %.0f ms |\n", $count, $loading, $merging, idle_milliseconds();
+}
+
+sub time_cell
+{
+	my ($name, $phase) = @_;
+	my $times = $seconds{$name}{$phase} or return '';
+	return sprintf '%.2f s (%.2fx)', median(@$times), median(@$times) / median(@{ $seconds{incsync}{$phase} });
+}
+
+sub report_times
+{
+	printf "\nMedian of %d rounds; in brackets, as a multiple of incsync's time.\n\n", $rounds;
+	printf "| Method | First copy, %d rows | %d changes | The same again, unchanged |\n|---|---|---|---|\n",
+	  $rows, $rows / 10;
+	for my $name (map { $_->{name} } @methods)
+	{
+		printf "| %s | %s |\n", $name, join ' | ', map { time_cell($name, $_) } qw(first_copy changes reread);
+	}
+	printf "\nWAL written for the unchanged rows: incsync %.2f MB, postgres_fdw upsert %.2f MB.\n",
+	  map { median(@{ $figures{"$_ reread WAL"} }) } 'incsync', 'postgres_fdw upsert';
+}
+
+sql($source, "ALTER ROLE postgres PASSWORD '$password'");
+sql($destination, 'CREATE EXTENSION incsync', 'CREATE EXTENSION postgres_fdw',
+	"SELECT incsync_create_source('shop', '$conninfo')",
+	"CREATE SERVER fdw FOREIGN DATA WRAPPER postgres_fdw
+		OPTIONS (host '127.0.0.1', port '$source', dbname 'postgres', fetch_size '10000')",
+	"CREATE USER MAPPING FOR postgres SERVER fdw OPTIONS (user 'postgres', password '$password')",
+	"CREATE FOREIGN TABLE remote_orders ($definition) SERVER fdw OPTIONS (table_name 'orders')");
+
+print sql($destination, 'SELECT version()'), "\n";
+for my $round (1 .. $rounds)
+{
+	print "Round $round of $rounds\n";
+	one_round();
+}
+report_times();
+
+print "\n| Rows | Worker memory, first copy | Worker memory, backlog | Run with nothing to do |\n|---|---|---|---|\n";
+measure_at_size($_) for grep { $_ > 0 } $rows, $large_rows;

@@ -1,0 +1,160 @@
+# A source cluster, a destination cluster with incsync, and ways to compare them.
+package IncsyncTest;
+
+use strict;
+use warnings;
+
+use Exporter 'import';
+use PostgreSQL::Test::Cluster;
+use PostgreSQL::Test::Utils;
+use Test::More;
+
+our @EXPORT_OK = qw(
+  start_node start_pair each_source sql try_sql wait_for rows_of same_rows
+  create_stream run_stream run_counts run_fails start_in_background gate_on_table
+);
+our %EXPORT_TAGS = (all => \@EXPORT_OK);
+
+# The test files hold UTF-8 bytes, whatever the locale.
+$ENV{PGCLIENTENCODING} = 'UTF8';    ## no critic (RequireLocalizedPunctuationVars)
+
+sub start_node
+{
+	my ($name, @settings) = @_;
+	my $node = PostgreSQL::Test::Cluster->new($name);
+	$node->init(extra => [qw(--encoding=UTF8 --locale=C)]);
+	$node->append_conf('postgresql.conf', join "\n", "timezone = 'UTC'", 'log_statement = none',
+		'autovacuum = off', 'max_connections = 40', @settings);
+	$node->start;
+	return $node;
+}
+
+# The source is registered at the destination as "remote".
+sub start_pair
+{
+	my (@settings) = @_;
+	my $source      = start_node('source',      @settings);
+	my $destination = start_node('destination', @settings);
+	sql($destination, "CREATE EXTENSION incsync;
+		SELECT incsync_create_source('remote', \$\$@{[ $source->connstr('postgres') ]}\$\$)");
+	return ($source, $destination);
+}
+
+# Runs a test against the remote source, then the local one. The test gets the node
+# to make its tables on, and the source argument as SQL; it starts with no tables.
+sub each_source
+{
+	my ($source, $destination, $name, $test) = @_;
+	for my $kind ([ 'remote', $source, "'remote'" ], [ 'local', $destination, 'NULL' ])
+	{
+		sql($destination, 'SELECT incsync_drop_stream(name) FROM incsync.streams');
+		sql($_, 'DROP SCHEMA IF EXISTS src, dst CASCADE; CREATE SCHEMA src; CREATE SCHEMA dst')
+		  for $source, $destination;
+		subtest "$name ($kind->[0])" => sub { $test->($kind->[1], $kind->[2]) };
+	}
+}
+
+# Returns the output and the messages.
+sub try_sql
+{
+	my ($node, $sql, %options) = @_;
+	my $database = delete $options{database} // 'postgres';
+	my $user     = delete $options{user};
+	my (undef, $out, $err) = $node->psql($database, $sql, timeout => $PostgreSQL::Test::Utils::timeout_default,
+		extra_params => [ $user ? ('-U', $user) : () ], %options);
+	return ($out, $err);
+}
+
+sub sql
+{
+	my ($node, $sql, %options) = @_;
+	my ($out, $err) = try_sql($node, $sql, %options);
+	die "$sql\n$err" if $err =~ /ERROR|FATAL|error:|connection .*lost/;
+	return $out;
+}
+
+sub wait_for
+{
+	my ($node, $condition) = @_;
+	$node->poll_query_until('postgres', "SELECT $condition") or die "timed out waiting for $condition";
+}
+
+sub rows_of
+{
+	my ($node, $table, %options) = @_;
+	return sql($node, "SELECT t::text COLLATE \"C\" FROM $table t ORDER BY 1", %options);
+}
+
+# Compares by text, outside incsync. Either table may be a subquery.
+sub same_rows
+{
+	my ($source, $original, $destination, $copy, $name) = @_;
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+	my $expected = rows_of($source, $original);
+	die "$original is empty, so comparing it proves nothing" if $expected eq '';
+	is(rows_of($destination, $copy), $expected, $name);
+}
+
+# A stream from src.NAME to dst.NAME by the column "c". Returns the messages.
+sub create_stream
+{
+	my ($destination, $source_argument, $name, $more) = @_;
+	my ($out, $err) = try_sql($destination, "SELECT incsync_create_stream('$name', $source_argument,
+		'src.$name', 'dst.$name', 'c'" . ($more ? ", $more)" : ')'));
+	die $err if $err =~ /ERROR/;
+	return $err;
+}
+
+# Returns the messages.
+sub run_stream
+{
+	my ($destination, $name, $options) = @_;
+	my ($out, $err) = try_sql($destination,
+		"SELECT status FROM incsync_run('$name', options => '{@{[ $options // '' ]}}')");
+	die "stream $name did not succeed: $err" unless $out eq 'succeeded';
+	return $err;
+}
+
+# Returns "read|inserted|updated|unchanged".
+sub run_counts
+{
+	my ($destination, $name, $options) = @_;
+	return sql($destination, "SELECT rows_read, rows_inserted, rows_updated, rows_unchanged
+		FROM incsync_run('$name', options => '{@{[ $options // '' ]}}')");
+}
+
+sub run_fails
+{
+	my ($destination, $stream, $pattern, $name) = @_;
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+	my (undef, $err) = try_sql($destination, "SELECT incsync_run('$stream')");
+	like($err, qr/ERROR: .*$pattern/s, $name);
+}
+
+# Returns a function that waits for the end, and returns the output and the messages.
+sub start_in_background
+{
+	my ($node, $sql, $application) = @_;
+	my ($out, $err) = ('', '');
+	my $connection = $node->connstr('postgres') . ' application_name=' . ($application // 'background');
+	my $process = IPC::Run::start([ qw(psql -XqAt -d), $connection, map { ('-c', $_) } ref $sql ? @$sql : $sql ],
+		'>', \$out, '2>', \$err, IPC::Run::timeout($PostgreSQL::Test::Utils::timeout_default));
+	return sub { $process->finish; chomp $out; return ($out, $err); };
+}
+
+# Makes the write of a row that meets a condition wait. Returns a function that waits
+# until one does, and a function that lets it go on.
+sub gate_on_table
+{
+	my ($node, $table, $condition) = @_;
+	sql($node, "CREATE OR REPLACE FUNCTION public.wait_at_gate() RETURNS trigger LANGUAGE plpgsql
+			AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(42); RETURN NEW; END';
+		CREATE OR REPLACE TRIGGER gate BEFORE INSERT ON $table FOR EACH ROW WHEN ($condition)
+			EXECUTE FUNCTION public.wait_at_gate()");
+	my $keeper = $node->background_psql('postgres');
+	$keeper->query_safe('SELECT pg_advisory_lock(42)');
+	return (sub { wait_for($node, 'EXISTS (SELECT FROM pg_locks WHERE objid = 42 AND objsubid = 1 AND NOT granted)') },
+		sub { $keeper->quit });
+}
+
+1;

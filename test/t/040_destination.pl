@@ -1,0 +1,166 @@
+# The destination behaves as it would for a plain INSERT, whichever way rows are written.
+use strict;
+use warnings;
+
+use IncsyncTest ':all';
+use Test::More;
+
+my ($source, $dst) = start_pair();
+sql($dst, "CREATE FUNCTION pass() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END'");
+
+sub with_sources
+{
+	each_source($source, $dst, @_);
+}
+
+# What turns a plain destination, fed by a keyed source, into one for each way of writing.
+my %ways = (
+	'direct'      => '',
+	'triggers'    => 'CREATE TRIGGER pass BEFORE INSERT OR UPDATE ON dst.t FOR EACH ROW EXECUTE FUNCTION pass()',
+	'partitioned' => 'CREATE TABLE dst.t0 PARTITION OF dst.t FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+		CREATE TABLE dst.t1 PARTITION OF dst.t FOR VALUES WITH (MODULUS 2, REMAINDER 1)');
+
+sub with_each_way
+{
+	my ($name, $columns, $test) = @_;
+	for my $way (sort keys %ways)
+	{
+		with_sources "$name, $way" => sub {
+			my $partitioning = $way eq 'partitioned' ? 'PARTITION BY HASH (id)' : '';
+			sql($dst, "CREATE TABLE dst.t ($columns) $partitioning; $ways{$way}");
+			$test->(@_);
+		};
+	}
+}
+
+with_each_way 'a CHECK', 'id int PRIMARY KEY, c int, v int CONSTRAINT not_negative CHECK (v >= 0)', sub {
+	my ($src, $from) = @_;
+	sql($src, 'CREATE TABLE src.t (id int PRIMARY KEY, c int, v int);
+		INSERT INTO src.t SELECT n, n, CASE n WHEN 550 THEN -1 ELSE 1 END FROM generate_series(1, 1000) n');
+	create_stream($dst, $from, 't', q{options => '{"chunk_rows": 100}'});
+	run_fails($dst, 't', qr/"not_negative".*key \(id\)=\(550\)/s, 'the error names the constraint and the key');
+	is(sql($dst, 'SELECT state, checkpoint, resume_position, consecutive_failures, (SELECT count(*) FROM dst.t) FROM incsync.status'),
+		'failing||500|1|500', 'the saved position covers exactly the written rows');
+	is(sql($dst, "SELECT status, error_code, rows_inserted, chunks, error_message ~ 'not_negative.*=\\(550\\)' FROM incsync.runs"),
+		'failed|23514|500|5|t', 'the failure is recorded');
+
+	sql($src, 'UPDATE src.t SET v = 0 WHERE id = 550');
+	is(run_counts($dst, 't'), '500|500|0|0', 'after the fix it goes on');
+	is(sql($dst, 'SELECT state, consecutive_failures, last_error FROM incsync.status'), 'ok|0|', 'and is healthy');
+
+	sql($src, 'UPDATE src.t SET c = 2000, v = CASE id WHEN 7 THEN -1 ELSE 2 END WHERE id < 10');
+	run_fails($dst, 't', qr/"not_negative".*key \(id\)=\(7\)/s, 'a merge names them too');
+	is(sql($dst, 'SELECT checkpoint FROM incsync.status'), 1000, 'and keeps its checkpoint');
+};
+
+with_each_way 'identity, generated and default columns',
+  "id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, gone int, c int, v int, twice int GENERATED ALWAYS AS (v * 2) STORED,
+	origin text NOT NULL DEFAULT 'default', serial serial", sub {
+	my ($src, $from) = @_;
+	sql($dst, 'ALTER TABLE dst.t DROP gone; CREATE INDEX ON dst.t (twice)');
+	sql($src, 'CREATE TABLE src.t (id int GENERATED ALWAYS AS IDENTITY (START 100) PRIMARY KEY, c int, v int,
+		twice int GENERATED ALWAYS AS (v * 2) STORED); INSERT INTO src.t (c, v) VALUES (1, 1), (1, 2)');
+	create_stream($dst, $from, 't');
+	run_stream($dst, 't');
+	sql($dst, "UPDATE dst.t SET origin = 'edited' WHERE id = 100");
+	sql($src, 'UPDATE src.t SET c = 2, v = 5 WHERE id = 100; INSERT INTO src.t (c, v) VALUES (2, NULL)');
+	is(run_counts($dst, 't'), '3|1|1|1', 'updates work');
+	same_rows($src, 'src.t', $dst, '(SELECT id, c, v, twice FROM dst.t)', 'source ids are kept');
+	is(sql($dst, 'SELECT array_agg(origin ORDER BY id), count(DISTINCT serial) FROM dst.t'), '{edited,default,default}|3',
+		'other columns get their default, and then keep their value');
+	is(sql($dst, 'SET enable_seqscan = off; SELECT id FROM dst.t WHERE twice = 10'), 100, 'indexes follow');
+  };
+
+with_each_way 'unchanged rows', 'id int PRIMARY KEY, c int, doc json, n numeric, big text', sub {
+	my ($src, $from) = @_;
+	sql($src, "CREATE TABLE src.t (id int PRIMARY KEY, c int, doc json, n numeric, big text);
+		INSERT INTO src.t SELECT n, 1, '{}', 1.0, (SELECT string_agg(md5(i::text), '') FROM generate_series(1, 500) i)
+		FROM generate_series(1, 4) n");
+	create_stream($dst, $from, 't');
+	run_stream($dst, 't');
+	my $versions = 'SELECT ctid, xmin, xmax FROM dst.t WHERE id > 2 ORDER BY id';
+	my $before   = sql($dst, $versions);
+	sql($src, "UPDATE src.t SET doc = '{ }' WHERE id = 1; UPDATE src.t SET n = 1.00 WHERE id = 2");
+	is(run_counts($dst, 't'), '4|0|2|2', 'any difference in the image counts');
+	is(sql($dst, $versions), $before, 'the others are neither written nor locked');
+	sql($dst, 'VACUUM dst.t');
+	same_rows($src, 'src.t', $dst, 'dst.t', 'the copy is right');
+};
+
+with_sources 'triggers' => sub {
+	my ($src, $from) = @_;
+	sql($src, 'CREATE TABLE src.t (id int PRIMARY KEY, c int); INSERT INTO src.t VALUES (1, 1), (2, 1), (3, 1)');
+	sql($dst, "CREATE TABLE dst.t (id int PRIMARY KEY, c int); CREATE TABLE dst.audit (entry text);
+		CREATE FUNCTION dst.audit() RETURNS trigger LANGUAGE plpgsql AS
+			\$\$BEGIN INSERT INTO audit VALUES (TG_OP || NEW.id); RAISE NOTICE 'saw %', NEW.id; RETURN NEW; END\$\$;
+		CREATE FUNCTION dst.skip() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+		CREATE TRIGGER audit AFTER INSERT OR UPDATE ON dst.t FOR EACH ROW EXECUTE FUNCTION dst.audit();
+		CREATE TRIGGER skip BEFORE INSERT ON dst.t FOR EACH ROW WHEN (NEW.id = 2) EXECUTE FUNCTION dst.skip();
+		SET search_path = dst, public; SELECT incsync_create_stream('t', $from, 'src.t', 't', 'c')");
+	like(run_stream($dst, 't'), qr/NOTICE: +saw 1.*NOTICE: +saw 3.*3 read, 2 inserted/s, 'their notices reach the caller, and a skipped row is not counted');
+	sql($src, 'UPDATE src.t SET c = 2 WHERE id = 3');
+	run_stream($dst, 't');
+	is(rows_of($dst, 'dst.audit'), "(INSERT1)\n(INSERT3)\n(UPDATE3)", "they fire once for each change, under the stream's search_path");
+};
+
+with_sources 'foreign keys' => sub {
+	my ($src, $from) = @_;
+	sql($src, "CREATE TABLE src.t (id int PRIMARY KEY, c int, boss int, padding text);
+		INSERT INTO src.t SELECT n, 1, 2000, repeat('x', 1900) || repeat(md5(n::text), 50) FROM generate_series(1, 2000) n");
+	sql($dst, 'CREATE TABLE dst.t (id int PRIMARY KEY, c int, boss int REFERENCES dst.t, padding text)');
+	create_stream($dst, $from, 't');
+	is(run_counts($dst, 't'), '2000|2000|0|0', 'a row may refer to a later one of its chunk');
+
+	sql($dst, 'ALTER TABLE dst.t ALTER CONSTRAINT t_boss_fkey DEFERRABLE INITIALLY DEFERRED');
+	sql($src, 'INSERT INTO src.t VALUES (0, 2, -1)');
+	run_fails($dst, 't', qr/violates foreign key/, 'a deferred one fails the commit');
+	is(sql($dst, 'SELECT status, rows_inserted, checkpoint FROM incsync.runs ORDER BY run_id DESC LIMIT 1'), 'failed|0|1', 'and the record says so');
+};
+
+with_sources 'an identity column outside the key' => sub {
+	my ($src, $from) = @_;
+	sql($src, "CREATE TABLE src.t (id int, k text PRIMARY KEY, c int); INSERT INTO src.t VALUES (5, 'a', 1)");
+	sql($dst, 'CREATE TABLE dst.t (id int GENERATED ALWAYS AS IDENTITY, k text PRIMARY KEY, c int)');
+	create_stream($dst, $from, 't');
+	run_stream($dst, 't');
+	sql($src, 'UPDATE src.t SET c = 2');
+	is(run_counts($dst, 't'), '1|0|1|0', 'does not get in the way of updates');
+	sql($src, 'UPDATE src.t SET id = 6');
+	run_fails($dst, 't', qr/identity column.*\(k\)=\(a\)/s, 'and is not left wrong in silence');
+};
+
+with_sources 'a partitioned source' => sub {
+	my ($src, $from) = @_;
+	sql($src, 'CREATE TABLE src.t (id int PRIMARY KEY, c int) PARTITION BY RANGE (id);
+		CREATE TABLE src.low PARTITION OF src.t FOR VALUES FROM (0) TO (5);
+		CREATE TABLE src.high (c int, id int NOT NULL); ALTER TABLE src.t ATTACH PARTITION src.high DEFAULT;
+		INSERT INTO src.t SELECT n, -n FROM generate_series(1, 9) n');
+	create_stream($dst, $from, 't', q{options => '{"chunk_rows": 2}'});
+	run_stream($dst, 't');
+	sql($src, 'UPDATE src.t SET c = 1 WHERE id IN (1, 9)');
+	run_stream($dst, 't');
+	same_rows($src, 'src.t', $dst, 'dst.t', 'is read through all its partitions');
+};
+
+# A trigger reads the worker's own account of its memory, so nothing here is timed or sampled.
+with_sources 'wide rows after narrow ones' => sub {
+	my ($src, $from) = @_;
+	sql($src, "CREATE TABLE src.sizes AS SELECT n AS id, CASE WHEN n > 5000 THEN 1000000 ELSE 1 END AS size FROM generate_series(1, 7000) n;
+		CREATE VIEW src.t AS SELECT id, id AS c, repeat('x', size) AS body FROM src.sizes");
+	sql($dst, "CREATE TABLE dst.t (id int PRIMARY KEY, c int, body text); CREATE SEQUENCE dst.peak MINVALUE 0 START 0;
+		CREATE FUNCTION dst.measure(id int) RETURNS boolean LANGUAGE plpgsql AS \$\$BEGIN
+			IF id % 100 = 0 THEN
+				PERFORM setval('dst.peak', greatest(sum(total_bytes), (SELECT last_value FROM dst.peak))::bigint) FROM pg_backend_memory_contexts;
+			END IF;
+			RETURN true;
+		END\$\$;
+		ALTER TABLE dst.t ADD CHECK (dst.measure(id))");
+	create_stream($dst, $from, 't', "upsert_key => 'id'");
+	is(run_counts($dst, 't'), '7000|7000|0|0', 'are loaded');
+	sql($dst, "UPDATE dst.t SET body = '' WHERE id > 6700; SELECT incsync_reset('t', 6700)");
+	is(run_counts($dst, 't'), '301|0|300|1', 'and merged');
+	my $peak = sql($dst, 'SELECT last_value FROM dst.peak');
+	ok($peak > 1e6 && $peak < 50e6, "with memory bounded by bytes, not rows ($peak)");
+};
+
+done_testing();
