@@ -54,6 +54,9 @@ CREATE TABLE shop.mistyped (id int PRIMARY KEY, code int);
 SELECT define('{"destination": "shop.mistyped"}');
 CREATE TABLE shop.demanding (id int PRIMARY KEY, extra int NOT NULL);
 SELECT define('{"destination": "shop.demanding"}');
+CREATE TABLE shop.ruled (id int PRIMARY KEY);
+CREATE RULE quiet AS ON INSERT TO shop.ruled DO INSTEAD NOTHING;
+SELECT define('{"destination": "shop.ruled"}');
 
 -- and changes nothing
 SELECT (SELECT count(*) FROM incsync.streams), to_regnamespace('copy') IS NULL;

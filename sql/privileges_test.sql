@@ -104,11 +104,15 @@ ALTER TABLE common.open ENABLE ROW LEVEL SECURITY;
 SELECT status FROM incsync_run('b');
 ALTER TABLE common.open DISABLE ROW LEVEL SECURITY;
 SELECT rows_inserted FROM incsync_run('b');
+CREATE SCHEMA closed;
+ALTER TABLE common.b SET SCHEMA closed;
+UPDATE common.open SET version = 5;
+SELECT status FROM incsync_run('b');
 REVOKE USAGE ON SCHEMA incsync FROM regress_bob;
 SELECT status FROM incsync_run('b');
 
 SET client_min_messages = warning;
 SELECT incsync_drop_stream(name) FROM incsync.streams;
-DROP SCHEMA common CASCADE;
+DROP SCHEMA common, closed CASCADE;
 DROP OWNED BY regress_alice, regress_bob;
 DROP ROLE regress_alice, regress_bob, regress_monitor;

@@ -68,8 +68,9 @@ COMMENT ON COLUMN incsync.streams.options IS 'Options that were set; the others 
 COMMENT ON COLUMN incsync.streams.source_columns IS 'Columns that the source had when the stream was last defined';
 COMMENT ON COLUMN incsync.streams.created_at IS 'When the stream was created';
 
+-- No table has a foreign key to streams, since a parallel restore loads them in any order.
 CREATE TABLE incsync.checkpoints (
-	stream text PRIMARY KEY REFERENCES incsync.streams ON UPDATE CASCADE ON DELETE CASCADE,
+	stream text PRIMARY KEY,
 	checkpoint text,
 	cursor_type text,
 	resume_position text[],
@@ -104,7 +105,7 @@ COMMENT ON COLUMN incsync.checkpoints.last_error IS 'Error of the last run, unle
 
 CREATE TABLE incsync.runs (
 	run_id bigserial PRIMARY KEY,
-	stream text NOT NULL REFERENCES incsync.streams ON UPDATE CASCADE ON DELETE CASCADE,
+	stream text NOT NULL,
 	status text NOT NULL DEFAULT 'running'
 		CHECK (status IN ('running', 'succeeded', 'failed', 'cancelled', 'interrupted')),
 	rows_read bigint NOT NULL DEFAULT 0,

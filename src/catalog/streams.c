@@ -27,6 +27,9 @@ static const OptionId column_options[] = {
 	OPT_UPSERT_KEY, OPT_MODE,	OPT_LOOKBACK,	  OPT_SEARCH_PATH,
 };
 
+/* These name a stream in their column "stream". */
+static const char *const dependent_tables[] = {"incsync.checkpoints", "incsync.runs"};
+
 static Stream *
 stream_from_row(const TextRows *rows, int row)
 {
@@ -140,6 +143,22 @@ write_stream(const char *sql, const Stream *stream)
 	return catalog_query_array(sql, nargs, args);
 }
 
+static void
+delete_dependent_rows(const char *name)
+{
+	for (int i = 0; i < lengthof(dependent_tables); i++)
+		catalog_query(psprintf("DELETE FROM %s WHERE stream = $1", dependent_tables[i]), name);
+}
+
+static void
+rename_dependent_rows(const char *old_name, const char *name)
+{
+	delete_dependent_rows(name);
+	for (int i = 0; i < lengthof(dependent_tables); i++)
+		catalog_query(psprintf("UPDATE %s SET stream = $2 WHERE stream = $1", dependent_tables[i]),
+					  old_name, name);
+}
+
 void
 stream_insert(Stream *stream)
 {
@@ -148,15 +167,21 @@ stream_insert(Stream *stream)
 								  stream);
 
 	stream->id = (int32) rows_int(rows, 0, 0);
+
+	/* A namesake that was deleted by hand may have left some. */
+	delete_dependent_rows(stream_name(stream));
 	catalog_query("INSERT INTO incsync.checkpoints (stream) VALUES ($1)", stream_name(stream));
 }
 
 void
-stream_update(const Stream *stream)
+stream_update(const Stream *stream, const char *old_name)
 {
 	write_stream("UPDATE incsync.streams SET (" STREAM_COLUMNS ") = (" STREAM_VALUES ")"
 				 " WHERE id = $15::integer",
 				 stream);
+
+	if (strcmp(old_name, stream_name(stream)) != 0)
+		rename_dependent_rows(old_name, stream_name(stream));
 
 	/* A run whose snapshot still shows the old definition must fail to serialize. */
 	catalog_query("UPDATE incsync.checkpoints SET checkpoint = checkpoint WHERE stream = $1",
@@ -167,6 +192,7 @@ void
 stream_delete(const Stream *stream)
 {
 	catalog_query("DELETE FROM incsync.streams WHERE id = $1::integer", int_to_text(stream->id));
+	delete_dependent_rows(stream_name(stream));
 }
 
 /* The owner must still exist, and still be allowed to use incsync. */

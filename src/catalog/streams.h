@@ -38,7 +38,7 @@ extern Stream *stream_reload(int32 id);
 extern List *streams_of_source(const char *source);
 
 extern void stream_insert(Stream *stream);
-extern void stream_update(const Stream *stream);
+extern void stream_update(const Stream *stream, const char *old_name);
 extern void stream_delete(const Stream *stream);
 
 extern void stream_require_owner(const Stream *stream);

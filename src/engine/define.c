@@ -145,6 +145,12 @@ resolve_key(Stream *stream, const StreamPlan *plan, bool destination_exists)
 	}
 
 	stream->key_columns = destination_exists ? destination_key(stream) : NIL;
+	if (table->primary_key != NIL &&
+		list_length(stream->key_columns) > list_length(table->primary_key))
+		ereport(NOTICE,
+				(errmsg("stream \"%s\" merges on (%s), which is more than the source's primary key",
+						stream_name(stream), join_identifiers(stream->key_columns)),
+				 errdetail("A row whose key changes arrives as another row.")));
 	if (stream->key_columns == NIL)
 		stream->key_columns = source_column_names(table->primary_key ? table->primary_key
 																	 : source_row_identity(table));
@@ -193,12 +199,7 @@ resolve_destination(Stream *stream, const StreamPlan *plan)
 		must_create = !OidIsValid(stream->destination);
 	}
 
-	if (plan->reader->source == NULL && stream->destination == plan->table->oid)
-		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-						errmsg("stream \"%s\" would write to its own source table %s",
-							   stream_name(stream), plan->table->sql_name),
-						errhint("Name another table as destination, or give a source.")));
-
+	plan_check_not_own_source(plan);
 	resolve_key(stream, plan, !must_create);
 	if (must_create)
 		stream->destination = create_destination(stream, plan);
@@ -282,7 +283,7 @@ redefine_stream(const Stream *before, const char *changes)
 	require_free_name(&after);
 	if (!options_stand_alone(&after.options))
 		resolve_stream(&after);
-	stream_update(&after);
+	stream_update(&after, stream_name(before));
 
 	reason = reason_to_reset(before, &after);
 	if (reason == NULL)

@@ -71,12 +71,13 @@ schema_warnings(const StreamPlan *plan, const Target *target)
 												(char *) lfirst(cell)),
 									   accept));
 
-	if (stream_option(stream, OPT_UPSERT_KEY) == NULL && plan->table->unique_keys != NIL &&
+	if (stream_option(stream, OPT_UPSERT_KEY) == NULL &&
+		(plan->table->unique_keys != NIL || plan->table->primary_key != NIL) &&
 		!plan_key_is_unique(plan))
 		warnings = lappend(
 			warnings,
 			make_warning(
-				psprintf("upsert key (%s) is not unique at the source, so rows that share "
+				psprintf("upsert key (%s) is not kept unique at the source, so rows that share "
 						 "it become one",
 						 join_identifiers(stream->key_columns)),
 				"Give the destination the source's key, or set upsert_key to accept that."));

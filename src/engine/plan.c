@@ -18,6 +18,8 @@ plan_connect(const Stream *stream)
 	plan->stream = stream;
 	plan->reader = reader_open(stream_option(stream, OPT_SOURCE),
 							   option_bool(&stream->options, OPT_ROW_SECURITY));
+	if (stream_option(stream, OPT_CURSOR_TIMEZONE) != NULL)
+		plan->reader->writers_zone = stream_option(stream, OPT_CURSOR_TIMEZONE);
 	return plan;
 }
 
@@ -26,6 +28,9 @@ plan_describe_source(StreamPlan *plan)
 {
 	plan->table =
 		source_table_describe(plan->reader, stream_option(plan->stream, OPT_SOURCE_TABLE));
+
+	/* What a view computes, such as a day, should be what the source's users see. */
+	plan->reader->uses_own_zone = plan->table->kind == RELKIND_VIEW;
 }
 
 /* The source's columns of the upsert key, leaving out any that it lacks. */
@@ -78,11 +83,23 @@ plan_close(StreamPlan *plan)
 	plan->reader->methods->close(plan->reader);
 }
 
+void
+plan_check_not_own_source(const StreamPlan *plan)
+{
+	if (plan->reader->source == NULL && plan->stream->destination == plan->table->oid)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("stream \"%s\" would write to its own source table %s",
+							   stream_name(plan->stream), plan->table->sql_name),
+						errhint("Name another table as destination, or give a source.")));
+}
+
 Target *
 plan_open_target(const StreamPlan *plan, LOCKMODE lock)
 {
-	Target *target = target_open(plan->stream, lock);
+	Target *target;
 
+	plan_check_not_own_source(plan);
+	target = target_open(plan->stream, lock);
 	target_match_columns(target, source_column_names(plan->table->columns));
 	target_find_key_index(target);
 	target_check_privileges(target);
@@ -125,7 +142,7 @@ key_column_keeps_distinct(const SourceColumn *column, const Target *target, cons
 	if (OidIsValid(key->collation) && !get_collation_isdeterministic(key->collation) &&
 		key->collation != local_collation_of(column))
 		return false;
-	if (type == TEXTOID || type == VARCHAROID)
+	if (type == TEXTOID || (type == VARCHAROID && typmod == -1))
 		return true;
 	if (type_is_integer(type) && type_is_integer(column->base_type))
 		return true;

@@ -24,6 +24,7 @@ extern void plan_choose_cursor(StreamPlan *plan);
 extern StreamPlan *plan_open(const Stream *stream);
 extern void plan_close(StreamPlan *plan);
 
+extern void plan_check_not_own_source(const StreamPlan *plan);
 extern Target *plan_open_target(const StreamPlan *plan, LOCKMODE lock);
 extern List *plan_uncopied_columns(const StreamPlan *plan, const Target *target);
 extern bool plan_key_is_unique(const StreamPlan *plan);

@@ -13,6 +13,7 @@
 #include "libpq-fe.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
+#include "utils/formatting.h"
 
 #include "common/names.h"
 #include "remote/conninfo.h"
@@ -118,14 +119,23 @@ report_malformed(const char *detail)
 					 "host=... dbname=... user=... password='...'.")));
 }
 
-/* An unescaped @ or / in a URI's password moves the rest of it into a public option. */
+/* A wrong separator, or an unescaped @ or / in a URI, moves the password into a public option. */
 static void
 check_password_is_whole(const char *conninfo, const List *options)
 {
 	const char *host = find_option_value(options, "host");
 	const char *port = find_option_value(options, "port");
 	const char *authority = strstr(conninfo, "://");
+	ListCell *cell;
 
+	foreach (cell, options)
+		if (!is_user_option(lfirst_node(DefElem, cell)->defname) &&
+			strstr(asc_tolower(defGetString(lfirst(cell)), strlen(defGetString(lfirst(cell)))),
+				   "password=") != NULL)
+			report_malformed("Its options must be separated by spaces.");
+
+	if (host != NULL && host[0] != '/' && strpbrk(host, "=;") != NULL)
+		report_malformed("Its options must be separated by spaces.");
 	if (port != NULL && port[strspn(port, "0123456789, ")] != '\0')
 		report_malformed("The port is not a number.");
 

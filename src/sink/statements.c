@@ -134,9 +134,10 @@ state_expression(const Target *target)
 }
 
 /*
- * From rows tagged with their order of arrival, gives the last of each key in key
- * order, tagged with its RowState.  A subquery for each row, unlike a join, costs
- * the same however large the table is.
+ * From rows tagged with their order of arrival, gives the last of each key, tagged
+ * with its RowState.  They stay in that order, in which one row gives up a unique
+ * value before another takes it.  A subquery for each row, unlike a join, costs the
+ * same however large the table is.
  */
 char *
 compare_statement(const Target *target)
@@ -160,7 +161,7 @@ compare_statement(const Target *target)
 
 	return psprintf("SELECT %s, COALESCE((SELECT %s FROM %s AS d WHERE %s), %d)::bigint"
 					" FROM (SELECT DISTINCT ON (%s) * FROM " STAGE_NAME " AS b"
-					" ORDER BY %s, b.tag DESC) AS b",
+					" ORDER BY %s, b.tag DESC) AS b ORDER BY b.tag",
 					join_strings(outputs, ", "), state_expression(target), target_own_rows(target),
 					key_match(target), ROW_NEW, join_strings(keys, ", "),
 					join_strings(order, ", "));

@@ -26,7 +26,6 @@ is_plain_storage(Relation relation)
 		return false;
 
 	return relation->rd_rel->relkind == RELKIND_RELATION && !relation->rd_rel->relispartition &&
-		   relation->rd_rules == NULL &&
 		   check_enable_rls(RelationGetRelid(relation), InvalidOid, true) != RLS_ENABLED;
 }
 

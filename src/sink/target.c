@@ -31,6 +31,15 @@ can_be_destination(Relation relation)
 		   RelationGetNamespace(relation) != get_namespace_oid("incsync", false);
 }
 
+static bool
+has_write_rules(Relation relation)
+{
+	for (int i = 0; relation->rd_rules != NULL && i < relation->rd_rules->numLocks; i++)
+		if (relation->rd_rules->rules[i]->event != CMD_DELETE)
+			return true;
+	return false;
+}
+
 /* The lock lasts until the transaction ends. */
 Target *
 target_open(const Stream *stream, LOCKMODE lock)
@@ -56,6 +65,12 @@ target_open(const Stream *stream, LOCKMODE lock)
 							   stream_name(stream)),
 						errhint("Name a plain or partitioned table that is neither temporary nor "
 								"a catalog.")));
+	if (has_write_rules(target->relation))
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("destination %s of stream \"%s\" has an INSERT or UPDATE rule",
+							   target->sql_name, stream_name(stream)),
+						errdetail("INSERT ... ON CONFLICT does not work with those."),
+						errhint("Replace the rule with a trigger.")));
 	return target;
 }
 
@@ -302,10 +317,13 @@ may_use_column(const Target *target, int column, AclMode mode)
 		   pg_attribute_aclcheck(relid, target->attnums[column], GetUserId(), mode) == ACLCHECK_OK;
 }
 
-/* The executor checks these again; this check is the one that can name the fix. */
+/* For the sinks that bypass the executor, this is the only check. */
 void
 target_check_privileges(const Target *target)
 {
+	(void) LookupExplicitNamespace(get_namespace_name(RelationGetNamespace(target->relation)),
+								   false);
+
 	for (int column = 0; column < target->shape.columns->natts; column++)
 	{
 		if (may_use_column(target, column, ACL_SELECT) &&

@@ -5,6 +5,8 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
+#include "catalog/pg_class.h"
 #include "catalog/pg_type.h"
 #include "pgtime.h"
 #include "utils/builtins.h"
@@ -63,14 +65,13 @@ Cursor *
 cursor_create(Reader *reader, const SourceTable *table, const Options *options)
 {
 	Cursor *cursor = palloc0(sizeof(Cursor));
-	const char *time_zone = option_text(options, OPT_CURSOR_TIMEZONE);
 	const char *lookback = option_text(options, OPT_LOOKBACK);
 
 	cursor->reader = reader;
 	cursor->table = table;
 	cursor->column = source_column_get(table, option_text(options, OPT_CURSOR_COLUMN));
 	cursor->kind = kind_of_type(cursor->column->base_type);
-	cursor->time_zone = time_zone ? time_zone : reader->time_zone;
+	cursor->time_zone = reader->writers_zone;
 	cursor->lookback = lookback ? parse_lookback(cursor, lookback) : NULL;
 	return cursor;
 }
@@ -178,6 +179,36 @@ less_lookback(const Cursor *cursor, const char *value)
 					value, amount, lowest_integer(cursor->column->base_type), type);
 }
 
+/* SQL that is true if a view has made up the largest value from the clock. */
+static char *
+made_up_condition(const Cursor *cursor, const char *largest)
+{
+	const SourceColumn *column = cursor->column;
+	char *type = table_sql_name(&column->base_type_name);
+	char *is_now = psprintf("%s OPERATOR(pg_catalog.=) ANY (ARRAY[pg_catalog.now()::%s,"
+							" pg_catalog.timezone('UTC', pg_catalog.now())::%s])",
+							largest, type, type);
+
+	if (cursor->table->kind != RELKIND_VIEW || cursor->kind != CURSOR_TIME ||
+		column->base_type == DATEOID)
+		return "false";
+
+	/* The caller's own rows have its now(), and then that holds still for the whole run. */
+	if (cursor->reader->source == NULL && TransactionIdIsValid(GetTopTransactionIdIfAny()))
+		is_now = "false";
+	return psprintf("%s IS NOT NULL AND (%s OR NOT EXISTS (SELECT FROM %s WHERE %s))", largest,
+					is_now, deparse_from(cursor->table), deparse_compare(column, "=", largest));
+}
+
+/* A view is read in the source's time zone, but stored values are in UTC. */
+static char *
+stored_form(const Cursor *cursor, char *value)
+{
+	if (value == NULL || cursor->column->base_type != TIMESTAMPTZOID)
+		return value;
+	return value_to_fixed_text(value_from_text(value, TIMESTAMPTZOID), TIMESTAMPTZOID);
+}
+
 /* All from one snapshot.  The second search is needed only past a future value. */
 CursorMarks
 cursor_read_marks(const Cursor *cursor, const char *previous)
@@ -195,16 +226,25 @@ cursor_read_marks(const Cursor *cursor, const char *previous)
 	TextRows *rows = reader_query(
 		cursor->reader, QUERY_DATA,
 		psprintf("SELECT %s, m.largest,"
-				 " GREATEST(CASE WHEN m.safe THEN m.largest ELSE %s END, %s), m.safe, %s"
+				 " GREATEST(CASE WHEN m.safe THEN m.largest ELSE %s END, %s), m.safe, %s, %s"
 				 " FROM (SELECT l.largest, %s AS safe FROM (SELECT %s AS largest OFFSET 0) l"
 				 " OFFSET 0) m",
 				 previous ? less_lookback(cursor, saved) : saved, largest_safe, saved, has_nulls,
-				 cursor_safe_condition(cursor, "l.largest"), largest));
+				 made_up_condition(cursor, "m.largest"), cursor_safe_condition(cursor, "l.largest"),
+				 largest));
+
+	if (rows_bool(rows, 0, 5))
+		ereport(ERROR,
+				(errcode(ERRCODE_INVALID_COLUMN_DEFINITION),
+				 errmsg("view %s computes cursor column \"%s\" from the time of reading",
+						cursor->table->sql_name, column->name),
+				 errdetail("Such rows are always past the end of the range that a run reads."),
+				 errhint("Use a column that is stored.")));
 
 	return (CursorMarks){
-		.from = rows_text(rows, 0, 0),
-		.largest = rows_text(rows, 0, 1),
-		.checkpoint = rows_text(rows, 0, 2),
+		.from = stored_form(cursor, rows_text(rows, 0, 0)),
+		.largest = stored_form(cursor, rows_text(rows, 0, 1)),
+		.checkpoint = stored_form(cursor, rows_text(rows, 0, 2)),
 		.largest_is_safe = rows_bool(rows, 0, 3),
 		.has_nulls = rows_bool(rows, 0, 4),
 	};
@@ -248,7 +288,7 @@ cursor_parse_value(const Cursor *cursor, const char *typed)
 				 errmsg("cursor value %s is in the future or not finite", typed),
 				 errdetail("Rows written from now on would lie below it, and never be read."),
 				 errhint("Give an earlier value, or none to read everything again.")));
-	return rows_required(rows, 0, 0);
+	return stored_form(cursor, rows_required(rows, 0, 0));
 }
 
 bool

@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include "access/stratnum.h"
+#include "catalog/pg_type.h"
 #include "utils/builtins.h"
 
 #include "source/deparse.h"
@@ -41,11 +43,16 @@ deparse_literal(const SourceColumn *column, const char *text)
 					table_sql_name(&column->base_type_name));
 }
 
-/* Unqualified, citext's > might resolve to that of text, and disagree with ORDER BY. */
+/* The one that agrees with ORDER BY: for citext not that of text, and for hstore #>#. */
 char *
 deparse_operator(const SourceColumn *column, const char *name)
 {
-	return psprintf("OPERATOR(%s.%s)", quote_identifier(column->operator_schema), name);
+	static const char *const by_strategy[BTMaxStrategyNumber] = {"<", "<=", "=", ">=", ">"};
+
+	for (int i = 0; i < list_length(column->operators); i++)
+		if (strcmp(name, by_strategy[i]) == 0)
+			return list_nth(column->operators, i);
+	return psprintf("OPERATOR(pg_catalog.%s)", name);
 }
 
 char *
@@ -73,6 +80,30 @@ deparse_as_text(const SourceColumn *column, const char *expression)
 					expression);
 }
 
+/*
+ * Where the column's text would be refused or misread as another type, a value whose
+ * text is not.  Else NULL.  Unlike a cast, none of these rounds a number.
+ */
+char *
+deparse_conversion(const SourceColumn *column, Oid wanted, const char *time_zone)
+{
+	Oid type = column->base_type;
+	char *value = deparse_column(column);
+	bool is_float = type == FLOAT4OID || type == FLOAT8OID;
+
+	if (type == MONEYOID && wanted == NUMERICOID)
+		return psprintf("%s::pg_catalog.numeric", value);
+	if ((type == NUMERICOID || is_float) && type_is_integer(wanted))
+		return psprintf("pg_catalog.trim_scale(%s::pg_catalog.text::pg_catalog.numeric)", value);
+	if ((type == TIMESTAMPOID || type == DATEOID) && wanted == TIMESTAMPTZOID)
+		return psprintf("pg_catalog.timezone(%s, %s::pg_catalog.timestamp)",
+						quote_literal_cstr(time_zone), value);
+	if (type == TIMESTAMPTZOID &&
+		(wanted == TIMESTAMPOID || wanted == DATEOID || wanted == TIMEOID))
+		return psprintf("pg_catalog.timezone(%s, %s)", quote_literal_cstr(time_zone), value);
+	return NULL;
+}
+
 char *
 deparse_order(const List *columns)
 {
@@ -95,8 +126,7 @@ can_compare_as_row(const List *columns, const List *position)
 	{
 		const SourceColumn *definition = lfirst(column);
 
-		if (!definition->not_null || lfirst(value) == NULL ||
-			strcmp(definition->operator_schema, "pg_catalog") != 0)
+		if (!definition->not_null || lfirst(value) == NULL || definition->operators != NIL)
 			return false;
 	}
 	return true;
@@ -168,8 +198,8 @@ deparse_fields(const ScanLayout *layout, bool convert)
 		const ScanField *field = lfirst(cell);
 		char *output = deparse_column(field->column);
 
-		if (convert && field->as_whole_number)
-			output = psprintf("pg_catalog.trim_scale(%s)", output);
+		if (convert && field->conversion != NULL)
+			output = pstrdup(field->conversion);
 		if (convert && field->as_text)
 			output = deparse_as_text(field->column, output);
 		outputs = lappend(outputs, output);

@@ -46,6 +46,8 @@ push_reading_settings(const Reader *reader)
 
 	settings_set("row_security", reader->row_security ? "on" : "off");
 	settings_set("jit", "off");
+	if (reader->uses_own_zone)
+		settings_set("TimeZone", reader->time_zone);
 	return level;
 }
 

@@ -13,6 +13,7 @@ reader_open(const char *source, bool row_security)
 
 	reader->source = source;
 	reader->row_security = row_security;
+	reader->writers_zone = reader->time_zone;
 	return reader;
 }
 

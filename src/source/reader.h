@@ -20,8 +20,8 @@ typedef enum QueryKind
 typedef struct ScanField
 {
 	const SourceColumn *column;
-	bool as_text;		  /* else in its own type */
-	bool as_whole_number; /* a numeric for an integer column, whose input refuses 5.00 */
+	bool as_text;			/* else in its own type */
+	const char *conversion; /* SQL to send in place of the column, or NULL */
 } ScanField;
 
 /* What a scan returns: the columns of shape, then any that only give the position. */
@@ -58,7 +58,9 @@ struct Reader
 	const char *source; /* NULL for this database */
 	bool row_security;
 	int server_version;
-	const char *time_zone; /* the source's default */
+	const char *time_zone;	  /* the source's default */
+	const char *writers_zone; /* of its timestamps without time zone */
+	bool uses_own_zone;		  /* queries run in time_zone, not UTC */
 };
 
 extern Reader *reader_open(const char *source, bool row_security);

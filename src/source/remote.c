@@ -68,6 +68,8 @@ transaction_preamble(const Reader *reader, QueryKind kind)
 		appendStringInfo(&sql, " SET LOCAL %s = '%s';", setting->name, setting->value);
 	appendStringInfo(&sql, " SET LOCAL row_security = %s; SET LOCAL jit = off;",
 					 reader->row_security ? "on" : "off");
+	if (reader->uses_own_zone)
+		appendStringInfo(&sql, " SET LOCAL TimeZone = %s;", quote_literal_cstr(reader->time_zone));
 	if (kind == QUERY_CATALOG)
 		appendStringInfoString(&sql, " SET LOCAL search_path = " CATALOG_SEARCH_PATH ";");
 

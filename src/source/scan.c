@@ -3,13 +3,11 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
 #include "source/deparse.h"
 #include "source/scan.h"
-#include "source/types.h"
 
 struct Scan
 {
@@ -40,8 +38,12 @@ find_or_add_field(ScanLayout *layout, const SourceColumn *column)
 	ListCell *cell;
 
 	foreach (cell, layout->fields)
-		if (strcmp(((ScanField *) lfirst(cell))->column->name, column->name) == 0)
+	{
+		const ScanField *field = lfirst(cell);
+
+		if (strcmp(field->column->name, column->name) == 0 && field->conversion == NULL)
 			return foreach_current_index(cell);
+	}
 	add_field(layout, column, true);
 	return list_length(layout->fields) - 1;
 }
@@ -63,8 +65,8 @@ build_layout(Scan *scan)
 		bool direct =
 			scan->reader->methods->sends_directly(column, wanted->atttypid, wanted->atttypmod);
 
-		add_field(layout, column, !direct)->as_whole_number =
-			column->base_type == NUMERICOID && type_is_integer(getBaseType(wanted->atttypid));
+		add_field(layout, column, !direct)->conversion =
+			deparse_conversion(column, getBaseType(wanted->atttypid), scan->reader->writers_zone);
 	}
 
 	foreach (cell, request->order)

@@ -3,6 +3,7 @@
  */
 #include "postgres.h"
 
+#include "access/stratnum.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_class.h"
 #include "utils/builtins.h"
@@ -23,8 +24,8 @@ static const char columns_query[] =
 	" format_type(a.atttypid, a.atttypmod), b.type, b.typmod,"
 	" (SELECT nspname FROM pg_namespace WHERE oid = b.typnamespace), b.typname,"
 	" CASE WHEN b.typnamespace <> 'pg_catalog'::regnamespace THEN"
-	"  (SELECT n.nspname FROM pg_opclass oc"
-	"   JOIN pg_amop ao ON ao.amopfamily = oc.opcfamily AND ao.amopstrategy = 3"
+	"  (SELECT array_agg(format('OPERATOR(%%I.%%s)', n.nspname, o.oprname) ORDER BY ao.amopstrategy)"
+	"   FROM pg_opclass oc JOIN pg_amop ao ON ao.amopfamily = oc.opcfamily"
 	"    AND ao.amoplefttype = b.type AND ao.amoprighttype = b.type"
 	"   JOIN pg_operator o ON o.oid = ao.amopopr JOIN pg_namespace n ON n.oid = o.oprnamespace"
 	"   WHERE oc.opcintype = b.type AND oc.opcdefault AND oc.opcmethod = " BTREE ") END,"
@@ -110,9 +111,10 @@ column_from_row(const TextRows *rows, int row)
 	column->base_typmod = (int32) rows_int(rows, row, 7);
 	column->base_type_name.schema = rows_required(rows, row, 8);
 	column->base_type_name.table = rows_required(rows, row, 9);
-	column->operator_schema = rows_text(rows, row, 10);
-	if (column->operator_schema == NULL)
-		column->operator_schema = "pg_catalog";
+	column->operators = list_from_array_text(rows_text(rows, row, 10));
+	if (list_length(column->operators) != BTMaxStrategyNumber ||
+		list_member_ptr(column->operators, NULL))
+		column->operators = NIL;
 	if (list_length(collation) == 2 && linitial(collation) && lsecond(collation))
 		column->collation = (TableName){linitial(collation), lsecond(collation)};
 	return column;

@@ -19,9 +19,9 @@ struct SourceColumn
 	Oid base_type;	  /* under any domains */
 	int32 base_typmod;
 	TableName base_type_name;
-	char *operator_schema; /* of the operators that agree with ORDER BY */
-	TableName collation;   /* NULLs if the type has none */
-	bool orders_bytewise;  /* compare and sort with COLLATE "C" */
+	List *operators;	  /* SQL for each B-tree strategy; NIL if those of pg_catalog serve */
+	TableName collation;  /* NULLs if the type has none */
+	bool orders_bytewise; /* compare and sort with COLLATE "C" */
 };
 
 typedef struct SourceTable

@@ -14,11 +14,11 @@
 #include "libpq/pqmq.h"
 #include "miscadmin.h"
 #include "storage/ipc.h"
+#include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 
 #include "catalog/locks.h"
-#include "common/query.h"
 #include "common/settings.h"
 #include "worker/channel.h"
 
@@ -62,8 +62,10 @@ buffer_report(const ErrorData *report)
 						   : report->elevel >= WARNING ? "WARNING"
 						   : report->elevel == NOTICE  ? "NOTICE"
 													   : "INFO";
+	char line[MAXINT8LEN + 1];
 	StringInfoData message;
 
+	pg_ltoa(report->lineno, line);
 	initStringInfo(&message);
 	add_field(&message, PG_DIAG_SEVERITY_NONLOCALIZED, severity);
 	add_field(&message, PG_DIAG_SQLSTATE, unpack_sql_state(report->sqlerrcode));
@@ -77,11 +79,14 @@ buffer_report(const ErrorData *report)
 	add_field(&message, PG_DIAG_DATATYPE_NAME, report->datatype_name);
 	add_field(&message, PG_DIAG_CONSTRAINT_NAME, report->constraint_name);
 	add_field(&message, PG_DIAG_SOURCE_FILE, report->filename);
-	add_field(&message, PG_DIAG_SOURCE_LINE, int_to_text(report->lineno));
+	add_field(&message, PG_DIAG_SOURCE_LINE, line);
 	add_field(&message, PG_DIAG_SOURCE_FUNCTION, report->funcname);
 	appendStringInfoChar(&message, '\0');
 	buffer_message(report->elevel >= ERROR ? MESSAGE_ERROR : MESSAGE_NOTICE, message.data,
 				   message.len);
+
+	/* Nothing resets this context after a notice. */
+	pfree(message.data);
 }
 
 /* The caller raises a notice again, and logs it if its own settings say so. */

@@ -198,7 +198,8 @@ sub time_phase
 
 sub median
 {
-	my @sorted = sort { $a <=> $b } @_;
+	my (@values) = @_;
+	my @sorted = sort { $a <=> $b } @values;
 	return $sorted[ $#sorted / 2 ];
 }
 
@@ -282,7 +283,11 @@ for my $round (1 .. $rounds)
 {
 	print "Round $round of $rounds\n";
 	one_round();
+
+	# The first method to run pays for memory and disk blocks that are new.
+	push @methods, shift @methods;
 }
+unshift @methods, pop @methods for 1 .. $rounds;
 report_times();
 
 print "\n| Rows | Worker memory, first copy | Worker memory, backlog | Run with nothing to do |\n|---|---|---|---|\n";

@@ -9,7 +9,8 @@ my ($source, $dst) = start_pair();
 
 sub with_sources
 {
-	each_source($source, $dst, @_);
+	my ($name, $test) = @_;
+	each_source($source, $dst, $name, $test);
 }
 
 sub checkpoint
@@ -169,6 +170,18 @@ with_sources 'the time zone of a timestamp cursor' => sub {
 	like(run_stream($dst, 't'), qr/future.*cursor_timezone/s, "by the source's zone, the row is in the future");
 	unlike(run_stream($dst, 't', '"cursor_timezone": "asia/tokyo"'), qr/WARNING/, "by the writers' it is not");
 	is(checkpoint(), sql($src, 'SELECT c FROM src.t'), 'and becomes the checkpoint');
+};
+
+with_sources 'a view that takes its cursor from the clock' => sub {
+	my ($src, $from) = @_;
+	sql($src, "CREATE TABLE src.base (id int, c timestamptz); INSERT INTO src.base VALUES (1, '2020-01-01'), (2, NULL)");
+	for my $cursor ('coalesce(c, now())', 'clock_timestamp()', 'localtimestamp')
+	{
+		sql($src, "DROP VIEW IF EXISTS src.t; CREATE VIEW src.t AS SELECT id, $cursor AS c FROM src.base");
+		sql($dst, "SELECT incsync_drop_stream('t', true); DROP TABLE IF EXISTS dst.t");
+		create_stream($dst, $from, 't', "upsert_key => 'id'");
+		run_fails($dst, 't', qr/computes cursor column "c" from the time of reading/, "$cursor is refused");
+	}
 };
 
 with_sources 'a change of type' => sub {

@@ -6,11 +6,12 @@ use IncsyncTest ':all';
 use Test::More;
 
 my ($source, $dst) = start_pair();
-sql($_, 'CREATE SCHEMA ext; CREATE EXTENSION citext SCHEMA ext; CREATE EXTENSION postgres_fdw') for $source, $dst;
+sql($_, 'CREATE SCHEMA ext; CREATE EXTENSION citext SCHEMA ext; CREATE EXTENSION hstore SCHEMA ext; CREATE EXTENSION postgres_fdw') for $source, $dst;
 
 sub with_sources
 {
-	each_source($source, $dst, @_);
+	my ($name, $test) = @_;
+	each_source($source, $dst, $name, $test);
 }
 
 sub chunks_of
@@ -43,6 +44,22 @@ with_sources 'a composite key of odd types' => sub {
 	is(run_counts($dst, 't'), '30|30|0|0', 'every row is read once');
 	is(run_counts($dst, 't'), '30|0|0|30', 'and found again');
 	same_rows($src, 'src.t', $dst, 'dst.t', 'all arrive');
+};
+
+with_sources 'a key whose operators have other names' => sub {
+	my ($src, $from) = @_;
+	sql($src, "CREATE TABLE src.t (k ext.hstore PRIMARY KEY, c int); INSERT INTO src.t SELECT ext.hstore('n', n::text), 1 FROM generate_series(1, 5) n");
+	create_stream($dst, $from, 't', chunks_of(2));
+	is(run_counts($dst, 't'), '5|5|0|0', 'every row is read once');
+};
+
+with_sources 'keys that a shorter varchar makes equal' => sub {
+	my ($src, $from) = @_;
+	sql($src, "CREATE TABLE src.t (k text PRIMARY KEY, c int); INSERT INTO src.t VALUES ('ab', 2), ('ab ', 1)");
+	sql($dst, 'CREATE TABLE dst.t (k varchar(2) PRIMARY KEY, c int)');
+	create_stream($dst, $from, 't', chunks_of(1));
+	run_stream($dst, 't');
+	is(rows_of($dst, 'dst.t'), '(ab,2)', 'the highest cursor wins');
 };
 
 for my $order ('(7, 1), (7, 3)', '(7, 3), (7, 1)')
@@ -106,7 +123,7 @@ with_sources 'inheritance children that repeat a key' => sub {
 	sql($src, 'CREATE TABLE src.t (id int PRIMARY KEY, c int); CREATE TABLE src.child () INHERITS (src.t);
 		INSERT INTO src.t VALUES (1, 5), (2, 1); INSERT INTO src.child VALUES (1, 1), (2, 5)');
 	create_stream($dst, $from, 't');
-	run_stream($dst, 't');
+	like(run_stream($dst, 't'), qr/WARNING: .*not kept unique/, 'are reported');
 	is(rows_of($dst, 'dst.t'), "(1,5)\n(2,5)", 'the highest cursor wins');
 };
 

@@ -9,7 +9,8 @@ my ($source, $dst) = start_pair();
 
 sub with_sources
 {
-	each_source($source, $dst, @_);
+	my ($name, $test) = @_;
+	each_source($source, $dst, $name, $test);
 }
 
 my @samples = (
@@ -89,6 +90,18 @@ with_sources 'types that differ' => sub {
 	run_fails($dst, 't', qr/too long.*column "g" of the row with key \(id\)=\(1\)/s, 'a value is never cut to fit');
 	sql($src, "UPDATE src.t SET g = 'abc', b = 5.5");
 	run_fails($dst, 't', qr/"5.5".*column "b"/s, 'nor rounded to an integer');
+};
+
+with_sources 'a source in another time zone' => sub {
+	my ($src, $from) = @_;
+	sql($src, "ALTER DATABASE postgres SET TimeZone = 'Asia/Tokyo'");
+	sql($src, "CREATE VIEW src.t AS SELECT 1 AS id, c, c::date AS day, c AS as_date, c::timestamp AS as_instant,
+		12.5::money AS price, 1e15::float8 AS large FROM (VALUES (timestamptz '2024-01-02 03:00+09')) v(c)");
+	sql($dst, 'CREATE TABLE dst.t (id int PRIMARY KEY, day date, as_date date, as_instant timestamptz, price numeric, large int8)');
+	create_stream($dst, $from, 't');
+	run_stream($dst, 't');
+	sql($src, 'ALTER DATABASE postgres RESET ALL');
+	is(sql($dst, 'TABLE dst.t'), '1|2024-01-02|2024-01-02|2024-01-01 18:00:00+00|12.50|1000000000000000', 'views and conversions go by its zone');
 };
 
 with_sources 'a type that changes at the source' => sub {

@@ -10,7 +10,8 @@ sql($dst, "CREATE FUNCTION pass() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RET
 
 sub with_sources
 {
-	each_source($source, $dst, @_);
+	my ($name, $test) = @_;
+	each_source($source, $dst, $name, $test);
 }
 
 # What turns a plain destination, fed by a keyed source, into one for each way of writing.
@@ -87,7 +88,18 @@ with_each_way 'unchanged rows', 'id int PRIMARY KEY, c int, doc json, n numeric,
 	same_rows($src, 'src.t', $dst, 'dst.t', 'the copy is right');
 };
 
-with_sources 'triggers' => sub {
+with_each_way 'a unique value that moves to another row', 'id int PRIMARY KEY, c int, handle text', sub {
+	my ($src, $from) = @_;
+	sql($dst, 'CREATE UNIQUE INDEX ON dst.' . (sql($dst, "SELECT to_regclass('dst.t0') IS NULL") eq 't' ? 't' : 't0') . ' (handle)');
+	sql($src, "CREATE TABLE src.t (id int PRIMARY KEY, c int, handle text); INSERT INTO src.t VALUES (1, 1, 'a'), (2, 1, 'b')");
+	create_stream($dst, $from, 't');
+	run_stream($dst, 't');
+	sql($src, "UPDATE src.t SET handle = 'z', c = 2 WHERE id = 2; UPDATE src.t SET handle = 'b', c = 3 WHERE id = 1");
+	run_stream($dst, 't');
+	same_rows($src, 'src.t', $dst, 'dst.t', 'is given up before it is taken');
+};
+
+with_sources 'triggers'  => sub {
 	my ($src, $from) = @_;
 	sql($src, 'CREATE TABLE src.t (id int PRIMARY KEY, c int); INSERT INTO src.t VALUES (1, 1), (2, 1), (3, 1)');
 	sql($dst, "CREATE TABLE dst.t (id int PRIMARY KEY, c int); CREATE TABLE dst.audit (entry text);

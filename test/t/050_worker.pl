@@ -97,7 +97,18 @@ subtest 'a flood of notices' => sub {
 	sql($dst, 'DROP TRIGGER flood ON dst.t');
 };
 
-subtest 'worker slots' => sub {
+subtest 'many notices' => sub {
+	start_over();
+	sql($dst, "CREATE SEQUENCE held; CREATE FUNCTION chatter() RETURNS trigger LANGUAGE plpgsql AS \$\$BEGIN
+			FOR i IN 1..2000 LOOP RAISE NOTICE 'x'; END LOOP;
+			PERFORM setval('held', total_bytes) FROM pg_backend_memory_contexts WHERE name = 'ErrorContext'; RETURN NULL; END\$\$;
+		CREATE TRIGGER chatter AFTER INSERT ON dst.t FOR EACH ROW WHEN (NEW.id = 1) EXECUTE FUNCTION chatter()");
+	run_stream($dst, 't');
+	is(sql($dst, 'SELECT last_value BETWEEN 2 AND 100000 FROM held'), 't', 'leave no memory behind');
+	sql($dst, 'DROP TRIGGER chatter ON dst.t');
+};
+
+subtest 'worker slots'  => sub {
 	start_over();
 	sql($dst, "SELECT incsync_create_stream(name, 'remote', 'src.t', 'dst.t', 'c') FROM unnest('{u,v}'::text[]) name");
 	my ($reached, $open) = gate_on_table($dst, 'dst.t', 'true');

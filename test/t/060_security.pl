@@ -81,7 +81,7 @@ subtest 'row security at the source' => sub {
 };
 
 for my $conninfo ("postgresql://u:a\@$secret\@h/d", "postgresql://u:$secret/x\@h/d", "postgresql://u:1/$secret\@h/d",
-	"postgresql://u:%zz$secret\@h/d", "postgresql://u:$secret\@[h/d", "host=h password=a $secret", "host=h password='$secret", "mysql://u:$secret\@h/d")
+	"postgresql://u:%zz$secret\@h/d", "postgresql://u:$secret\@[h/d", "host=h password=a $secret", "host=h password='$secret", "mysql://u:$secret\@h/d", "host=h;user=u;password=$secret", "host=h dbname=d;Password=$secret")
 {
 	fails_for('alice', "SELECT incsync_create_source('bad', \$\$$conninfo\$\$)", qr/invalid connection string/, 'a malformed connection string is refused');
 }

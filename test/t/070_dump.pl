@@ -23,6 +23,9 @@ my $state = 'SELECT c FROM incsync.checkpoints c ORDER BY stream; SELECT r FROM 
 my $dump = PostgreSQL::Test::Utils::tempdir() . '/dump';
 command_ok([ qw(pg_dump -Fc -T dst.excluded -f), $dump, $old->connstr('postgres') ], 'dump');
 
+is(sql($old, "SELECT count(*) FROM pg_constraint WHERE contype = 'f' AND connamespace = 'incsync'::regnamespace"),
+	0, 'no table depends on the order of a parallel restore');
+
 my $new = start_node('restored');
 sql($new, 'CREATE ROLE gone SUPERUSER LOGIN; CREATE ROLE alice LOGIN');
 command_ok([ qw(pg_restore --exit-on-error -j 2 -d), $new->connstr('postgres'), $dump ], 'restore');
