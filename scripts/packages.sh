@@ -66,3 +66,11 @@ install_postgres() {
 	fi
 	export PG_CONFIG
 }
+
+# The package starts a service, which the tests have no use for.
+install_pgbouncer() {
+	PATH=$PATH:/usr/sbin
+	command -v pgbouncer >/dev/null && return
+	install_missing pgbouncer
+	[ ! -d /run/systemd/system ] || as_root systemctl disable --now pgbouncer
+}

@@ -9,6 +9,7 @@ output=$PWD/test-output
 . scripts/sandbox.sh
 
 install_missing perl libipc-run-perl
+install_pgbouncer
 [ -z "${PAGILA:-}" ] || PAGILA=$(realpath "$PAGILA")
 create_sandbox
 

@@ -58,7 +58,7 @@ COMMENT ON COLUMN incsync.streams.source IS 'Foreign server to read from; NULL i
 COMMENT ON COLUMN incsync.streams.source_table IS 'Table, view or foreign table to read';
 COMMENT ON COLUMN incsync.streams.destination IS 'Name that the destination had when the stream was last defined';
 COMMENT ON COLUMN incsync.streams.destination_table IS 'Table that runs write to';
-COMMENT ON COLUMN incsync.streams.cursor_column IS 'Source column that grows when a row changes';
+COMMENT ON COLUMN incsync.streams.cursor_column IS 'Source column that grows when a row changes, or xmin';
 COMMENT ON COLUMN incsync.streams.upsert_key IS 'The upsert key, if one was given';
 COMMENT ON COLUMN incsync.streams.key_columns IS 'Columns that identify a row in the destination';
 COMMENT ON COLUMN incsync.streams.mode IS 'How changes are found';
@@ -73,11 +73,18 @@ CREATE TABLE incsync.checkpoints (
 	stream text PRIMARY KEY,
 	checkpoint text,
 	cursor_type text,
+	source_state jsonb,
+	gapless boolean,
+	destination_storage text[],
+	destination_has_rows boolean NOT NULL DEFAULT false,
+	overwriting boolean NOT NULL DEFAULT false,
+	deletes_checked_at timestamptz,
 	resume_position text[],
 	pass_order text,
 	pass_from text,
 	pass_to text,
 	pass_checkpoint text,
+	pass_source_state jsonb,
 	pass_into_empty boolean,
 	pass_rows bigint,
 	pass_started_at timestamptz,
@@ -90,11 +97,18 @@ COMMENT ON TABLE incsync.checkpoints IS 'How far each stream has got; commits wi
 COMMENT ON COLUMN incsync.checkpoints.stream IS 'Name of the stream';
 COMMENT ON COLUMN incsync.checkpoints.checkpoint IS 'Cursor value up to which rows are delivered; NULL before the first copy ends';
 COMMENT ON COLUMN incsync.checkpoints.cursor_type IS 'Type and collation that the saved cursor values belong to';
+COMMENT ON COLUMN incsync.checkpoints.source_state IS 'Internal: the source''s identity and open transactions when the last finished pass began';
+COMMENT ON COLUMN incsync.checkpoints.gapless IS 'Whether rows that commit late are sure to arrive, as last judged';
+COMMENT ON COLUMN incsync.checkpoints.destination_storage IS 'Internal: the destination''s files, to notice a TRUNCATE';
+COMMENT ON COLUMN incsync.checkpoints.destination_has_rows IS 'Whether the last run left any rows in the destination';
+COMMENT ON COLUMN incsync.checkpoints.overwriting IS 'Whether an overwrite is unfinished';
+COMMENT ON COLUMN incsync.checkpoints.deletes_checked_at IS 'When a run last looked for deleted rows';
 COMMENT ON COLUMN incsync.checkpoints.resume_position IS 'Last row committed by an unfinished pass over a cursor range';
 COMMENT ON COLUMN incsync.checkpoints.pass_order IS 'Columns that resume_position holds values of';
 COMMENT ON COLUMN incsync.checkpoints.pass_from IS 'Lowest cursor value of the unfinished pass; NULL in a first copy';
 COMMENT ON COLUMN incsync.checkpoints.pass_to IS 'Highest cursor value of the unfinished pass';
 COMMENT ON COLUMN incsync.checkpoints.pass_checkpoint IS 'What the checkpoint becomes when the pass ends';
+COMMENT ON COLUMN incsync.checkpoints.pass_source_state IS 'Internal: what source_state becomes when the pass ends';
 COMMENT ON COLUMN incsync.checkpoints.pass_into_empty IS 'Whether the pass may still load without merging';
 COMMENT ON COLUMN incsync.checkpoints.pass_rows IS 'Rows that the unfinished pass has read';
 COMMENT ON COLUMN incsync.checkpoints.pass_started_at IS 'When the unfinished pass began';
@@ -135,7 +149,7 @@ COMMENT ON COLUMN incsync.runs.rows_read IS 'Rows read from the source';
 COMMENT ON COLUMN incsync.runs.rows_inserted IS 'Rows added to the destination';
 COMMENT ON COLUMN incsync.runs.rows_updated IS 'Rows changed in the destination';
 COMMENT ON COLUMN incsync.runs.rows_unchanged IS 'Rows read but not written';
-COMMENT ON COLUMN incsync.runs.rows_deleted IS 'Rows removed from the destination';
+COMMENT ON COLUMN incsync.runs.rows_deleted IS 'Rows removed from the destination, or marked as deleted';
 COMMENT ON COLUMN incsync.runs.checkpoint IS 'The stream''s checkpoint after the run';
 COMMENT ON COLUMN incsync.runs.duration IS 'How long the run took';
 COMMENT ON COLUMN incsync.runs.error_message IS 'Why the run did not succeed';

@@ -42,7 +42,7 @@ SELECT s.name AS stream,
 	CASE WHEN cardinality(c.resume_position) = 1 THEN c.resume_position[1]
 		ELSE '(' || array_to_string(c.resume_position, ', ', 'NULL') || ')'
 	END AS resume_position,
-	false AS gapless,
+	c.gapless,
 	c.last_success_at,
 	clock_timestamp() - c.fresh_as_of AS lag,
 	NULL::timestamptz AS next_run_at,
@@ -61,7 +61,7 @@ COMMENT ON COLUMN incsync.status.stream IS 'Name of the stream';
 COMMENT ON COLUMN incsync.status.state IS 'new, running, ok or failing';
 COMMENT ON COLUMN incsync.status.checkpoint IS 'Cursor value up to which rows are delivered';
 COMMENT ON COLUMN incsync.status.resume_position IS 'How far the committed chunks of an unfinished run got';
-COMMENT ON COLUMN incsync.status.gapless IS 'Whether rows that commit late are sure to arrive';
+COMMENT ON COLUMN incsync.status.gapless IS 'Whether rows that commit late are sure to arrive; NULL if that is not known';
 COMMENT ON COLUMN incsync.status.last_success_at IS 'When the last successful run ended';
 COMMENT ON COLUMN incsync.status.lag IS 'Time since the last successful read began';
 COMMENT ON COLUMN incsync.status.next_run_at IS 'When the next scheduled run is due; NULL without a schedule';

@@ -53,7 +53,21 @@ COMMENT ON FUNCTION incsync_drop_stream IS 'Drop a stream with its checkpoint an
 
 CREATE FUNCTION incsync_run(stream text, overwrite boolean DEFAULT false, options jsonb DEFAULT '{}')
 RETURNS incsync.run_result AS 'MODULE_PATHNAME' LANGUAGE c;
-COMMENT ON FUNCTION incsync_run IS 'Copy new and changed rows now; options hold for this run only';
+COMMENT ON FUNCTION incsync_run IS 'Copy new and changed rows now, or with overwrite make the destination equal to the source; options hold for this run only';
+
+CREATE FUNCTION incsync_cancel(stream text) RETURNS boolean
+	AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_cancel IS 'Stop the run that is under way; false if there is none';
+
+CREATE FUNCTION incsync_verify(stream text, repair boolean DEFAULT false,
+	OUT source_rows bigint, OUT destination_rows bigint, OUT missing bigint, OUT extra bigint,
+	OUT different bigint, OUT repaired bigint, OUT sample_keys text[])
+	AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_verify IS 'Count the rows in which source and destination differ, and with repair mend them';
+
+CREATE FUNCTION incsync_is_destination(table_name regclass) RETURNS boolean
+	AS 'MODULE_PATHNAME' LANGUAGE c STRICT;
+COMMENT ON FUNCTION incsync_is_destination IS 'Whether a stream writes to the table; a stream that reads it asks this';
 
 CREATE FUNCTION incsync_reset(stream text, cursor_value anycompatible DEFAULT NULL::text) RETURNS void
 	AS 'MODULE_PATHNAME' LANGUAGE c;

@@ -26,6 +26,7 @@ PG_FUNCTION_INFO_V1(incsync_explain);
 PG_FUNCTION_INFO_V1(incsync_preview);
 PG_FUNCTION_INFO_V1(incsync_active_runs);
 PG_FUNCTION_INFO_V1(incsync_is_running);
+PG_FUNCTION_INFO_V1(incsync_is_destination);
 
 /* Return the rows that produce makes, as its owner, for the stream in the first argument. */
 static Datum
@@ -50,16 +51,14 @@ inspect_stream(FunctionCallInfo fcinfo, void (*produce)(FunctionCallInfo, const 
 static void
 return_findings(FunctionCallInfo fcinfo, const List *findings)
 {
-	static const char *const verdicts[] = {
-		[VERDICT_OK] = "true", [VERDICT_PROBLEM] = "false", [VERDICT_UNKNOWN] = NULL};
 	ListCell *cell;
 
 	foreach (cell, findings)
 	{
 		const Finding *finding = lfirst(cell);
 
-		return_text_row(
-			fcinfo, (const char *[]){finding->check, verdicts[finding->verdict], finding->detail});
+		return_text_row(fcinfo,
+						(const char *[]){finding->check, finding_ok(finding), finding->detail});
 	}
 }
 
@@ -160,4 +159,11 @@ Datum
 incsync_is_running(PG_FUNCTION_ARGS)
 {
 	PG_RETURN_BOOL(stream_is_running(PG_GETARG_INT32(0)));
+}
+
+/* For any role, since a stream that reads this database may have no other rights in it. */
+Datum
+incsync_is_destination(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(table_is_destination(PG_GETARG_OID(0)));
 }

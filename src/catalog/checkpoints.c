@@ -6,10 +6,15 @@
 #include "catalog/access.h"
 #include "catalog/checkpoints.h"
 
-#define PASS_COLUMNS \
-	"resume_position, pass_order, pass_from, pass_to, pass_checkpoint, pass_into_empty, " \
-	"pass_rows, pass_started_at"
-#define NO_PASS "(" PASS_COLUMNS ") = (NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)"
+#define STATE_COLUMNS \
+	"checkpoint, cursor_type, source_state, fresh_as_of, gapless, destination_storage, " \
+	"destination_has_rows, overwriting, deletes_checked_at, " \
+	"resume_position, pass_order, pass_from, pass_to, pass_checkpoint, pass_source_state, " \
+	"pass_into_empty, pass_rows, pass_started_at"
+#define STATE_VALUES \
+	"$2, $3, $4::jsonb, $5::timestamptz, $6::boolean, $7::text[], " \
+	"$8::boolean, $9::boolean, $10::timestamptz, " \
+	"$11::text[], $12, $13, $14, $15, $16::jsonb, $17::boolean, $18::bigint, $19::timestamptz"
 
 static Pass *
 pass_from_row(const TextRows *rows, int column)
@@ -21,60 +26,105 @@ pass_from_row(const TextRows *rows, int column)
 	pass->from = rows_text(rows, 0, column++);
 	pass->to = rows_text(rows, 0, column++);
 	pass->next_checkpoint = rows_text(rows, 0, column++);
+	pass->source_state = rows_text(rows, 0, column++);
 	pass->into_empty = rows_bool(rows, 0, column++);
 	pass->rows = rows_int(rows, 0, column++);
 	pass->started_at = rows_text(rows, 0, column);
-	return pass->to ? pass : NULL;
+	return pass->started_at ? pass : NULL;
 }
 
 Checkpoint *
 checkpoint_load(const Stream *stream)
 {
-	TextRows *rows = catalog_query("SELECT checkpoint, cursor_type, " PASS_COLUMNS
-								   " FROM incsync.checkpoints WHERE stream = $1",
-								   stream_name(stream));
+	TextRows *rows = catalog_query(
+		"SELECT " STATE_COLUMNS " FROM incsync.checkpoints WHERE stream = $1", stream_name(stream));
 	Checkpoint *checkpoint = palloc0(sizeof(Checkpoint));
+	int column = 0;
 
 	/* Someone deleted the row by hand, which can only mean "start over". */
 	if (rows->nrows == 0)
 		return checkpoint;
 
-	checkpoint->value = rows_text(rows, 0, 0);
-	checkpoint->cursor_type = rows_text(rows, 0, 1);
-	checkpoint->pass = pass_from_row(rows, 2);
+	checkpoint->value = rows_text(rows, 0, column++);
+	checkpoint->cursor_type = rows_text(rows, 0, column++);
+	checkpoint->source_state = rows_text(rows, 0, column++);
+	checkpoint->fresh_as_of = rows_text(rows, 0, column++);
+	checkpoint->gapless = rows_text(rows, 0, column++);
+	checkpoint->destination_storage = list_from_array_text(rows_text(rows, 0, column++));
+	checkpoint->destination_has_rows = rows_bool(rows, 0, column++);
+	checkpoint->overwriting = rows_bool(rows, 0, column++);
+	checkpoint->deletes_checked_at = rows_text(rows, 0, column++);
+	checkpoint->pass = pass_from_row(rows, column);
 	return checkpoint;
 }
 
-/* Save how far the pass has got.  The checkpoint itself stays. */
+/* Move the checkpoint past the pass, and forget the pass.  Saves nothing. */
 void
-checkpoint_save_unfinished(const Stream *stream, const Checkpoint *checkpoint)
+checkpoint_end_pass(Checkpoint *checkpoint)
 {
-	const Pass *pass = checkpoint->pass;
-
-	catalog_query("UPDATE incsync.checkpoints SET checkpoint = $2, cursor_type = $3,"
-				  " (" PASS_COLUMNS ") = ($4::text[], $5, $6, $7, $8, $9::boolean, $10::bigint,"
-				  " $11::timestamptz) WHERE stream = $1",
-				  stream_name(stream), checkpoint->value, checkpoint->cursor_type,
-				  list_to_array_text(pass->position), pass->order, pass->from, pass->to,
-				  pass->next_checkpoint, pass->into_empty ? "t" : "f", int_to_text(pass->rows),
-				  pass->started_at);
+	checkpoint->value = checkpoint->pass->next_checkpoint;
+	checkpoint->source_state = checkpoint->pass->source_state;
+	checkpoint->fresh_as_of = checkpoint->pass->started_at;
+	checkpoint->pass = NULL;
 }
 
-/* Move the checkpoint past the pass, and forget the pass. */
+/* Make the next pass read all rows.  Saves nothing. */
 void
-checkpoint_save_finished(const Stream *stream, const Checkpoint *checkpoint)
+checkpoint_start_over(Checkpoint *checkpoint)
 {
-	catalog_query("UPDATE incsync.checkpoints SET checkpoint = $2, cursor_type = $3,"
-				  " fresh_as_of = $4::timestamptz, " NO_PASS " WHERE stream = $1",
-				  stream_name(stream), checkpoint->pass->next_checkpoint, checkpoint->cursor_type,
-				  checkpoint->pass->started_at);
+	checkpoint->value = NULL;
+	checkpoint->source_state = NULL;
+	checkpoint->pass = NULL;
+}
+
+static const char *
+bool_text(bool value)
+{
+	return value ? "t" : "f";
 }
 
 void
-checkpoint_reset(const Stream *stream, const char *value, const char *cursor_type)
+checkpoint_save(const Stream *stream, const Checkpoint *checkpoint)
 {
-	catalog_query("UPDATE incsync.checkpoints SET checkpoint = $2, cursor_type = $3,"
-				  " fresh_as_of = NULL, consecutive_failures = 0, last_error = NULL, " NO_PASS
+	static const Pass no_pass = {0};
+	bool has_pass = checkpoint->pass != NULL;
+	const Pass *pass = has_pass ? checkpoint->pass : &no_pass;
+
+	catalog_query("UPDATE incsync.checkpoints SET (" STATE_COLUMNS ") = (" STATE_VALUES ")"
 				  " WHERE stream = $1",
-				  stream_name(stream), value, cursor_type);
+				  stream_name(stream), checkpoint->value, checkpoint->cursor_type,
+				  checkpoint->source_state, checkpoint->fresh_as_of, checkpoint->gapless,
+				  list_to_array_text(checkpoint->destination_storage),
+				  bool_text(checkpoint->destination_has_rows), bool_text(checkpoint->overwriting),
+				  checkpoint->deletes_checked_at,
+				  pass->position ? list_to_array_text(pass->position) : NULL, pass->order,
+				  pass->from, pass->to, pass->next_checkpoint, pass->source_state,
+				  has_pass ? bool_text(pass->into_empty) : NULL,
+				  has_pass ? int_to_text(pass->rows) : NULL, pass->started_at);
+}
+
+/* Forget all but the given state, and any failures. */
+void
+checkpoint_reset(const Stream *stream, const char *value, const char *cursor_type,
+				 const char *source_state)
+{
+	TextRows *rows =
+		catalog_query("UPDATE incsync.checkpoints SET consecutive_failures = 0, last_error = NULL"
+					  " WHERE stream = $1 RETURNING gapless",
+					  stream_name(stream));
+	Checkpoint checkpoint = {
+		.value = unconstify(char *, value),
+		.cursor_type = unconstify(char *, cursor_type),
+		.source_state = unconstify(char *, source_state),
+		.gapless = rows->nrows > 0 ? rows_text(rows, 0, 0) : NULL,
+	};
+
+	checkpoint_save(stream, &checkpoint);
+}
+
+void
+checkpoint_save_gapless(const Stream *stream, const char *gapless)
+{
+	catalog_query("UPDATE incsync.checkpoints SET gapless = $2::boolean WHERE stream = $1",
+				  stream_name(stream), gapless);
 }

@@ -13,25 +13,40 @@
 typedef struct Pass
 {
 	char *from;			   /* NULL in a first copy */
-	char *to;			   /* NULL if the source has no row to read */
+	char *to;			   /* NULL if the cursor has no value */
 	char *next_checkpoint; /* NULL if no value qualifies */
+	char *source_state;	   /* JSON; what the pass saw as it began */
 	char *order;		   /* describes the columns of position */
 	List *position;		   /* last row delivered; NIL before the first chunk */
 	bool into_empty;	   /* no row of the pass has met a stored one */
 	int64 rows;
 	char *started_at;
+
+	/* Not saved, but worked out from the rest. */
+	List *conditions; /* SQL that picks its rows */
+	bool reads_all;	  /* also rows without a cursor value */
 } Pass;
 
 typedef struct Checkpoint
 {
 	char *value; /* NULL until a first copy has ended */
 	char *cursor_type;
+	char *source_state; /* that of the last pass that ended */
+	char *fresh_as_of;
+	const char *gapless; /* a boolean, or NULL */
+	List *destination_storage;
+	bool destination_has_rows;
+	bool overwriting; /* until the rows that the source lacks are gone */
+	char *deletes_checked_at;
 	Pass *pass; /* NULL unless one is unfinished */
 } Checkpoint;
 
 extern Checkpoint *checkpoint_load(const Stream *stream);
-extern void checkpoint_save_unfinished(const Stream *stream, const Checkpoint *checkpoint);
-extern void checkpoint_save_finished(const Stream *stream, const Checkpoint *checkpoint);
-extern void checkpoint_reset(const Stream *stream, const char *value, const char *cursor_type);
+extern void checkpoint_end_pass(Checkpoint *checkpoint);
+extern void checkpoint_start_over(Checkpoint *checkpoint);
+extern void checkpoint_save(const Stream *stream, const Checkpoint *checkpoint);
+extern void checkpoint_reset(const Stream *stream, const char *value, const char *cursor_type,
+							 const char *source_state);
+extern void checkpoint_save_gapless(const Stream *stream, const char *gapless);
 
 #endif

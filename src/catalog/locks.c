@@ -5,6 +5,7 @@
 
 #include "miscadmin.h"
 
+#include "catalog/access.h"
 #include "catalog/locks.h"
 #include "common/compat.h"
 
@@ -51,4 +52,17 @@ stream_is_running(int32 stream_id)
 		return true;
 	(void) LockRelease(&tag, ShareLock, false);
 	return false;
+}
+
+/* The process that runs the stream, or 0. */
+int
+stream_running_pid(int32 stream_id)
+{
+	TextRows *rows = catalog_query(
+		"SELECT max(pid) FROM pg_locks WHERE locktype = 'advisory' AND database = $1::oid"
+		" AND classid = 0 AND objid = $2::oid AND objsubid = $3::smallint"
+		" AND mode = 'ExclusiveLock' AND granted",
+		int_to_text(MyDatabaseId), int_to_text(stream_id), int_to_text(LOCK_RUNNING));
+
+	return (int) rows_int(rows, 0, 0);
 }

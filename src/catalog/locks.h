@@ -22,6 +22,7 @@ extern LOCKTAG lock_tag(LockKind kind, uint32 first, uint32 second);
 extern void stream_lock(int32 stream_id, LockKind kind, bool for_session);
 extern void stream_unlock(int32 stream_id, LockKind kind, bool for_session);
 extern bool stream_is_running(int32 stream_id);
+extern int stream_running_pid(int32 stream_id);
 extern bool stream_is_running_here(int32 stream_id);
 
 #endif

@@ -11,6 +11,7 @@ typedef struct RunCounts
 	int64 read;
 	int64 inserted;
 	int64 updated;
+	int64 deleted;
 	int64 chunks;
 } RunCounts;
 

@@ -22,6 +22,9 @@
 	"$1, $2, $3, $4, $5, $6, $7, $8, $9, $10::jsonb, $11::text[], $12::text[], $13::oid, $14::oid"
 #define SELECT_STREAMS "SELECT " STREAM_COLUMNS "::oid, owner::oid, id FROM incsync.streams "
 
+#define WRITES_TO_TABLE \
+	"destination_table::oid IN (SELECT $1::oid UNION ALL SELECT pg_partition_ancestors($1::oid))"
+
 static const OptionId column_options[] = {
 	OPT_NAME,		OPT_SOURCE, OPT_SOURCE_TABLE, OPT_DESTINATION, OPT_CURSOR_COLUMN,
 	OPT_UPSERT_KEY, OPT_MODE,	OPT_LOOKBACK,	  OPT_SEARCH_PATH,
@@ -113,16 +116,40 @@ stream_get_locked(const char *name)
 	return stream;
 }
 
-/* Whoever owns them. */
-List *
-streams_of_source(const char *source)
+static List *
+streams_from_rows(const TextRows *rows)
 {
-	TextRows *rows = catalog_query(SELECT_STREAMS "WHERE source = $1 ORDER BY id", source);
 	List *streams = NIL;
 
 	for (int row = 0; row < rows->nrows; row++)
 		streams = lappend(streams, stream_from_row(rows, row));
 	return streams;
+}
+
+/* Whoever owns them. */
+List *
+streams_of_source(const char *source)
+{
+	return streams_from_rows(catalog_query(SELECT_STREAMS "WHERE source = $1 ORDER BY id", source));
+}
+
+/* The others that write to its table, to a partition of it, or to a parent.  Whoever owns them. */
+List *
+streams_sharing_destination(const Stream *stream)
+{
+	return streams_from_rows(catalog_query(
+		SELECT_STREAMS
+		"WHERE id <> $2::integer AND (" WRITES_TO_TABLE
+		" OR $1::oid IN (SELECT pg_partition_ancestors(destination_table))) ORDER BY id",
+		int_to_text(stream->destination), int_to_text(stream->id)));
+}
+
+bool
+table_is_destination(Oid table)
+{
+	return catalog_query("SELECT FROM incsync.streams WHERE " WRITES_TO_TABLE " LIMIT 1",
+						 int_to_text(table))
+			   ->nrows > 0;
 }
 
 /* Parameters are those of STREAM_VALUES, then the id. */

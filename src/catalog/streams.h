@@ -36,6 +36,8 @@ extern Stream *stream_get(const char *name);
 extern Stream *stream_get_locked(const char *name);
 extern Stream *stream_reload(int32 id);
 extern List *streams_of_source(const char *source);
+extern List *streams_sharing_destination(const Stream *stream);
+extern bool table_is_destination(Oid table);
 
 extern void stream_insert(Stream *stream);
 extern void stream_update(const Stream *stream, const char *old_name);

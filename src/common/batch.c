@@ -70,8 +70,9 @@ clipped(char *text)
 
 /* "(a, b)=(1, 2)", or NULL if no row is in focus. */
 char *
-focus_describe_key(const RowFocus *focus, const RowShape *shape)
+focus_describe_key(const RowFocus *focus)
 {
+	const RowShape *shape = focus->shape;
 	List *names = NIL;
 	List *values = NIL;
 	ListCell *cell;

@@ -22,6 +22,7 @@ typedef struct RowShape
  */
 typedef struct RowFocus
 {
+	const RowShape *shape;
 	const Datum *values; /* NULL if no row, or its key is not known yet */
 	const bool *nulls;
 	const char *column; /* set while a value is converted */
@@ -43,7 +44,7 @@ extern void batch_clear(Batch *batch);
 extern bool batch_is_full(const Batch *batch);
 
 extern List *shape_column_names(const RowShape *shape);
-extern char *focus_describe_key(const RowFocus *focus, const RowShape *shape);
+extern char *focus_describe_key(const RowFocus *focus);
 
 static inline Datum *
 batch_values(const Batch *batch, int row)
@@ -60,6 +61,7 @@ batch_nulls(const Batch *batch, int row)
 static inline void
 batch_focus_on(const Batch *batch, int row)
 {
+	batch->focus->shape = batch->shape;
 	batch->focus->values = batch_values(batch, row);
 	batch->focus->nulls = batch_nulls(batch, row);
 }

@@ -22,6 +22,7 @@
 #define server_aclcheck(server, role, mode) \
 	object_aclcheck(ForeignServerRelationId, server, role, mode)
 #define server_ownercheck(server, role) object_ownercheck(ForeignServerRelationId, server, role)
+#define table_ownercheck(table, role) object_ownercheck(RelationRelationId, table, role)
 #define wrapper_aclcheck(wrapper, role, mode) \
 	object_aclcheck(ForeignDataWrapperRelationId, wrapper, role, mode)
 #define insert_index_tuples(info, slot, estate) \
@@ -31,6 +32,7 @@
 #else
 #define server_aclcheck pg_foreign_server_aclcheck
 #define server_ownercheck pg_foreign_server_ownercheck
+#define table_ownercheck pg_class_ownercheck
 #define wrapper_aclcheck pg_foreign_data_wrapper_aclcheck
 #define insert_index_tuples(info, slot, estate) \
 	ExecInsertIndexTuples(info, slot, estate, false, false, NULL, NIL)

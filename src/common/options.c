@@ -18,6 +18,7 @@
 #define MAX_VALUE_BYTES 65536
 #define MAX_STREAM_NAME_BYTES 255
 #define MAX_DURATION_YEARS 1000
+#define MAX_RETRIES 1000
 
 typedef enum OptionType
 {
@@ -26,6 +27,9 @@ typedef enum OptionType
 	TYPE_COLUMN_LIST,
 	TYPE_KEYWORD,
 	TYPE_ROW_COUNT,
+	TYPE_RETRY_COUNT,
+	TYPE_FRACTION,
+	TYPE_DURATION, /* or one of the keywords */
 	TYPE_BOOL,
 	TYPE_TIME_ZONE
 } OptionType;
@@ -52,13 +56,21 @@ static const OptionSpec specs[OPTION_COUNT] = {
 	[OPT_DESTINATION] = {"destination", TYPE_TEXT, HAS_COLUMN},
 	[OPT_CURSOR_COLUMN] = {"cursor_column", TYPE_TEXT, HAS_COLUMN | CHANGES_READING},
 	[OPT_UPSERT_KEY] = {"upsert_key", TYPE_COLUMN_LIST, HAS_COLUMN},
-	[OPT_MODE] = {"mode", TYPE_KEYWORD, HAS_COLUMN | CHANGES_READING, "incremental", "incremental"},
+	[OPT_MODE] = {"mode", TYPE_KEYWORD, HAS_COLUMN | CHANGES_READING, "incremental",
+				  "incremental, full"},
 	[OPT_LOOKBACK] = {"lookback", TYPE_TEXT, HAS_COLUMN | PER_RUN},
 	[OPT_SEARCH_PATH] = {"search_path", TYPE_TEXT, HAS_COLUMN},
 	[OPT_CHUNK_ROWS] = {"chunk_rows", TYPE_ROW_COUNT, PER_RUN | STANDS_ALONE, "500000"},
 	[OPT_MAX_RUN_ROWS] = {"max_run_rows", TYPE_ROW_COUNT, PER_RUN | STANDS_ALONE},
 	[OPT_CURSOR_TIMEZONE] = {"cursor_timezone", TYPE_TIME_ZONE, PER_RUN},
 	[OPT_ROW_SECURITY] = {"row_security", TYPE_BOOL, CHANGES_READING, "false"},
+	[OPT_RETRIES] = {"retries", TYPE_RETRY_COUNT, PER_RUN | STANDS_ALONE, "3"},
+	[OPT_TIMEOUT] = {"timeout", TYPE_DURATION, PER_RUN | STANDS_ALONE, "none", "none"},
+	[OPT_DELETES] = {"deletes", TYPE_KEYWORD, PER_RUN, "ignore", "ignore, hard, soft"},
+	[OPT_DELETE_INTERVAL] = {"delete_interval", TYPE_DURATION, PER_RUN | STANDS_ALONE, "auto",
+							 "auto"},
+	[OPT_MAX_DELETE_FRACTION] = {"max_delete_fraction", TYPE_FRACTION, PER_RUN | STANDS_ALONE,
+								 "0.5"},
 };
 
 static void report_invalid(const char *name, const char *value, const char *hint)
@@ -93,14 +105,63 @@ check_row_count(const OptionSpec *spec, const char *value)
 }
 
 static char *
-check_keyword(const OptionSpec *spec, const char *value)
+check_retry_count(const OptionSpec *spec, const char *value)
+{
+	char *end;
+	long count = strtol(value, &end, 10);
+
+	if (end == value || *end != '\0' || count < 0 || count > MAX_RETRIES)
+		report_invalid(spec->name, value,
+					   psprintf("Give a whole number from 0 to %d.", MAX_RETRIES));
+	return int_to_text(count);
+}
+
+/* Accepts 0.25 and 25%. */
+static char *
+check_fraction(const OptionSpec *spec, const char *value)
+{
+	char *end;
+	double number = strtod(value, &end);
+	const char *unit = trim_spaces(end);
+	double fraction = strcmp(unit, "%") == 0 ? number / 100 : number;
+
+	if (end == value || (unit[0] != '\0' && strcmp(unit, "%") != 0) ||
+		!(fraction >= 0 && fraction <= 1))
+		report_invalid(spec->name, value,
+					   "Give a number from 0 to 1, or a percentage such as \"25%\".");
+	return psprintf("%.15g", fraction);
+}
+
+static char *
+find_keyword(const OptionSpec *spec, const char *value)
 {
 	ListCell *cell;
 
 	foreach (cell, split_column_list(spec->keywords))
 		if (pg_strcasecmp(value, lfirst(cell)) == 0)
 			return lfirst(cell);
-	report_invalid(spec->name, value, psprintf("Valid values are: %s.", spec->keywords));
+	return NULL;
+}
+
+static char *
+check_keyword(const OptionSpec *spec, const char *value)
+{
+	char *keyword = find_keyword(spec, value);
+
+	if (keyword == NULL)
+		report_invalid(spec->name, value, psprintf("Valid values are: %s.", spec->keywords));
+	return keyword;
+}
+
+static char *
+check_duration(const OptionSpec *spec, const char *value)
+{
+	char *keyword = find_keyword(spec, value);
+
+	if (keyword != NULL)
+		return keyword;
+	(void) parse_duration(spec->name, value);
+	return pstrdup(value);
 }
 
 static char *
@@ -146,6 +207,12 @@ check_value(const OptionSpec *spec, const char *value)
 			return check_keyword(spec, value);
 		case TYPE_ROW_COUNT:
 			return check_row_count(spec, value);
+		case TYPE_RETRY_COUNT:
+			return check_retry_count(spec, value);
+		case TYPE_FRACTION:
+			return check_fraction(spec, value);
+		case TYPE_DURATION:
+			return check_duration(spec, value);
 		case TYPE_BOOL:
 			return check_bool(spec, value);
 		case TYPE_TIME_ZONE:
@@ -260,7 +327,8 @@ options_to_json(const Options *options)
 		if ((specs[id].flags & HAS_COLUMN) || options->values[id] == NULL)
 			continue;
 		appendStringInfo(&json, "%s\"%s\": ", json.len > 0 ? ", " : "", specs[id].name);
-		if (specs[id].type == TYPE_ROW_COUNT || specs[id].type == TYPE_BOOL)
+		if (specs[id].type == TYPE_ROW_COUNT || specs[id].type == TYPE_RETRY_COUNT ||
+			specs[id].type == TYPE_FRACTION || specs[id].type == TYPE_BOOL)
 			appendStringInfoString(&json, options->values[id]);
 		else
 			escape_json(&json, options->values[id]);
@@ -303,7 +371,11 @@ option_name(OptionId id)
 const char *
 option_text(const Options *options, OptionId id)
 {
-	return options->values[id] ? options->values[id] : specs[id].default_value;
+	if (options->values[id] != NULL)
+		return options->values[id];
+	if (id == OPT_DELETES && same_text(options->values[OPT_MODE], "full"))
+		return "hard";
+	return specs[id].default_value;
 }
 
 /* Zero if the option is unset and has no default. */
@@ -318,7 +390,22 @@ option_int(const Options *options, OptionId id)
 bool
 option_bool(const Options *options, OptionId id)
 {
-	return same_text(option_text(options, id), "true");
+	return option_is(options, id, "true");
+}
+
+bool
+option_is(const Options *options, OptionId id, const char *keyword)
+{
+	return same_text(option_text(options, id), keyword);
+}
+
+/* Zero for a keyword. */
+int64
+option_milliseconds(const Options *options, OptionId id)
+{
+	const char *text = option_text(options, id);
+
+	return find_keyword(&specs[id], text) ? 0 : duration_milliseconds(specs[id].name, text);
 }
 
 /* PostgreSQL's interval input already takes 30s, 15m, 2h and bare seconds. */
@@ -349,4 +436,14 @@ parse_duration(const char *name, const char *text)
 			MAX_DURATION_YEARS)
 		report_invalid(name, text, hint);
 	return duration;
+}
+
+/* Rounded up. */
+int64
+duration_milliseconds(const char *name, const char *text)
+{
+	const Interval *duration = parse_duration(name, text);
+
+	return ((int64) duration->month * DAYS_PER_MONTH + duration->day) * SECS_PER_DAY * 1000 +
+		   (duration->time + 999) / 1000;
 }

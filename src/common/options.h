@@ -22,6 +22,11 @@ typedef enum OptionId
 	OPT_MAX_RUN_ROWS,
 	OPT_CURSOR_TIMEZONE,
 	OPT_ROW_SECURITY,
+	OPT_RETRIES,
+	OPT_TIMEOUT,
+	OPT_DELETES,
+	OPT_DELETE_INTERVAL,
+	OPT_MAX_DELETE_FRACTION,
 	OPTION_COUNT
 } OptionId;
 
@@ -47,7 +52,10 @@ extern const char *option_name(OptionId id);
 extern const char *option_text(const Options *options, OptionId id);
 extern int64 option_int(const Options *options, OptionId id);
 extern bool option_bool(const Options *options, OptionId id);
+extern bool option_is(const Options *options, OptionId id, const char *keyword);
+extern int64 option_milliseconds(const Options *options, OptionId id);
 
 extern Interval *parse_duration(const char *name, const char *text);
+extern int64 duration_milliseconds(const char *name, const char *text);
 
 #endif

@@ -3,7 +3,9 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
 #include "utils/guc.h"
+#include "utils/timestamp.h"
 
 #include "common/query.h"
 #include "common/settings.h"
@@ -54,4 +56,10 @@ value_to_fixed_text(Datum value, Oid type)
 
 	settings_pop(level);
 	return text;
+}
+
+char *
+now_as_fixed_text(void)
+{
+	return value_to_fixed_text(TimestampTzGetDatum(GetCurrentTimestamp()), TIMESTAMPTZOID);
 }

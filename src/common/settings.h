@@ -21,5 +21,6 @@ extern void settings_set(const char *name, const char *value);
 extern void settings_pop(int level);
 
 extern char *value_to_fixed_text(Datum value, Oid type);
+extern char *now_as_fixed_text(void);
 
 #endif

@@ -7,6 +7,7 @@
 #include "catalog/pg_type.h"
 #include "utils/builtins.h"
 
+#include "engine/guarantee.h"
 #include "engine/pass.h"
 #include "engine/validate.h"
 #include "source/deparse.h"
@@ -30,8 +31,7 @@ check_type(const Cursor *cursor)
 	const char *remark;
 	Verdict verdict = VERDICT_PROBLEM;
 
-	if (column->base_type == TIMESTAMPOID && cursor->lookback == NULL &&
-		cursor_zone_changes_offset(cursor))
+	if (cursor_misses_repeated_hour(cursor))
 		remark = psprintf("holds local time, and clocks go back in time zone %s, so rows of the "
 						  "repeated hour are missed. Set lookback to '1 hour', or use timestamptz",
 						  cursor->time_zone);
@@ -103,8 +103,7 @@ check_order(const StreamPlan *plan)
 	char kind = plan->table->kind;
 	TextRows *rows;
 
-	if ((kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE) ||
-		source_table_reads_foreign(plan->reader, plan->table))
+	if ((kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE) || !plan->table->shows_xmin)
 		return make_finding("order", VERDICT_UNKNOWN,
 							"only a table shows the order in which its rows were written");
 
@@ -124,12 +123,13 @@ check_order(const StreamPlan *plan)
 		return make_finding(
 			"order", VERDICT_OK,
 			psprintf("the %s most recent rows are in order", rows_text(rows, 0, 0)));
-	return make_finding("order", VERDICT_PROBLEM,
-						psprintf("%s of the %s most recent rows are out of order: each has a lower "
-								 "cursor than a row written before it, and a run in between would "
-								 "miss it. Set lookback to the largest such delay, or use a column "
-								 "that the source sets when it writes the row",
-								 rows_text(rows, 0, 1), rows_text(rows, 0, 0)));
+	return make_finding(
+		"order", VERDICT_PROBLEM,
+		psprintf("%s of the %s most recent rows are out of order: each has a lower "
+				 "cursor than a row written before it. A run in between misses it, "
+				 "unless its value was taken in its own transaction. Set lookback to "
+				 "the largest such delay, or use a column that the source sets",
+				 rows_text(rows, 0, 1), rows_text(rows, 0, 0)));
 }
 
 static Finding *
@@ -145,9 +145,16 @@ List *
 check_stream_cursor(const Stream *stream)
 {
 	StreamPlan *plan = plan_open(stream);
-	CursorMarks marks = cursor_read_marks(plan->cursor, NULL);
-	List *findings = list_make5(check_type(plan->cursor), check_nulls(plan, &marks),
-								check_index(plan), check_order(plan), check_future(plan, &marks));
+	List *findings = NIL;
+
+	if (cursor_has_values(plan->cursor))
+	{
+		CursorMarks marks = cursor_read_marks(plan->cursor, NULL);
+
+		findings = list_make5(check_type(plan->cursor), check_nulls(plan, &marks),
+							  check_index(plan), check_order(plan), check_future(plan, &marks));
+	}
+	findings = lappend(findings, judge_guarantee(plan));
 
 	plan_close(plan);
 	return findings;

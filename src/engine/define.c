@@ -10,11 +10,14 @@
 
 #include "common/compat.h"
 #include "engine/define.h"
+#include "engine/deletes.h"
 #include "engine/failure.h"
+#include "engine/guarantee.h"
 #include "engine/validate.h"
 #include "remote/server.h"
 #include "sink/create.h"
 #include "source/discover.h"
+#include "source/state.h"
 #include "source/types.h"
 
 static void
@@ -81,19 +84,22 @@ resolve_cursor(Stream *stream, const StreamPlan *plan)
 	char **value = &stream->options.values[OPT_CURSOR_COLUMN];
 	const Cursor *cursor;
 
-	if (*value == NULL)
+	if (*value == NULL && !option_is(&stream->options, OPT_MODE, "full"))
 	{
 		const char *suggestion = suggest_cursor(plan->reader, plan->table);
 
-		ereport(ERROR, (errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
-						errmsg("stream \"%s\" needs a cursor_column", stream_name(stream)),
-						errhint("Name a column that grows whenever a row changes%s%s.",
-								suggestion ? ", such as " : "",
-								suggestion ? quote_identifier(suggestion) : "")));
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+			 errmsg("stream \"%s\" needs a cursor_column", stream_name(stream)),
+			 errhint(
+				 "Name a column that grows whenever a row changes%s%s; or use xmin, or mode full.",
+				 suggestion ? ", such as " : "", suggestion ? quote_identifier(suggestion) : "")));
 	}
 
 	cursor = cursor_create(plan->reader, plan->table, &stream->options);
-	*value = pstrdup(quote_identifier(cursor->column->name));
+	if (*value != NULL)
+		*value = pstrdup(cursor->column ? quote_identifier(cursor->column->name) : XMIN_CURSOR);
 	stream->options.values[OPT_LOOKBACK] = cursor->lookback;
 }
 
@@ -205,6 +211,22 @@ resolve_destination(Stream *stream, const StreamPlan *plan)
 		stream->destination = create_destination(stream, plan);
 }
 
+/* If the owner may not alter the table, validation says what to do. */
+static void
+add_deleted_at_column(const Stream *stream)
+{
+	Target *target = target_open(stream, AccessShareLock);
+	bool is_missing = !target_has_column(target, DELETED_AT_COLUMN);
+
+	target_close(target);
+	if (!is_missing || !table_ownercheck(stream->destination, GetUserId()))
+		return;
+	spi_query(psprintf("ALTER TABLE %s ADD COLUMN " DELETED_AT_COLUMN " pg_catalog.timestamptz",
+					   target->sql_name),
+			  0, NULL);
+	ereport(NOTICE, (errmsg("added column " DELETED_AT_COLUMN " to %s", target->sql_name)));
+}
+
 static void
 report_uncopied_columns(const StreamPlan *plan)
 {
@@ -218,12 +240,14 @@ report_uncopied_columns(const StreamPlan *plan)
 	target_close(target);
 }
 
-static void
+/* Returns whether it is gapless. */
+static const char *
 resolve_stream(Stream *stream)
 {
 	ErrorContextCallback callback;
 	RoleSwitch caller;
 	StreamPlan *plan;
+	const char *gapless;
 
 	stream_context_push(&callback, stream_name(stream));
 	resolve_owner(stream);
@@ -232,25 +256,33 @@ resolve_stream(Stream *stream)
 	plan = resolve_source(stream);
 	resolve_cursor(stream, plan);
 	resolve_destination(stream, plan);
+	if (option_is(&stream->options, OPT_DELETES, "soft"))
+		add_deleted_at_column(stream);
 	require_valid_plan(plan);
+	if (stream->options.given[OPT_DESTINATION])
+		deletes_check_neighbours(stream);
 	report_uncopied_columns(plan);
 	stream->options.values[OPT_DESTINATION] = relation_sql_name(stream->destination);
+	gapless = finding_ok(judge_guarantee(plan));
 
 	plan_close(plan);
 	role_leave(caller);
 	stream_context_pop(&callback);
+	return gapless;
 }
 
 void
 define_stream(const Options *options)
 {
 	Stream stream = {.options = *options};
+	const char *gapless;
 
 	memset(stream.options.given, true, sizeof(stream.options.given));
 	stream.options.given[OPT_SEARCH_PATH] = options->given[OPT_SEARCH_PATH];
 	require_free_name(&stream);
-	resolve_stream(&stream);
+	gapless = resolve_stream(&stream);
 	stream_insert(&stream);
+	checkpoint_save_gapless(&stream, gapless);
 }
 
 /* The name of what changed, if that voids the checkpoint. */
@@ -282,16 +314,39 @@ redefine_stream(const Stream *before, const char *changes)
 	options_apply(&after.options, changes, SCOPE_STREAM);
 	require_free_name(&after);
 	if (!options_stand_alone(&after.options))
-		resolve_stream(&after);
+		checkpoint_save_gapless(before, resolve_stream(&after));
 	stream_update(&after, stream_name(before));
 
 	reason = reason_to_reset(before, &after);
 	if (reason == NULL)
 		return;
-	checkpoint_reset(&after, NULL, NULL);
+	checkpoint_reset(&after, NULL, NULL, NULL);
 	ereport(NOTICE, (errmsg("checkpoint of stream \"%s\" was reset, because its %s changed",
 							stream_name(&after), reason),
 					 errdetail("The next run reads all rows again.")));
+}
+
+/* Keeps the open transactions, but accepts the source as the next run finds it. */
+static char *
+state_after_reset(const Cursor *cursor, const Checkpoint *saved, char *value, bool skips_rows)
+{
+	SourceState *state = NULL;
+
+	if (saved->value != NULL && same_text(saved->cursor_type, cursor_type_name(cursor)))
+		state = source_state_from_json(saved->source_state);
+	if (state == NULL || skips_rows)
+	{
+		state = palloc0(sizeof(SourceState));
+		state->floor = value;
+	}
+
+	state->identity = NULL;
+	if (cursor_is_time_or_number(cursor))
+		state->floor = cursor_lower_floor(cursor, state->floor, value);
+	if (skips_rows || (state->skipped_below != NULL &&
+					   cursor_value_is_above(cursor, state->skipped_below, value)))
+		state->skipped_below = value;
+	return source_state_to_json(state);
 }
 
 static void
@@ -300,16 +355,26 @@ reset_to_value(const Stream *stream, const char *typed_value)
 	RoleSwitch caller = stream_act_as_owner(stream);
 	Checkpoint *saved = checkpoint_load(stream);
 	StreamPlan *plan = plan_open(stream);
-	char *value = cursor_parse_value(plan->cursor, typed_value);
-	char *type = source_column_ordering(plan->cursor->column);
+	char *type = cursor_type_name(plan->cursor);
+	char *value;
+	bool skips_rows;
 
-	if (saved->value == NULL || !same_text(saved->cursor_type, type) ||
-		cursor_value_is_above(plan->cursor, value, saved->value))
+	if (!cursor_has_values(plan->cursor))
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("stream \"%s\" has no cursor column to read from a value of",
+							   stream_name(stream)),
+						errhint("Call incsync_reset without a value.")));
+
+	value = cursor_parse_value(plan->cursor, typed_value);
+	skips_rows = saved->value == NULL || !same_text(saved->cursor_type, type) ||
+				 cursor_value_is_above(plan->cursor, value, saved->value);
+	if (skips_rows)
 		ereport(WARNING, (errmsg("stream \"%s\" will skip rows below %s that it has not delivered",
 								 stream_name(stream), value),
 						  errhint("To read them after all, call incsync_reset without a value.")));
 
-	checkpoint_reset(stream, value, type);
+	checkpoint_reset(stream, value, type,
+					 state_after_reset(plan->cursor, saved, value, skips_rows));
 	ereport(NOTICE,
 			(errmsg("stream \"%s\": the next run reads from %s", stream_name(stream), value)));
 	plan_close(plan);
@@ -327,7 +392,7 @@ reset_stream(const Stream *stream, const char *typed_value)
 		reset_to_value(stream, typed_value);
 	else
 	{
-		checkpoint_reset(stream, NULL, NULL);
+		checkpoint_reset(stream, NULL, NULL, NULL);
 		ereport(NOTICE,
 				(errmsg("stream \"%s\": the next run reads all rows", stream_name(stream))));
 	}

@@ -10,6 +10,7 @@
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 
+#include "engine/deletes.h"
 #include "engine/explain.h"
 #include "engine/pass.h"
 
@@ -17,8 +18,12 @@ static char *
 describe_range(const StreamPlan *plan, const Checkpoint *checkpoint)
 {
 	const Pass *pass = checkpoint->pass;
-	const char *cursor = quote_identifier(plan->cursor->column->name);
+	const char *cursor = stream_option(plan->stream, OPT_CURSOR_COLUMN);
 
+	if (pass->reads_all)
+		return pstrdup("Range: all rows");
+	if (plan->cursor->kind == CURSOR_XMIN)
+		return psprintf("Range: rows written by transaction %s or a later one", pass->from);
 	if (pass->to == NULL)
 		return psprintf("Range: none, since no row has a value in %s", cursor);
 	if (pass->from == NULL)
@@ -72,8 +77,8 @@ List *
 explain_stream(const Stream *stream)
 {
 	StreamPlan *plan = plan_open(stream);
-	List *warnings;
-	Checkpoint *checkpoint = pass_prepare(plan, &warnings);
+	PassRequest preparation = {0};
+	Checkpoint *checkpoint = pass_prepare(plan, &preparation);
 	Target *target = plan_open_target(plan, AccessShareLock);
 	ScanRequest request =
 		plan_scan(plan, target, checkpoint->pass, option_int(&stream->options, OPT_CHUNK_ROWS));
@@ -94,7 +99,11 @@ explain_stream(const Stream *stream)
 	lines = lappend(lines, psprintf("Read SQL: %s", scan_sql(scan)));
 	lines = list_concat(
 		lines, describe_writing(target, plan_write_method(plan, target, checkpoint->pass)));
-	foreach (cell, warnings)
+	if (deletes_are_due(stream, checkpoint))
+		lines = lappend(
+			lines, psprintf("Deletes: %s, found by checksums of key ranges",
+							option_is(&stream->options, OPT_DELETES, "soft") ? "soft" : "hard"));
+	foreach (cell, preparation.warnings)
 		lines = lappend(lines, psprintf("Warning: %s", ((Warning *) lfirst(cell))->message));
 
 	target_close(target);
@@ -140,8 +149,8 @@ void
 preview_stream(const Stream *stream, int max_rows, Tuplestorestate *output, TupleDesc descriptor)
 {
 	StreamPlan *plan = plan_open(stream);
-	List *warnings;
-	Pass *pass = pass_prepare(plan, &warnings)->pass;
+	PassRequest preparation = {0};
+	Pass *pass = pass_prepare(plan, &preparation)->pass;
 	Target *target = plan_open_target(plan, AccessShareLock);
 	ScanRequest request = plan_scan(plan, target, pass, max_rows);
 	Scan *scan = scan_create(plan->reader, &request);

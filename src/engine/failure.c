@@ -33,13 +33,36 @@ stream_context_pop(const ErrorContextCallback *callback)
 bool
 failure_is_cancel(const ErrorData *error)
 {
-	return error->sqlerrcode == ERRCODE_QUERY_CANCELED && !error_is_from_source(error);
+	return error->sqlerrcode == ERRCODE_QUERY_CANCELED && !error_is_from_source(error) &&
+		   !error_raised_by(error, "report_timeout");
+}
+
+/* Whether the same step may well work a moment later. */
+bool
+failure_is_passing(const ErrorData *error)
+{
+	if (error_is_from_source(error))
+		return sqlstate_is_passing(error->sqlerrcode);
+	return error->sqlerrcode == ERRCODE_T_R_DEADLOCK_DETECTED ||
+		   (ERRCODE_TO_CATEGORY(error->sqlerrcode) == ERRCODE_CONNECTION_EXCEPTION &&
+			!error_is_refusal(error));
+}
+
+void
+report_timeout(const Stream *stream)
+{
+	ereport(
+		ERROR,
+		(errcode(ERRCODE_QUERY_CANCELED),
+		 errmsg("the run of stream \"%s\" exceeded its timeout of %s", stream_name(stream),
+				stream_option(stream, OPT_TIMEOUT)),
+		 errhint("Run it again, which resumes after its last chunk, or raise option timeout.")));
 }
 
 static char *
-describe_place(const RowFocus *focus, const RowShape *shape)
+describe_place(const RowFocus *focus)
 {
-	char *key = shape ? focus_describe_key(focus, shape) : NULL;
+	char *key = focus_describe_key(focus);
 
 	if (focus->column != NULL && key != NULL)
 		return psprintf("This is in column \"%s\" of the row with key %s.", focus->column, key);
@@ -49,7 +72,7 @@ describe_place(const RowFocus *focus, const RowShape *shape)
 }
 
 static const char *
-next_step(const ErrorData *error)
+next_step(const ErrorData *error, const Stream *stream)
 {
 	int category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
 
@@ -64,8 +87,19 @@ next_step(const ErrorData *error)
 		return "The source has text that this database's encoding cannot hold. Correct it there, "
 			   "or read a view that converts it.";
 	if (error->sqlerrcode == ERRCODE_FOREIGN_KEY_VIOLATION)
-		return "Run the stream of the referenced table first. If the table references itself, "
-			   "raise chunk_rows above its size.";
+		return "For a new row, run the stream of the referenced table first; for a deleted one, "
+			   "that of the referencing table. If the table references itself, raise chunk_rows "
+			   "above its size.";
+	if (error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION &&
+		option_is(&stream->options, OPT_DELETES, "ignore"))
+		return "If the source has deleted the row that holds the value, set the stream's option "
+			   "deletes to hard. Otherwise correct the row, or drop the constraint.";
+	if (error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION &&
+		option_is(&stream->options, OPT_DELETES, "soft"))
+		return "If a row that is marked as deleted holds the value, replace the constraint with a "
+			   "unique index WHERE _incsync_deleted_at IS NULL.";
+	if (error->sqlerrcode == ERRCODE_T_R_SERIALIZATION_FAILURE && error_is_from_source(error))
+		return "Lower chunk_rows, or turn on hot_standby_feedback at the source.";
 	if (error->sqlerrcode == ERRCODE_QUERY_CANCELED && error_is_from_source(error))
 		return "Lower chunk_rows, or raise the statement_timeout of the reading role.";
 	if (error->sqlerrcode == ERRCODE_INSUFFICIENT_PRIVILEGE &&
@@ -78,14 +112,14 @@ next_step(const ErrorData *error)
 	return NULL;
 }
 
-/* For after the failed subtransaction is rolled back.  shape may be NULL. */
+/* For after the failed subtransaction is rolled back. */
 void
-failure_explain(ErrorData *error, const RowFocus *focus, const RowShape *shape)
+failure_explain(ErrorData *error, const Stream *stream, const RowFocus *focus)
 {
-	char *place = failure_is_cancel(error) ? NULL : describe_place(focus, shape);
+	char *place = failure_is_cancel(error) ? NULL : describe_place(focus);
 
 	if (place != NULL)
 		error->detail = error->detail ? psprintf("%s\n%s", place, error->detail) : place;
 	if (error->hint == NULL)
-		error->hint = copy_text(next_step(error));
+		error->hint = copy_text(next_step(error, stream));
 }

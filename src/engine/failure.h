@@ -4,11 +4,14 @@
 #ifndef INCSYNC_FAILURE_H
 #define INCSYNC_FAILURE_H
 
+#include "catalog/streams.h"
 #include "common/batch.h"
 
 extern void stream_context_push(ErrorContextCallback *callback, const char *stream);
 extern void stream_context_pop(const ErrorContextCallback *callback);
-extern void failure_explain(ErrorData *error, const RowFocus *focus, const RowShape *shape);
+extern void failure_explain(ErrorData *error, const Stream *stream, const RowFocus *focus);
 extern bool failure_is_cancel(const ErrorData *error);
+extern bool failure_is_passing(const ErrorData *error);
+extern void report_timeout(const Stream *stream);
 
 #endif

@@ -5,21 +5,23 @@
 
 #include "catalog/pg_type.h"
 #include "utils/builtins.h"
-#include "utils/timestamp.h"
 
 #include "common/settings.h"
+#include "engine/continuity.h"
+#include "engine/deletes.h"
+#include "engine/guarantee.h"
 #include "engine/pass.h"
 #include "source/deparse.h"
 
-static Warning *
-make_warning(char *message, const char *hint)
+typedef struct Preparation
 {
-	Warning *warning = palloc(sizeof(Warning));
-
-	warning->message = message;
-	warning->hint = hint;
-	return warning;
-}
+	const StreamPlan *plan;
+	PassRequest *request;
+	Checkpoint *checkpoint;
+	Target *target;
+	SourceState *now;
+	WitnessColumns witness_columns;
+} Preparation;
 
 Warning *
 warn_of_null_cursors(const StreamPlan *plan)
@@ -84,73 +86,224 @@ schema_warnings(const StreamPlan *plan, const Target *target)
 	return warnings;
 }
 
-static Pass *
-begin_pass(const StreamPlan *plan, const Target *target, const char *checkpoint, List **warnings)
+static void
+add_warning(const Preparation *preparation, Warning *warning)
 {
-	Pass *pass = palloc0(sizeof(Pass));
-	CursorMarks marks;
+	preparation->request->warnings = lappend(preparation->request->warnings, warning);
+}
 
-	pass->started_at =
-		value_to_fixed_text(TimestampTzGetDatum(GetCurrentTimestamp()), TIMESTAMPTZOID);
-	marks = cursor_read_marks(plan->cursor, checkpoint);
+/* Returns whether the checkpoint still holds. */
+static bool
+heed(const Preparation *preparation, Continuity continuity)
+{
+	if (continuity.warning != NULL)
+		add_warning(preparation, continuity.warning);
+	if (continuity.must_start_over)
+		checkpoint_start_over(preparation->checkpoint);
+	return !continuity.must_start_over;
+}
+
+static Horizon
+current_horizon(const Preparation *preparation)
+{
+	return horizon_after(preparation->plan, preparation->checkpoint, preparation->now);
+}
+
+static WitnessColumns
+witness_columns(const StreamPlan *plan, const Target *target)
+{
+	WitnessColumns columns = {plan->cursor, source_row_identity(plan->table)};
+
+	if (columns.key == NIL)
+		columns.key = plan_source_key(plan);
+	for (int column = 0; column < target->shape.columns->natts; column++)
+		columns.content =
+			lappend(columns.content, source_column_feeding(plan->table, &target->shape, column));
+	return columns;
+}
+
+/* Drop whatever of the saved state no longer holds, as far as that shows without the marks. */
+static void
+check_saved_state(const Preparation *preparation)
+{
+	const StreamPlan *plan = preparation->plan;
+	Checkpoint *checkpoint = preparation->checkpoint;
+	Horizon horizon;
+
+	if (checkpoint->value == NULL && checkpoint->pass == NULL)
+		return;
+
+	if (!same_text(checkpoint->cursor_type, cursor_type_name(plan->cursor)))
+	{
+		(void) heed(
+			preparation,
+			(Continuity){
+				true,
+				make_warning(
+					psprintf(
+						"cursor column %s changed its type or collation, so all rows are read again",
+						stream_option(plan->stream, OPT_CURSOR_COLUMN)),
+					NULL)});
+		return;
+	}
+	if (!preparation->request->checks_continuity)
+		return;
+
+	if (checkpoint->pass != NULL && checkpoint->pass->source_state != NULL &&
+		!continuity_allows_resume(source_state_from_json(checkpoint->pass->source_state),
+								  preparation->now, &preparation->witness_columns))
+	{
+		add_warning(
+			preparation,
+			make_warning(
+				psprintf(
+					"source table %s was replaced, reloaded or restored during an unfinished pass, which starts over",
+					plan->table->sql_name),
+				overwrite_hint(plan->stream)));
+		checkpoint->pass = NULL;
+	}
+
+	horizon = current_horizon(preparation);
+	(void) heed(preparation, continuity_of_destination(&horizon, checkpoint, preparation->target,
+													   preparation->request->focus));
+}
+
+/* Returns false if the source has changed so that the pass must be a first copy. */
+static bool
+source_continues(const Preparation *preparation, const CursorMarks *marks)
+{
+	Horizon horizon = current_horizon(preparation);
+
+	return horizon.before == NULL || !preparation->request->checks_continuity ||
+		   heed(preparation, continuity_of_source(&horizon, marks, &preparation->witness_columns,
+												  preparation->request->focus));
+}
+
+/* The order matters: the marks, then the list of transactions, and only then the rows. */
+static void
+bound_by_values(const Preparation *preparation, Pass *pass)
+{
+	const StreamPlan *plan = preparation->plan;
+	SourceState *now = preparation->now;
+	CursorMarks marks = cursor_read_marks(plan->cursor, preparation->checkpoint->value);
+	Horizon horizon;
+	char *top;
+
+	if (!source_continues(preparation, &marks))
+		marks = cursor_read_marks(plan->cursor, NULL);
 	pass->from = marks.from;
-	pass->to = marks.largest;
+	pass->to = marks.to;
 	pass->next_checkpoint = marks.checkpoint;
-	pass->into_empty = checkpoint == NULL && target_is_empty(target);
 
-	if (marks.has_nulls)
-		*warnings = lappend(*warnings, warn_of_null_cursors(plan));
+	horizon = current_horizon(preparation);
+	horizon_list_transactions(&horizon, preparation->request->waiting_pid);
+	now->floor = marks.floor;
+	now->skipped_below = horizon.before ? horizon.before->skipped_below : NULL;
+
+	top = marks.largest_is_safe ? marks.largest : marks.checkpoint;
+	if (!same_text(now->witness.cursor, top) && !horizon_follows_xids(plan))
+		now->witness = witness_choose(&preparation->witness_columns, top);
+
+	if (marks.has_nulls && !preparation->checkpoint->overwriting)
+		add_warning(preparation, warn_of_null_cursors(plan));
 	if (marks.largest != NULL && !marks.largest_is_safe)
-		*warnings = lappend(*warnings, warn_of_unsafe_cursors(plan, &marks));
+		add_warning(preparation, warn_of_unsafe_cursors(plan, &marks));
+}
+
+static void
+bound_by_xids(const Preparation *preparation, Pass *pass)
+{
+	const XidSnapshot *xids = &preparation->now->xids;
+	Horizon horizon;
+
+	(void) source_continues(preparation, NULL);
+	horizon = current_horizon(preparation);
+	if (horizon.before != NULL)
+		pass->from = xid_to_text(xids_lowest_ended(&horizon.before->xids, xids));
+	pass->to = pass->next_checkpoint = xid_to_text(xids->next);
+}
+
+static Pass *
+begin_pass(const Preparation *preparation, char *started_at)
+{
+	const Cursor *cursor = preparation->plan->cursor;
+	Pass *pass = palloc0(sizeof(Pass));
+
+	pass->started_at = started_at;
+	if (cursor_has_values(cursor))
+		bound_by_values(preparation, pass);
+	else if (cursor->kind == CURSOR_XMIN)
+		bound_by_xids(preparation, pass);
+
+	if (cursor->kind != CURSOR_NONE)
+		pass->source_state = source_state_to_json(preparation->now);
+	pass->into_empty =
+		preparation->checkpoint->value == NULL && target_is_empty(preparation->target);
 	return pass;
+}
+
+/* From saved values only, so that a resumed pass reads what it set out to. */
+static void
+choose_rows(const Preparation *preparation, Pass *pass)
+{
+	const Cursor *cursor = preparation->plan->cursor;
+	const Checkpoint *checkpoint = preparation->checkpoint;
+
+	pass->reads_all =
+		checkpoint->value == NULL && (checkpoint->overwriting || !cursor_has_values(cursor));
+	if (pass->reads_all)
+		return;
+
+	if (checkpoint->value != NULL)
+	{
+		SourceState *at_start = source_state_from_json(pass->source_state);
+		Horizon horizon =
+			horizon_after(preparation->plan, checkpoint, at_start ? at_start : preparation->now);
+
+		pass->conditions = list_make1(horizon_rows_to_read(
+			&horizon, pass->from, source_state_continues_xids(horizon.now, preparation->now)));
+	}
+	if (cursor_has_values(cursor))
+		pass->conditions =
+			list_concat(pass->conditions, pass->to ? cursor_range_conditions(cursor, NULL, pass->to)
+												   : list_make1("false"));
 }
 
 /* The stream's checkpoint, with its unfinished pass or else a new one.  Saves nothing. */
 Checkpoint *
-pass_prepare(const StreamPlan *plan, List **warnings)
+pass_prepare(const StreamPlan *plan, PassRequest *request)
 {
+	char *started_at = now_as_fixed_text();
 	Checkpoint *checkpoint = checkpoint_load(plan->stream);
 	Target *target = plan_open_target(plan, AccessShareLock);
-	char *cursor_type = source_column_ordering(plan->cursor->column);
+	Preparation preparation = {plan,
+							   request,
+							   checkpoint,
+							   target,
+							   source_state_observe(plan->reader, plan->table),
+							   witness_columns(plan, target)};
 
-	*warnings = schema_warnings(plan, target);
-
-	if ((checkpoint->value != NULL || checkpoint->pass != NULL) &&
-		!same_text(checkpoint->cursor_type, cursor_type))
+	request->warnings = schema_warnings(plan, target);
+	if (request->overwrite)
 	{
-		*warnings = lappend(
-			*warnings, make_warning(psprintf("cursor column \"%s\" changed its type or collation, "
-											 "so all rows are read again",
-											 plan->cursor->column->name),
-									NULL));
-		checkpoint->value = NULL;
-		checkpoint->pass = NULL;
+		checkpoint_start_over(checkpoint);
+		checkpoint->overwriting = true;
 	}
+	if (checkpoint->overwriting || stream_removes_rows(plan->stream))
+		deletes_check_possible(plan->stream, target, checkpoint->overwriting);
 
-	checkpoint->cursor_type = cursor_type;
+	check_saved_state(&preparation);
 	if (checkpoint->pass == NULL)
-		checkpoint->pass = begin_pass(plan, target, checkpoint->value, warnings);
+		checkpoint->pass = begin_pass(&preparation, started_at);
+	choose_rows(&preparation, checkpoint->pass);
+
+	checkpoint->cursor_type = cursor_type_name(plan->cursor);
+	checkpoint->gapless = finding_ok(judge_guarantee(plan));
+	checkpoint->destination_storage = target_storage(target);
+	checkpoint->destination_has_rows &=
+		checkpoint->value != NULL || checkpoint->pass->position != NIL;
 	target_close(target);
 	return checkpoint;
-}
-
-/* Into the current memory context. */
-Pass *
-pass_copy(const Pass *pass)
-{
-	Pass *copy = palloc(sizeof(Pass));
-	ListCell *cell;
-
-	*copy = *pass;
-	copy->from = copy_text(pass->from);
-	copy->to = copy_text(pass->to);
-	copy->next_checkpoint = copy_text(pass->next_checkpoint);
-	copy->order = copy_text(pass->order);
-	copy->started_at = copy_text(pass->started_at);
-	copy->position = list_copy(pass->position);
-	foreach (cell, copy->position)
-		lfirst(cell) = copy_text(lfirst(cell));
-	return copy;
 }
 
 /* The planner knows a table's size, but not how many of its rows have just changed. */
@@ -163,9 +316,8 @@ pass_estimate_rows(const StreamPlan *plan, const Pass *pass)
 
 	if (pass->from != NULL)
 	{
-		sql = psprintf(
-			"SELECT pg_catalog.count(*) FROM %s WHERE %s", from,
-			join_strings(cursor_range_conditions(plan->cursor, pass->from, pass->to), " AND "));
+		sql = psprintf("SELECT pg_catalog.count(*) FROM %s WHERE %s", from,
+					   deparse_all(pass->conditions));
 		return rows_int(reader_query(plan->reader, QUERY_DATA, sql), 0, 0);
 	}
 

@@ -5,15 +5,18 @@
 #define INCSYNC_PASS_H
 
 #include "engine/plan.h"
+#include "engine/warning.h"
 
-typedef struct Warning
+typedef struct PassRequest
 {
-	char *message;
-	const char *hint;
-} Warning;
+	bool overwrite;
+	bool checks_continuity; /* which may scan both tables */
+	int waiting_pid;		/* the process that waits for the run, or 0 */
+	RowFocus *focus;
+	List *warnings; /* the result */
+} PassRequest;
 
-extern Checkpoint *pass_prepare(const StreamPlan *plan, List **warnings);
-extern Pass *pass_copy(const Pass *pass);
+extern Checkpoint *pass_prepare(const StreamPlan *plan, PassRequest *request);
 extern int64 pass_estimate_rows(const StreamPlan *plan, const Pass *pass);
 
 extern Warning *warn_of_null_cursors(const StreamPlan *plan);

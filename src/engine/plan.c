@@ -8,6 +8,7 @@
 #include "utils/lsyscache.h"
 
 #include "engine/plan.h"
+#include "source/deparse.h"
 #include "source/types.h"
 
 StreamPlan *
@@ -34,8 +35,8 @@ plan_describe_source(StreamPlan *plan)
 }
 
 /* The source's columns of the upsert key, leaving out any that it lacks. */
-static List *
-source_key(const StreamPlan *plan)
+List *
+plan_source_key(const StreamPlan *plan)
 {
 	List *columns = NIL;
 	ListCell *cell;
@@ -50,19 +51,25 @@ source_key(const StreamPlan *plan)
 	return columns;
 }
 
+static List *
+cursor_columns(const StreamPlan *plan)
+{
+	return plan->cursor->column ? list_make1(plan->cursor->column) : NIL;
+}
+
 void
 plan_choose_cursor(StreamPlan *plan)
 {
-	bool has_collation = false;
 	List *ordered;
 	ListCell *cell;
 
 	plan->cursor = cursor_create(plan->reader, plan->table, &plan->stream->options);
 
-	ordered = lappend(source_key(plan), plan->cursor->column);
-	foreach (cell, ordered)
-		has_collation |= ((SourceColumn *) lfirst(cell))->collation.table != NULL;
-	if (has_collation && source_table_reads_foreign(plan->reader, plan->table))
+	if (cursor_has_values(plan->cursor))
+		plan->stamp = stamp_examine(plan->cursor);
+
+	ordered = list_concat(plan_source_key(plan), cursor_columns(plan));
+	if (plan->table->reads_foreign)
 		foreach (cell, ordered)
 			source_column_order_bytewise(lfirst(cell));
 }
@@ -93,6 +100,14 @@ plan_check_not_own_source(const StreamPlan *plan)
 						errhint("Name another table as destination, or give a source.")));
 }
 
+/* A row that arrives is not deleted, so it clears the mark of a soft delete. */
+void
+plan_match_columns(const StreamPlan *plan, Target *target)
+{
+	target_match_columns(target,
+						 lappend(source_column_names(plan->table->columns), DELETED_AT_COLUMN));
+}
+
 Target *
 plan_open_target(const StreamPlan *plan, LOCKMODE lock)
 {
@@ -100,7 +115,7 @@ plan_open_target(const StreamPlan *plan, LOCKMODE lock)
 
 	plan_check_not_own_source(plan);
 	target = target_open(plan->stream, lock);
-	target_match_columns(target, source_column_names(plan->table->columns));
+	plan_match_columns(plan, target);
 	target_find_key_index(target);
 	target_check_privileges(target);
 	return target;
@@ -126,7 +141,7 @@ plan_key_is_unique(const StreamPlan *plan)
 	ListCell *cell;
 
 	foreach (cell, plan->table->unique_keys)
-		if (list_difference_ptr(lfirst(cell), source_key(plan)) == NIL)
+		if (list_difference_ptr(lfirst(cell), plan_source_key(plan)) == NIL)
 			return true;
 	return false;
 }
@@ -157,17 +172,17 @@ key_keeps_distinct(const StreamPlan *plan, const Target *target)
 	foreach (cell, target->key)
 	{
 		const KeyColumn *key = lfirst(cell);
-		const char *name = shape_column_name(&target->shape, key->column);
 
-		if (!key_column_keeps_distinct(source_column_find(plan->table, name), target, key))
+		if (!key_column_keeps_distinct(
+				source_column_feeding(plan->table, &target->shape, key->column), target, key))
 			return false;
 	}
 	return true;
 }
 
 /* Whether one snapshot of the source has at most one row for each row of the destination. */
-static bool
-keys_never_repeat(const StreamPlan *plan, const Target *target)
+bool
+plan_keys_never_repeat(const StreamPlan *plan, const Target *target)
 {
 	return plan_key_is_unique(plan) && key_keeps_distinct(plan, target) &&
 		   !target->null_keys_conflict;
@@ -197,18 +212,15 @@ List *
 plan_order(const StreamPlan *plan, const Target *target, bool first_copy)
 {
 	List *identity = source_row_identity(plan->table);
-	List *cursor = list_make1(plan->cursor->column);
+	List *cursor = cursor_columns(plan);
 	bool by_key = first_copy && key_keeps_distinct(plan, target);
-	List *order;
 
 	if (identity == NIL)
-		order = by_key ? list_union_ptr(source_key(plan), cursor)
-					   : list_union_ptr(cursor, source_key(plan));
-	else if (first_copy && keys_never_repeat(plan, target))
-		order = list_copy(identity);
-	else
-		order = list_union_ptr(cursor, identity);
-	return mark_cursor_not_null(plan, order);
+		return by_key ? list_union_ptr(plan_source_key(plan), cursor)
+					  : list_union_ptr(cursor, plan_source_key(plan));
+	if (first_copy && plan_keys_never_repeat(plan, target))
+		return list_copy(identity);
+	return list_union_ptr(cursor, identity);
 }
 
 /* The next rows of a pass.  If its order is no longer the right one, the pass starts over. */
@@ -217,6 +229,7 @@ plan_scan(const StreamPlan *plan, const Target *target, Pass *pass, int64 max_ro
 {
 	List *order = plan_order(plan, target, pass->from == NULL);
 	char *signature = order_signature(order);
+	List *conditions = pass->conditions;
 
 	if (pass->position != NIL &&
 		(!same_text(signature, pass->order) || list_length(order) != list_length(pass->position)))
@@ -227,10 +240,19 @@ plan_scan(const StreamPlan *plan, const Target *target, Pass *pass, int64 max_ro
 	}
 	pass->order = signature;
 
+	/*
+	 * The planner takes few rows to be new, and would scan and sort the table for every
+	 * chunk.  A second chunk shows that it is wrong, and COALESCE makes it guess higher.
+	 */
+	if (plan->cursor->kind == CURSOR_XMIN && pass->position != NIL)
+		conditions = list_make1(psprintf("COALESCE(%s, false)", deparse_all(conditions)));
+	if (plan->cursor->column != NULL && !pass->reads_all)
+		order = mark_cursor_not_null(plan, order);
+
 	return (ScanRequest){
 		.table = plan->table,
 		.shape = &target->shape,
-		.conditions = cursor_range_conditions(plan->cursor, pass->from, pass->to),
+		.conditions = conditions,
 		.order = order,
 		.after = pass->position,
 		.max_rows = max_rows,
@@ -240,5 +262,5 @@ plan_scan(const StreamPlan *plan, const Target *target, Pass *pass, int64 max_ro
 WriteMethod
 plan_write_method(const StreamPlan *plan, const Target *target, const Pass *pass)
 {
-	return choose_write_method(target, pass->into_empty, keys_never_repeat(plan, target));
+	return choose_write_method(target, pass->into_empty, plan_keys_never_repeat(plan, target));
 }

@@ -1,49 +1,58 @@
 /*
- * A run: the chunks of one pass, each saved with its position.
+ * A run: the chunks of one pass, each saved with its position, and then the deletes.
  *
- * The invariant lives here: a chunk's rows and the checkpoint that covers them are
- * written between the same two commits.
+ * The invariant lives here: a step's rows and the checkpoint that covers them are
+ * written between the same two commits.  After a fault, a run forgets what it has
+ * not saved, and tries again from the catalog.
  */
 #include "postgres.h"
 
+#include "common/pg_prng.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #include "catalog/locks.h"
 #include "common/attempt.h"
+#include "common/pause.h"
+#include "engine/deletes.h"
 #include "engine/failure.h"
 #include "engine/pass.h"
 #include "engine/progress.h"
 #include "engine/run.h"
 
+#define FIRST_BACKOFF_MS 1000
+#define LONGEST_BACKOFF_MS 60000
+
 typedef struct Run
 {
 	const Stream *stream;
 	const RunHost *host;
+	int waiting_pid;
 	RunRecord *record;
 	Progress progress;
+	char *result; /* set when the run has succeeded */
+
+	/* What the next try must do. */
+	bool must_overwrite;
+	bool must_merge;
+	bool must_make_room;
+	bool made_no_room;
+	int faults; /* since the last step that was saved */
+
 	MemoryContext memory;
+	MemoryContext try_memory;
+	MemoryContext step_memory;
+	MemoryContext position_memory;
 
-	MemoryContext plan_memory;
+	/* Of this try. */
 	StreamPlan *plan;
-
-	MemoryContext pass_memory;
-	Checkpoint checkpoint;
+	Checkpoint *checkpoint;
+	bool loaded_whole_pass; /* into an empty table, so that it has nothing to delete */
+	RowFocus focus;
+	RunCounts step_counts;
 	bool pass_is_over;
 } Run;
-
-/* The state of one try at a chunk.  It reaches the run only if the try succeeds. */
-typedef struct Chunk
-{
-	Run *run;
-	Pass pass;
-	int64 max_rows;
-	RunCounts counts;
-	bool ends_pass;
-	RowFocus focus;
-	const RowShape *shape;
-} Chunk;
 
 static void
 commit_if_hosted(const Run *run)
@@ -55,38 +64,46 @@ commit_if_hosted(const Run *run)
 	MemoryContextSwitchTo(context);
 }
 
-/* Also drops the old connection, which a failed scan leaves in the middle of a result. */
-static void
-open_plan(Run *run)
-{
-	MemoryContext context;
-
-	MemoryContextReset(run->plan_memory);
-	context = MemoryContextSwitchTo(run->plan_memory);
-	run->plan = plan_open(run->stream);
-	MemoryContextSwitchTo(context);
-}
-
-static void
-keep_pass(Run *run, const Pass *pass)
-{
-	MemoryContext previous = run->pass_memory;
-	MemoryContext context;
-
-	run->pass_memory = AllocSetContextCreate(run->memory, "incsync pass", ALLOCSET_SMALL_SIZES);
-	context = MemoryContextSwitchTo(run->pass_memory);
-	run->checkpoint.pass = pass_copy(pass);
-	MemoryContextSwitchTo(context);
-	if (previous != NULL)
-		MemoryContextDelete(previous);
-}
-
+/* Once, however many tries come upon it. */
 static void
 raise_warning(Run *run, const Warning *warning)
 {
-	run->record->warnings = lappend(run->record->warnings, warning->message);
+	MemoryContext context;
+
+	if (names_contain(run->record->warnings, warning->message))
+		return;
+
+	context = MemoryContextSwitchTo(run->memory);
+	run->record->warnings = lappend(run->record->warnings, pstrdup(warning->message));
+	MemoryContextSwitchTo(context);
 	ereport(WARNING, (errmsg("stream \"%s\": %s", stream_name(run->stream), warning->message),
 					  warning->hint ? errhint("%s", warning->hint) : 0));
+}
+
+static char *
+keep_for_record(const Run *run, const char *text)
+{
+	return text ? MemoryContextStrdup(run->memory, text) : NULL;
+}
+
+static void
+announce_pass(Run *run, const Pass *pass)
+{
+	run->record->cursor_from = keep_for_record(run, pass->from);
+	run->record->cursor_to = keep_for_record(run, pass->to);
+	run->progress.rows_read = pass->rows;
+	run->progress.rows_resumed = pass->rows - run->record->counts.read;
+
+	/* Most later passes are small, and not worth a count. */
+	if (pass->from == NULL || pass->position != NIL)
+		run->progress.rows_estimated = pass_estimate_rows(run->plan, pass);
+	progress_publish(&run->progress, run->stream->destination);
+
+	if (pass->position != NIL && run->record->counts.chunks == 0)
+		ereport(NOTICE,
+				(errmsg("stream \"%s\": resuming after %lld rows%s%s", stream_name(run->stream),
+						(long long) pass->rows, pass->reads_all ? "" : ", up to cursor value ",
+						pass->reads_all ? "" : pass->to)));
 }
 
 static void
@@ -94,81 +111,65 @@ prepare_pass(void *argument)
 {
 	Run *run = argument;
 	RoleSwitch caller = stream_act_as_owner(run->stream);
-	const Pass *pass;
-	List *warnings;
+	PassRequest request = {run->must_overwrite, true, run->waiting_pid, &run->focus};
+	Pass *pass;
 	ListCell *cell;
 
-	open_plan(run);
-	run->checkpoint = *pass_prepare(run->plan, &warnings);
-	foreach (cell, warnings)
+	run->plan = plan_open(run->stream);
+	run->checkpoint = pass_prepare(run->plan, &request);
+	foreach (cell, request.warnings)
 		raise_warning(run, lfirst(cell));
 
-	pass = run->checkpoint.pass;
-	run->record->cursor_from = pass->from;
-	run->record->cursor_to = pass->to;
-	run->progress.rows_read = run->progress.rows_resumed = pass->rows;
-
-	/* Most later passes are small, and not worth a count. */
-	if (pass->to != NULL && (pass->from == NULL || pass->position != NIL))
-		run->progress.rows_estimated = pass_estimate_rows(run->plan, pass);
-	if (pass->position != NIL)
-		ereport(NOTICE, (errmsg("stream \"%s\": resuming after %lld rows, up to cursor value %s",
-								stream_name(run->stream), (long long) pass->rows, pass->to)));
+	pass = run->checkpoint->pass;
+	pass->into_empty &= !run->must_merge;
+	run->loaded_whole_pass = pass->into_empty && pass->position == NIL;
+	run->pass_is_over = false;
+	announce_pass(run, pass);
 	role_leave(caller);
 }
 
 static void
-transfer_rows(Chunk *chunk, Scan *scan, Sink *sink)
+transfer_rows(Run *run, const Target *target, Scan *scan, Sink *sink)
 {
-	Run *run = chunk->run;
-	Batch *batch = batch_create(chunk->shape, &chunk->focus);
+	Batch *batch = batch_create(&target->shape, &run->focus);
+	RunCounts *counts = &run->step_counts;
 
 	while (scan_next_batch(scan, batch))
 	{
 		CHECK_FOR_INTERRUPTS();
 		sink->write(sink, batch);
-		chunk->counts.read += batch->nrows;
+		counts->read += batch->nrows;
 
-		run->progress.rows_read = chunk->pass.rows + chunk->counts.read;
+		run->progress.rows_read = run->checkpoint->pass->rows + counts->read;
 		progress_publish(&run->progress, run->stream->destination);
 		if (run->host != NULL)
 			run->host->between_batches();
 	}
 	sink->finish(sink);
+
+	counts->inserted = sink->inserted;
+	counts->updated = sink->updated;
+	counts->chunks = counts->read > 0;
 }
 
-/* The destination is opened anew, since it may change whenever no transaction locks it. */
+/* It must outlive the chunk's memory, but not the next chunk. */
 static void
-write_chunk(void *argument)
+keep_position(Run *run, Pass *pass, const List *position)
 {
-	Chunk *chunk = argument;
-	Run *run = chunk->run;
-	RoleSwitch caller = stream_act_as_owner(run->stream);
-	Target *target;
-	ScanRequest request;
-	Scan *scan;
-	Sink *sink;
+	MemoryContext previous = run->position_memory;
+	MemoryContext context;
+	ListCell *cell;
 
-	if (run->plan == NULL)
-		open_plan(run);
-	target = plan_open_target(run->plan, RowExclusiveLock);
-	request = plan_scan(run->plan, target, &chunk->pass, chunk->max_rows);
-	scan = scan_create(run->plan->reader, &request);
-	sink =
-		table_sink_open(target, plan_write_method(run->plan, target, &chunk->pass), &chunk->focus);
-	chunk->shape = &target->shape;
-	transfer_rows(chunk, scan, sink);
-
-	chunk->counts.inserted = sink->inserted;
-	chunk->counts.updated = sink->updated;
-	chunk->ends_pass = scan_reached_end(scan);
-	chunk->pass.position = scan_position(scan);
-	chunk->pass.rows += chunk->counts.read;
-	if (!chunk->ends_pass && run->progress.rows_estimated == 0)
-		run->progress.rows_estimated = pass_estimate_rows(run->plan, &chunk->pass);
-
-	target_close(target);
-	role_leave(caller);
+	run->position_memory =
+		AllocSetContextCreate(run->try_memory, "incsync position", ALLOCSET_SMALL_SIZES);
+	context = MemoryContextSwitchTo(run->position_memory);
+	pass->order = copy_text(pass->order);
+	pass->position = list_copy(position);
+	foreach (cell, pass->position)
+		lfirst(cell) = copy_text(lfirst(cell));
+	MemoryContextSwitchTo(context);
+	if (previous != NULL)
+		MemoryContextDelete(previous);
 }
 
 static int64
@@ -179,83 +180,218 @@ rows_left_in_run(const Run *run)
 	return limit > 0 ? limit - run->record->counts.read : PG_INT64_MAX;
 }
 
+/* The destination is opened anew, since it may change whenever no transaction locks it. */
 static void
-run_chunk(Run *run)
+write_chunk(void *argument)
 {
-	RunCounts *totals = &run->record->counts;
-	int64 max_rows = Min(option_int(&run->stream->options, OPT_CHUNK_ROWS), rows_left_in_run(run));
-	Chunk chunk = {run, *run->checkpoint.pass, max_rows};
-	ErrorData *error = attempt(write_chunk, &chunk);
+	Run *run = argument;
+	RoleSwitch caller = stream_act_as_owner(run->stream);
+	Checkpoint *checkpoint = run->checkpoint;
+	Pass *pass = checkpoint->pass;
+	Target *target = plan_open_target(run->plan, RowExclusiveLock);
+	ScanRequest request =
+		plan_scan(run->plan, target, pass,
+				  Min(option_int(&run->stream->options, OPT_CHUNK_ROWS), rows_left_in_run(run)));
+	Scan *scan = scan_create(run->plan->reader, &request);
 
-	/* The load met a key twice, or one that someone else wrote: merge from here on. */
-	if (error != NULL && error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION && chunk.pass.into_empty)
-	{
-		run->plan = NULL;
-		chunk = (Chunk){run, *run->checkpoint.pass, max_rows};
-		chunk.pass.into_empty = false;
-		error = attempt(write_chunk, &chunk);
-	}
+	transfer_rows(run, target, scan,
+				  table_sink_open(target, plan_write_method(run->plan, target, pass), &run->focus));
+	keep_position(run, pass, scan_position(scan));
+	pass->rows += run->step_counts.read;
+	if (!checkpoint->destination_has_rows)
+		checkpoint->destination_has_rows = !target_is_empty(target);
 
-	if (error != NULL)
-	{
-		failure_explain(error, &chunk.focus, chunk.shape);
-		ReThrowError(error);
-	}
+	run->pass_is_over = scan_reached_end(scan);
+	if (!run->pass_is_over && run->progress.rows_estimated == 0)
+		run->progress.rows_estimated = pass_estimate_rows(run->plan, pass);
 
-	keep_pass(run, &chunk.pass);
-	run->pass_is_over = chunk.ends_pass;
-	totals->read += chunk.counts.read;
-	totals->inserted += chunk.counts.inserted;
-	totals->updated += chunk.counts.updated;
-	totals->chunks += chunk.counts.read > 0;
+	target_close(target);
+	role_leave(caller);
 }
 
 static void
-save_state(const Run *run)
+apply_deletes(void *argument)
 {
-	if (run->pass_is_over)
-		checkpoint_save_finished(run->stream, &run->checkpoint);
-	else
-		checkpoint_save_unfinished(run->stream, &run->checkpoint);
+	Run *run = argument;
+	RoleSwitch caller = stream_act_as_owner(run->stream);
+	Checkpoint *checkpoint = run->checkpoint;
+
+	run->step_counts.deleted = deletes_apply(run->plan, checkpoint, &run->focus);
+	checkpoint->deletes_checked_at =
+		MemoryContextStrdup(run->try_memory, checkpoint->deletes_checked_at);
+	role_leave(caller);
+}
+
+static ErrorData *
+try_step(Run *run, void (*step)(void *), MemoryContext memory)
+{
+	MemoryContext context;
+	ErrorData *error;
+
+	MemoryContextReset(run->step_memory);
+	run->focus = (RowFocus){0};
+	run->step_counts = (RunCounts){0};
+
+	context = MemoryContextSwitchTo(memory);
+	error = attempt(step, run);
+	if (error != NULL)
+		failure_explain(error, run->stream, &run->focus);
+	MemoryContextSwitchTo(context);
+	return error;
+}
+
+static void
+save_step(Run *run, bool is_last)
+{
+	MemoryContext context = MemoryContextSwitchTo(run->step_memory);
+	RunCounts *totals = &run->record->counts;
+
+	totals->read += run->step_counts.read;
+	totals->inserted += run->step_counts.inserted;
+	totals->updated += run->step_counts.updated;
+	totals->deleted += run->step_counts.deleted;
+	totals->chunks += run->step_counts.chunks;
+	checkpoint_save(run->stream, run->checkpoint);
 	run_record_save(run->record);
+	if (is_last)
+		run->result = keep_for_record(run, run_record_succeed(run->record));
+	MemoryContextSwitchTo(context);
+
+	commit_if_hosted(run);
+	run->must_overwrite = false;
 }
 
 static void
 report_chunk(Run *run)
 {
-	int64 chunks = run->record->counts.chunks;
-	bool is_new = chunks > run->progress.chunks;
-
-	run->progress.chunks = chunks;
+	run->progress.chunks = run->record->counts.chunks;
 	progress_publish(&run->progress, run->stream->destination);
-	if (is_new && (chunks > 1 || !run->pass_is_over))
+	if (run->step_counts.chunks > 0 && (run->progress.chunks > 1 || !run->pass_is_over))
 		progress_report_chunk(&run->progress, stream_name(run->stream), run->pass_is_over);
 }
 
-/* Returns the run's result. */
-static char *
-run_chunks(Run *run)
+static ErrorData *
+run_chunk(Run *run)
 {
-	MemoryContext memory =
-		AllocSetContextCreate(run->memory, "incsync chunk", ALLOCSET_DEFAULT_SIZES);
-	char *result = NULL;
+	ErrorData *error = try_step(run, write_chunk, run->step_memory);
+	Checkpoint *checkpoint = run->checkpoint;
+	bool is_last;
 
-	run->pass_is_over = run->checkpoint.pass->to == NULL;
-	while (result == NULL)
+	if (error != NULL)
+		return error;
+
+	if (run->pass_is_over)
 	{
-		MemoryContextSwitchTo(memory);
-		if (!run->pass_is_over)
-			run_chunk(run);
-		save_state(run);
-
-		MemoryContextSwitchTo(run->memory);
-		MemoryContextReset(memory);
-		if (run->pass_is_over || rows_left_in_run(run) <= 0)
-			result = run_record_succeed(run->record);
-		commit_if_hosted(run);
-		report_chunk(run);
+		checkpoint_end_pass(checkpoint);
+		is_last = !deletes_are_due(run->stream, checkpoint) ||
+				  (run->loaded_whole_pass && !checkpoint->overwriting);
 	}
-	return result;
+	else
+		is_last = rows_left_in_run(run) <= run->step_counts.read;
+
+	save_step(run, is_last);
+	report_chunk(run);
+
+	/* A fault in the deletes brings the run back here, and must not go on for ever. */
+	if (!run->pass_is_over)
+		run->faults = 0;
+	run->made_no_room = false;
+	return NULL;
+}
+
+/* At the end of a pass, or before one of its chunks to make room for it. */
+static ErrorData *
+run_deletes(Run *run)
+{
+	ErrorData *error = try_step(run, apply_deletes, run->step_memory);
+
+	if (error != NULL)
+		return error;
+
+	run->checkpoint->overwriting &= !run->pass_is_over;
+	save_step(run, run->pass_is_over);
+	run->must_make_room = false;
+	run->made_no_room = run->step_counts.deleted == 0;
+	return NULL;
+}
+
+/* Also drops the last try's connection, which may be in the middle of a result. */
+static ErrorData *
+try_to_finish(Run *run)
+{
+	ErrorData *error;
+
+	MemoryContextReset(run->try_memory);
+	run->position_memory = NULL;
+	run->checkpoint = NULL;
+
+	error = try_step(run, prepare_pass, run->try_memory);
+	if (error == NULL && run->must_make_room)
+		error = run_deletes(run);
+	while (error == NULL && run->result == NULL)
+		error = run->pass_is_over ? run_deletes(run) : run_chunk(run);
+	return error;
+}
+
+/* Returns whether another way to write the chunk is left. */
+static bool
+work_around_conflict(Run *run)
+{
+	const Checkpoint *checkpoint = run->checkpoint;
+
+	if (checkpoint == NULL || checkpoint->pass == NULL || run->must_make_room)
+		return false;
+
+	/* The load met a key twice, or one that someone else wrote. */
+	if (checkpoint->pass->into_empty)
+		return run->must_merge = true;
+
+	/* A row that the source has deleted may still hold the value. */
+	return run->must_make_room =
+			   (checkpoint->overwriting || stream_removes_rows(run->stream)) && !run->made_no_room;
+}
+
+/* The jitter keeps streams that failed together from coming back together. */
+static void
+back_off(Run *run, const ErrorData *error)
+{
+	int64 longest = Min((int64) FIRST_BACKOFF_MS << Min(run->faults, 10), LONGEST_BACKOFF_MS);
+	int64 delay = (int64) pg_prng_uint64_range(&pg_global_prng_state, longest / 2, longest);
+	char *warning = psprintf("retrying after: %s", error->message);
+
+	run->faults++;
+	raise_warning(run, make_warning(warning, NULL));
+	ereport(NOTICE,
+			(errmsg("stream \"%s\": retry %d of %s in %.1f s", stream_name(run->stream),
+					run->faults, stream_option(run->stream, OPT_RETRIES), (double) delay / 1000),
+			 error->detail ? errdetail_internal("%s", error->detail) : 0));
+
+	MemoryContextReset(run->try_memory);
+	commit_if_hosted(run);
+	progress_publish(&run->progress, run->stream->destination);
+	if (run->host != NULL)
+		run->host->between_batches();
+	pause_for(delay);
+}
+
+static void
+run_until_finished(void *argument)
+{
+	Run *run = argument;
+	ErrorData *error;
+
+	while ((error = try_to_finish(run)) != NULL)
+	{
+		bool is_conflict = error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION ||
+						   error->sqlerrcode == ERRCODE_EXCLUSION_VIOLATION;
+
+		if (is_conflict && work_around_conflict(run))
+			continue;
+		if (!failure_is_passing(error) ||
+			run->faults >= option_int(&run->stream->options, OPT_RETRIES))
+			ReThrowError(error);
+		back_off(run, error);
+	}
 }
 
 static void
@@ -265,9 +401,10 @@ report_summary(const Run *run)
 
 	ereport(
 		NOTICE,
-		(errmsg("stream \"%s\": %lld read, %lld inserted, %lld updated, %lld unchanged",
+		(errmsg("stream \"%s\": %lld read, %lld inserted, %lld updated, %lld unchanged%s",
 				stream_name(run->stream), (long long) counts->read, (long long) counts->inserted,
-				(long long) counts->updated, (long long) unchanged_rows(counts)),
+				(long long) counts->updated, (long long) unchanged_rows(counts),
+				counts->deleted > 0 ? psprintf(", " INT64_FORMAT " deleted", counts->deleted) : ""),
 		 run->pass_is_over
 			 ? 0
 			 : errdetail("The run stopped at max_run_rows. The next one goes on from there.")));
@@ -276,9 +413,6 @@ report_summary(const Run *run)
 static void
 start_run(Run *run, const char *started_by)
 {
-	RowFocus no_row = {0};
-	ErrorData *error;
-
 	run->record->id = run_record_start(run->stream, started_by);
 	run->progress = (Progress){
 		.stream_id = run->stream->id,
@@ -289,14 +423,6 @@ start_run(Run *run, const char *started_by)
 	};
 	progress_publish(&run->progress, run->stream->destination);
 	commit_if_hosted(run);
-
-	error = attempt(prepare_pass, run);
-	if (error != NULL)
-	{
-		failure_explain(error, &no_row, NULL);
-		ReThrowError(error);
-	}
-	progress_publish(&run->progress, run->stream->destination);
 }
 
 /*
@@ -305,23 +431,31 @@ start_run(Run *run, const char *started_by)
  * as long as the current memory context lasts.
  */
 char *
-run_stream(const Stream *stream, const char *started_by, const RunHost *host, RunRecord *record)
+run_stream(const Stream *stream, const RunRequest *request, RunRecord *record)
 {
-	Run run = {.stream = stream, .host = host, .record = record, .memory = CurrentMemoryContext};
+	Run run = {.stream = stream,
+			   .host = request->host,
+			   .waiting_pid = request->waiting_pid,
+			   .record = record,
+			   .must_overwrite = request->overwrite,
+			   .memory = CurrentMemoryContext};
 	ErrorContextCallback callback;
-	char *result;
 
-	run.plan_memory = AllocSetContextCreate(run.memory, "incsync plan", ALLOCSET_DEFAULT_SIZES);
+	run.try_memory = AllocSetContextCreate(run.memory, "incsync try", ALLOCSET_DEFAULT_SIZES);
+	run.step_memory = AllocSetContextCreate(run.memory, "incsync step", ALLOCSET_DEFAULT_SIZES);
 	stream_context_push(&callback, stream_name(stream));
-	stream_lock(stream->id, LOCK_RUNNING, host != NULL);
+	stream_lock(stream->id, LOCK_RUNNING, run.host != NULL);
 
-	start_run(&run, started_by);
-	result = run_chunks(&run);
+	start_run(&run, request->started_by);
+	if (!finish_within(option_milliseconds(&stream->options, OPT_TIMEOUT), run_until_finished,
+					   &run))
+		report_timeout(stream);
 	report_summary(&run);
 
-	MemoryContextDelete(run.plan_memory);
+	MemoryContextDelete(run.step_memory);
+	MemoryContextDelete(run.try_memory);
 	progress_withdraw();
-	stream_unlock(stream->id, LOCK_RUNNING, host != NULL);
+	stream_unlock(stream->id, LOCK_RUNNING, run.host != NULL);
 	stream_context_pop(&callback);
-	return result;
+	return run.result;
 }

@@ -13,7 +13,14 @@ typedef struct RunHost
 	void (*between_batches)(void);
 } RunHost;
 
-extern char *run_stream(const Stream *stream, const char *started_by, const RunHost *host,
-						RunRecord *record);
+typedef struct RunRequest
+{
+	const char *started_by;
+	bool overwrite;
+	const RunHost *host;
+	int waiting_pid; /* of the caller that waits for a host */
+} RunRequest;
+
+extern char *run_stream(const Stream *stream, const RunRequest *request, RunRecord *record);
 
 #endif

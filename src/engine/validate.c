@@ -10,6 +10,7 @@
 #include "utils/lsyscache.h"
 
 #include "common/attempt.h"
+#include "engine/deletes.h"
 #include "engine/failure.h"
 #include "engine/validate.h"
 #include "source/deparse.h"
@@ -54,6 +55,15 @@ make_finding(const char *check, Verdict verdict, const char *detail)
 	return finding;
 }
 
+/* As a boolean's text, or NULL. */
+const char *
+finding_ok(const Finding *finding)
+{
+	return finding->verdict == VERDICT_UNKNOWN ? NULL
+		   : finding->verdict == VERDICT_OK	   ? "true"
+											   : "false";
+}
+
 static char *
 check_connection(Validation *validation)
 {
@@ -77,6 +87,9 @@ check_cursor(Validation *validation)
 
 	plan_choose_cursor(validation->plan);
 	column = validation->plan->cursor->column;
+	if (!cursor_has_values(validation->plan->cursor))
+		return validation->plan->cursor->kind == CURSOR_XMIN ? "xmin can be read"
+															 : "mode full needs none";
 	return psprintf("%s is of type %s", quote_identifier(column->name), column->type_label);
 }
 
@@ -95,7 +108,7 @@ open_matched_target(const Validation *validation)
 {
 	Target *target = target_open(validation->stream, AccessShareLock);
 
-	target_match_columns(target, source_column_names(validation->plan->table->columns));
+	plan_match_columns(validation->plan, target);
 	return target;
 }
 
@@ -136,7 +149,7 @@ check_types(Validation *validation)
 	{
 		Form_pg_attribute attribute = target_attribute(target, i);
 		const SourceColumn *column =
-			source_column_find(validation->plan->table, NameStr(attribute->attname));
+			source_column_feeding(validation->plan->table, &target->shape, i);
 		char *label = format_type_with_typemod(attribute->atttypid, attribute->atttypmod);
 		int32 typmod = attribute->atttypmod;
 		Oid type = getBaseTypeAndTypmod(attribute->atttypid, &typmod);
@@ -179,6 +192,8 @@ check_privileges(Validation *validation)
 
 	request.order = list_concat(plan_order(plan, target, true), plan_order(plan, target, false));
 	(void) scan_next_batch(scan_create(plan->reader, &request), batch);
+	if (stream_removes_rows(plan->stream))
+		deletes_check_possible(plan->stream, target, false);
 	target_close(target);
 	return "the owner can read the source and write the destination";
 }
@@ -213,7 +228,7 @@ attempt_check(Validation *validation, CheckId id)
 	validation->current = id;
 	error = attempt(run_current_check, validation);
 	if (error != NULL)
-		failure_explain(error, &no_row, NULL);
+		failure_explain(error, validation->stream, &no_row);
 	return error;
 }
 

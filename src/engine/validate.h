@@ -21,6 +21,7 @@ typedef struct Finding
 } Finding;
 
 extern Finding *make_finding(const char *check, Verdict verdict, const char *detail);
+extern const char *finding_ok(const Finding *finding);
 extern List *validate_stream(const Stream *stream);
 extern void require_valid_plan(StreamPlan *plan);
 extern List *check_stream_cursor(const Stream *stream);

@@ -16,6 +16,7 @@
 
 #include "common/attempt.h"
 #include "common/names.h"
+#include "common/settings.h"
 #include "remote/connection.h"
 #include "remote/conninfo.h"
 #include "remote/server.h"
@@ -96,6 +97,17 @@ printable(const char *text)
 	return copy;
 }
 
+/* Whether an error of this kind at a source may well be over a moment later. */
+bool
+sqlstate_is_passing(int sqlstate)
+{
+	return ERRCODE_TO_CATEGORY(sqlstate) == ERRCODE_CONNECTION_EXCEPTION ||
+		   ERRCODE_TO_CATEGORY(sqlstate) == ERRCODE_TRANSACTION_ROLLBACK ||
+		   sqlstate == ERRCODE_ADMIN_SHUTDOWN || sqlstate == ERRCODE_CRASH_SHUTDOWN ||
+		   sqlstate == ERRCODE_CANNOT_CONNECT_NOW || sqlstate == ERRCODE_IDLE_SESSION_TIMEOUT ||
+		   sqlstate == ERRCODE_TOO_MANY_CONNECTIONS;
+}
+
 static void
 report_connect_failure(const Connection *connection, const char *reason)
 {
@@ -104,6 +116,63 @@ report_connect_failure(const Connection *connection, const char *reason)
 					errdetail_internal("%s", printable(reason)),
 					errhint("Check that the source is up, or correct its settings with "
 							"incsync_alter_source.")));
+}
+
+static void
+report_refusal(const Connection *connection, const char *reason)
+{
+	ereport(ERROR, (errcode(ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION),
+					errmsg("could not connect to source \"%s\"", connection->source),
+					errdetail_internal("%s", printable(reason)),
+					errhint("Correct its user, password or database with incsync_alter_source.")));
+}
+
+/* The source is up, and will not let this user in. */
+bool
+error_is_refusal(const ErrorData *error)
+{
+	return error_raised_by(error, "report_refusal");
+}
+
+/*
+ * libpq tells the SQLSTATE of a failed connection only in a verbose message, as in
+ * "FATAL:  28P01: ...".  Returns the last, or 0, and makes the message a plain one.
+ */
+static int
+take_sqlstate(char *message)
+{
+	int sqlstate = 0;
+	char *found;
+
+	for (found = message; (found = strstr(found, ":  ")) != NULL; found++)
+	{
+		char *code = found + strlen(":  ");
+
+		if (strspn(code, "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ") != 5 ||
+			strncmp(code + 5, ": ", 2) != 0)
+			continue;
+		sqlstate = MAKE_SQLSTATE(code[0], code[1], code[2], code[3], code[4]);
+		memmove(code, code + 7, strlen(code + 7) + 1);
+	}
+	while ((found = strstr(message, "\nLOCATION:  ")) != NULL)
+	{
+		const char *rest = found + 1 + strcspn(found + 1, "\n");
+
+		memmove(found, rest, strlen(rest) + 1);
+	}
+	return sqlstate;
+}
+
+static void
+report_libpq_connect_failure(const Connection *connection)
+{
+	char *message = pstrdup(PQerrorMessage(connection->libpq));
+	int sqlstate = take_sqlstate(message);
+
+	if (PQconnectionNeedsPassword(connection->libpq) ||
+		(sqlstate != 0 && !sqlstate_is_passing(sqlstate)))
+		report_refusal(connection, message);
+	report_connect_failure(connection, message);
 }
 
 static void
@@ -160,16 +229,29 @@ discard_notice(void *argument, const char *message)
 {
 }
 
+/* With these, a source that has vanished is noticed in a minute, not in two hours. */
+static const Setting default_options[] = {
+	{"fallback_application_name", "incsync"},
+	{"keepalives_idle", "30"},
+	{"keepalives_interval", "10"},
+	{"keepalives_count", "3"},
+	{"tcp_user_timeout", "60000"},
+};
+
 static void
 start_connecting(Connection *connection, const List *options)
 {
-	const char **keywords = palloc0(sizeof(char *) * (list_length(options) + 3));
-	const char **values = palloc0(sizeof(char *) * (list_length(options) + 3));
-	int count = 0;
+	size_t room = sizeof(char *) * (lengthof(default_options) + list_length(options) + 2);
+	const char **keywords = palloc0(room);
+	const char **values = palloc0(room);
+	int count;
 	ListCell *cell;
 
-	keywords[count] = "fallback_application_name";
-	values[count++] = "incsync";
+	for (count = 0; count < lengthof(default_options); count++)
+	{
+		keywords[count] = default_options[count].name;
+		values[count] = default_options[count].value;
+	}
 	keywords[count] = "client_encoding";
 	values[count++] = GetDatabaseEncodingName();
 	foreach (cell, options)
@@ -190,6 +272,7 @@ start_connecting(Connection *connection, const List *options)
 	if (connection->libpq == NULL)
 		ereport(ERROR, (errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory")));
 	PQsetNoticeProcessor(connection->libpq, discard_notice, NULL);
+	(void) PQsetErrorVerbosity(connection->libpq, PQERRORS_VERBOSE);
 }
 
 /* libpq applies connect_timeout only where it blocks. */
@@ -207,7 +290,7 @@ finish_connecting(Connection *connection, const List *options)
 		int event = status == PGRES_POLLING_READING ? WL_SOCKET_READABLE : WL_SOCKET_WRITEABLE;
 
 		if (status == PGRES_POLLING_FAILED || PQstatus(connection->libpq) == CONNECTION_BAD)
-			report_connect_failure(connection, PQerrorMessage(connection->libpq));
+			report_libpq_connect_failure(connection);
 
 		if (wait_for_socket(connection, event, deadline))
 			status = PQconnectPoll(connection->libpq);
@@ -217,6 +300,7 @@ finish_connecting(Connection *connection, const List *options)
 				psprintf("The attempt timed out after %d s (connect_timeout).", timeout));
 	}
 
+	(void) PQsetErrorVerbosity(connection->libpq, PQERRORS_DEFAULT);
 	if (PQsetnonblocking(connection->libpq, true) != 0)
 		report_lost_connection(connection);
 }

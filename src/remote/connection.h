@@ -17,5 +17,7 @@ extern const PGresult *connection_next_result(Connection *connection);
 extern int connection_next_copy_row(Connection *connection, char **row);
 
 extern bool error_is_from_source(const ErrorData *error);
+extern bool sqlstate_is_passing(int sqlstate);
+extern bool error_is_refusal(const ErrorData *error);
 
 #endif

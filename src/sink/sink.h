@@ -6,6 +6,13 @@
 
 #include "common/batch.h"
 
+/* Rows of one kind, with the keys of the first few. */
+typedef struct RowTally
+{
+	int64 count;
+	List *samples;
+} RowTally;
+
 typedef struct Sink Sink;
 
 struct Sink

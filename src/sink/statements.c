@@ -14,21 +14,6 @@
 #include "common/names.h"
 #include "sink/statements.h"
 
-TupleDesc
-stage_descriptor(const RowShape *shape)
-{
-	int ncolumns = shape->columns->natts;
-	TupleDesc stage = CreateTemplateTupleDesc(ncolumns + 1);
-
-	for (int attnum = 1; attnum <= ncolumns; attnum++)
-	{
-		TupleDescCopyEntry(stage, (AttrNumber) attnum, shape->columns, (AttrNumber) attnum);
-		namestrcpy(&TupleDescAttr(stage, attnum - 1)->attname, psprintf("c%d", attnum));
-	}
-	TupleDescInitEntry(stage, (AttrNumber) (ncolumns + 1), "tag", INT8OID, -1, 0);
-	return stage;
-}
-
 static char *
 staged(int column)
 {
@@ -211,4 +196,67 @@ insert_statement(const Target *target, bool on_conflict)
 					target->sql_name, join_strings(names, ", "), join_strings(values, ", "),
 					ROW_CHANGED, join_strings(key, ", "),
 					on_conflict ? conflict_clause(target) : "");
+}
+
+/* The table's rows, with the columns of the shape as their content. */
+ChecksumRows
+stored_rows(const Target *target, bool without_marked)
+{
+	ChecksumRows rows = {.from = psprintf("%s AS d", target_own_rows(target))};
+	ListCell *cell;
+
+	if (without_marked)
+		rows.conditions = list_make1("d." DELETED_AT_COLUMN " IS NULL");
+	foreach (cell, target->shape.key)
+		rows.key = lappend(rows.key, stored(target, lfirst_int(cell)));
+	for (int column = 0; column < target->shape.columns->natts; column++)
+		rows.content = lappend(rows.content, stored(target, column));
+	return rows;
+}
+
+static const KeyColumn *
+key_of_column(const Target *target, int column)
+{
+	ListCell *cell;
+
+	foreach (cell, target->key)
+		if (((KeyColumn *) lfirst(cell))->column == column)
+			return lfirst(cell);
+	elog(ERROR, "column %d is not part of the key", column);
+}
+
+/*
+ * For a shape of only the key: gives the stored keys that meet conditions and are not
+ * staged.  EXCEPT, unlike a join, stays fast where NULL must match NULL.
+ */
+char *
+extra_keys_statement(const Target *target, const List *conditions)
+{
+	List *left = NIL;
+	List *right = NIL;
+
+	for (int column = 0; column < target->shape.columns->natts; column++)
+	{
+		const KeyColumn *key = key_of_column(target, column);
+
+		left = lappend(left, as_indexed(target, key, stored(target, column)));
+		right = lappend(right, as_indexed(target, key, staged(column)));
+	}
+	return psprintf("SELECT e.*, 0::bigint FROM (SELECT %s FROM %s AS d WHERE %s"
+					" EXCEPT SELECT %s FROM " STAGE_NAME " AS b) AS e",
+					join_strings(left, ", "), target_own_rows(target),
+					conditions ? join_strings(conditions, " AND ") : "true",
+					join_strings(right, ", "));
+}
+
+/* Deletes the rows whose keys are staged, or marks them as deleted. */
+char *
+remove_statement(const Target *target, bool only_marks)
+{
+	if (only_marks)
+		return psprintf("UPDATE %s AS d SET " DELETED_AT_COLUMN " = pg_catalog.clock_timestamp()"
+						" FROM " STAGE_NAME " AS b WHERE %s",
+						target_own_rows(target), key_match(target));
+	return psprintf("DELETE FROM %s AS d USING " STAGE_NAME " AS b WHERE %s",
+					target_own_rows(target), key_match(target));
 }

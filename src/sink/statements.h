@@ -4,13 +4,9 @@
 #ifndef INCSYNC_STATEMENTS_H
 #define INCSYNC_STATEMENTS_H
 
+#include "common/checksum.h"
+#include "sink/stage.h"
 #include "sink/target.h"
-
-/*
- * The statements read staged rows from a tuplestore of this name.  It has the
- * columns of the shape, named by number, and one more bigint, the tag.
- */
-#define STAGE_NAME "incsync_rows"
 
 typedef enum RowState
 {
@@ -20,8 +16,11 @@ typedef enum RowState
 	ROW_IDENTITY_DIFFERS /* in a GENERATED ALWAYS column, which no UPDATE can set */
 } RowState;
 
-extern TupleDesc stage_descriptor(const RowShape *shape);
 extern char *compare_statement(const Target *target);
 extern char *insert_statement(const Target *target, bool on_conflict);
+
+extern ChecksumRows stored_rows(const Target *target, bool without_marked);
+extern char *extra_keys_statement(const Target *target, const List *conditions);
+extern char *remove_statement(const Target *target, bool only_marks);
 
 #endif

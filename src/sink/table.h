@@ -19,8 +19,16 @@ typedef enum WriteMethod
 	WRITE_LOOKUP_UPDATE, /* the same, but a stored row is updated where it was found */
 } WriteMethod;
 
+typedef struct Audit
+{
+	bool repairs; /* else nothing is written */
+	RowTally missing;
+	RowTally different;
+} Audit;
+
 extern WriteMethod choose_write_method(const Target *target, bool into_empty, bool keys_are_unique);
 extern Sink *table_sink_open(const Target *target, WriteMethod method, RowFocus *focus);
+extern Sink *audit_sink_open(const Target *target, Audit *audit, RowFocus *focus);
 
 /* For use inside sink/. */
 extern Sink *bulk_sink_open(const Target *target);

@@ -10,15 +10,19 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_constraint.h"
+#include "catalog/pg_inherits.h"
 #include "miscadmin.h"
+#include "pgstat.h"
 #include "rewrite/rewriteHandler.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #include "common/names.h"
 #include "common/query.h"
+#include "common/settings.h"
 #include "sink/target.h"
 
 static bool
@@ -301,11 +305,55 @@ target_own_rows(const Target *target)
 	return psprintf("%s%s", partitioned ? "" : "ONLY ", target->sql_name);
 }
 
+/* Asks an index, since a table may begin with a great many empty pages. */
 bool
 target_is_empty(const Target *target)
 {
-	return spi_query(psprintf("SELECT FROM %s LIMIT 1", target_own_rows(target)), 0, NULL)->nrows ==
-		   0;
+	int level = settings_push();
+	TextRows *rows;
+
+	settings_set("enable_seqscan", "off");
+	settings_set("jit", "off");
+	rows = spi_query(psprintf("SELECT FROM %s LIMIT 1", target_own_rows(target)), 0, NULL);
+	settings_pop(level);
+	return rows->nrows == 0;
+}
+
+/* An unlogged table keeps its file through a crash, which resets the statistics. */
+static char *
+storage_of_table(Oid relid)
+{
+	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
+	Form_pg_class form;
+	char *storage;
+
+	if (!HeapTupleIsValid(tuple))
+		return psprintf("%u:", relid);
+
+	form = (Form_pg_class) GETSTRUCT(tuple);
+	storage = psprintf("%u:%u", relid, form->relfilenode);
+	if (form->relpersistence == RELPERSISTENCE_UNLOGGED)
+		storage = psprintf("%s@" INT64_FORMAT, storage,
+						   pgstat_fetch_stat_archiver()->stat_reset_timestamp);
+	ReleaseSysCache(tuple);
+	return storage;
+}
+
+/* "oid:file" for it and its partitions, by rising OID.  The file changes when all rows go at once.
+ */
+List *
+target_storage(const Target *target)
+{
+	List *tables = list_make1_oid(RelationGetRelid(target->relation));
+	List *storage = NIL;
+	ListCell *cell;
+
+	if (target->relation->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
+		tables = find_all_inheritors(linitial_oid(tables), NoLock, NULL);
+	list_sort(tables, list_oid_cmp);
+	foreach (cell, tables)
+		storage = lappend(storage, storage_of_table(lfirst_oid(cell)));
+	return storage;
 }
 
 static bool

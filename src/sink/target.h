@@ -9,6 +9,8 @@
 #include "catalog/streams.h"
 #include "common/batch.h"
 
+#define DELETED_AT_COLUMN "_incsync_deleted_at"
+
 /* A column of the upsert key, as its unique index compares it. */
 typedef struct KeyColumn
 {
@@ -47,6 +49,7 @@ extern List *target_updated_columns(const Target *target);
 extern List *target_fixed_columns(const Target *target);
 extern char *target_own_rows(const Target *target);
 extern bool target_is_empty(const Target *target);
+extern List *target_storage(const Target *target);
 extern void target_check_privileges(const Target *target);
 extern void target_check_required_columns(const Target *target);
 extern void target_check_keys_present(const Target *target, const Batch *batch);

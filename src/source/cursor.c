@@ -11,6 +11,7 @@
 #include "pgtime.h"
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
+#include "utils/typcache.h"
 
 #include "common/settings.h"
 #include "source/cursor.h"
@@ -42,6 +43,12 @@ parse_lookback(const Cursor *cursor, const char *typed)
 {
 	const SourceColumn *column = cursor->column;
 
+	if (!cursor_has_values(cursor))
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("lookback does not apply to %s",
+							   cursor->kind == CURSOR_XMIN ? "cursor xmin" : "mode full"),
+						errhint("Leave it out: such a stream misses no late commit.")));
+
 	if (cursor->kind == CURSOR_TIME)
 		return value_to_fixed_text(IntervalPGetDatum(parse_duration("lookback", typed)),
 								   INTERVALOID);
@@ -61,24 +68,62 @@ parse_lookback(const Cursor *cursor, const char *typed)
 	return pstrdup(typed);
 }
 
+/* No table can have a column of this name, and a view's would be of no use. */
+static bool
+names_xmin(const char *typed)
+{
+	return find_typed_name(typed, list_make1(XMIN_CURSOR)) != NULL;
+}
+
+static void
+require_xmin(const SourceTable *table)
+{
+	if (!table->shows_xmin)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_WRONG_OBJECT_TYPE),
+			 errmsg("cannot read xmin from %s", table->sql_name),
+			 errdetail(
+				 "That takes SELECT on the whole of a table that is no view, and has no foreign partition."),
+			 errhint("Use another cursor_column, or mode full.")));
+}
+
 Cursor *
 cursor_create(Reader *reader, const SourceTable *table, const Options *options)
 {
 	Cursor *cursor = palloc0(sizeof(Cursor));
+	const char *typed = option_text(options, OPT_CURSOR_COLUMN);
 	const char *lookback = option_text(options, OPT_LOOKBACK);
 
 	cursor->reader = reader;
 	cursor->table = table;
-	cursor->column = source_column_get(table, option_text(options, OPT_CURSOR_COLUMN));
-	cursor->kind = kind_of_type(cursor->column->base_type);
 	cursor->time_zone = reader->writers_zone;
+	if (typed != NULL && !names_xmin(typed))
+		cursor->column = source_column_get(table, typed);
+
+	if (option_is(options, OPT_MODE, "full"))
+		cursor->kind = CURSOR_NONE;
+	else
+		cursor->kind = cursor->column ? kind_of_type(cursor->column->base_type) : CURSOR_XMIN;
+
+	if (cursor->kind == CURSOR_XMIN)
+		require_xmin(table);
 	cursor->lookback = lookback ? parse_lookback(cursor, lookback) : NULL;
 	return cursor;
 }
 
+/* Saved values keep their meaning for as long as this stays the same. */
+char *
+cursor_type_name(const Cursor *cursor)
+{
+	if (cursor_has_values(cursor))
+		return source_column_ordering(cursor->column);
+	return cursor->kind == CURSOR_XMIN ? "xid8" : NULL;
+}
+
 /* Whether the writers' clocks change within a year.  An unknown zone might. */
-bool
-cursor_zone_changes_offset(const Cursor *cursor)
+static bool
+zone_changes_offset(const Cursor *cursor)
 {
 	pg_tz *zone = pg_tzset(cursor->time_zone);
 	pg_time_t now = timestamptz_to_time_t(GetCurrentTimestamp());
@@ -93,14 +138,41 @@ cursor_zone_changes_offset(const Cursor *cursor)
 							boundary - now < SECS_PER_YEAR);
 }
 
+/* When clocks go back, local time falls below the checkpoint for an hour. */
+bool
+cursor_misses_repeated_hour(const Cursor *cursor)
+{
+	return cursor->column->base_type == TIMESTAMPOID && zone_changes_offset(cursor) &&
+		   (cursor->lookback == NULL ||
+			duration_milliseconds("lookback", cursor->lookback) < SECS_PER_HOUR * 1000);
+}
+
+/* SQL for a timestamptz as the writers' clocks show it. */
+static char *
+as_writers_time(const Cursor *cursor, const char *moment)
+{
+	if (cursor->column->base_type == TIMESTAMPTZOID)
+		return pstrdup(moment);
+	return psprintf("pg_catalog.timezone(%s, %s)", quote_literal_cstr(cursor->time_zone), moment);
+}
+
 /* Read after the statement's snapshot, unlike now(), so no visible row is ahead of it. */
 static char *
 source_clock(const Cursor *cursor)
 {
-	if (cursor->column->base_type == TIMESTAMPTZOID)
-		return pstrdup("(SELECT pg_catalog.clock_timestamp())");
-	return psprintf("(SELECT pg_catalog.timezone(%s, pg_catalog.clock_timestamp()))",
-					quote_literal_cstr(cursor->time_zone));
+	return psprintf("(SELECT %s)", as_writers_time(cursor, "pg_catalog.clock_timestamp()"));
+}
+
+/*
+ * SQL for the lowest value that a transaction which began at moment may write to a time
+ * cursor.  now() is taken just before others can see the transaction, and may be rounded.
+ */
+char *
+cursor_value_before(const Cursor *cursor, const char *moment)
+{
+	return psprintf("(%s OPERATOR(pg_catalog.-) '1 second'::pg_catalog.interval)::%s",
+					as_writers_time(cursor, moment),
+					table_sql_name(&cursor->column->base_type_name));
 }
 
 /* SQL that is true if value may be a checkpoint, so that later rows will not lie below it. */
@@ -179,6 +251,31 @@ less_lookback(const Cursor *cursor, const char *value)
 					value, amount, lowest_integer(cursor->column->base_type), type);
 }
 
+/* SQL that is true from floor, less the lookback, upwards.  NULL is the lowest floor. */
+char *
+cursor_floor_condition(const Cursor *cursor, const char *floor)
+{
+	if (floor == NULL)
+		return deparse_null_test(cursor->column, false);
+	return deparse_compare(cursor->column,
+						   ">=", less_lookback(cursor, deparse_literal(cursor->column, floor)));
+}
+
+/* For times and numbers. */
+char *
+cursor_lower_floor(const Cursor *cursor, char *floor, char *other)
+{
+	Oid type = cursor->kind == CURSOR_INTEGER ? INT8OID : cursor->column->base_type;
+	FmgrInfo *compare = &lookup_type_cache(type, TYPECACHE_CMP_PROC_FINFO)->cmp_proc_finfo;
+
+	if (floor == NULL || other == NULL)
+		return NULL;
+	if (DatumGetInt32(FunctionCall2(compare, value_from_text(floor, type),
+									value_from_text(other, type))) <= 0)
+		return floor;
+	return other;
+}
+
 /* SQL that is true if a view has made up the largest value from the clock. */
 static char *
 made_up_condition(const Cursor *cursor, const char *largest)
@@ -196,13 +293,14 @@ made_up_condition(const Cursor *cursor, const char *largest)
 	/* The caller's own rows have its now(), and then that holds still for the whole run. */
 	if (cursor->reader->source == NULL && TransactionIdIsValid(GetTopTransactionIdIfAny()))
 		is_now = "false";
-	return psprintf("%s IS NOT NULL AND (%s OR NOT EXISTS (SELECT FROM %s WHERE %s))", largest,
-					is_now, deparse_from(cursor->table), deparse_compare(column, "=", largest));
+	return psprintf(
+		"%s IS NOT NULL AND (%s OR NOT %s)", largest, is_now,
+		deparse_exists(cursor->table, list_make1(deparse_compare(column, "=", largest))));
 }
 
 /* A view is read in the source's time zone, but stored values are in UTC. */
-static char *
-stored_form(const Cursor *cursor, char *value)
+char *
+cursor_stored_form(const Cursor *cursor, char *value)
 {
 	if (value == NULL || cursor->column->base_type != TIMESTAMPTZOID)
 		return value;
@@ -219,19 +317,24 @@ cursor_read_marks(const Cursor *cursor, const char *previous)
 	char *largest_safe =
 		largest_where(cursor, lappend(cursor_range_conditions(cursor, previous, NULL),
 									  cursor_safe_condition(cursor, deparse_value(column))));
-	char *has_nulls = column->not_null
-						  ? "false"
-						  : psprintf("EXISTS (SELECT FROM %s WHERE %s)",
-									 deparse_from(cursor->table), deparse_null_test(column, true));
+	char *has_nulls =
+		column->not_null
+			? "false"
+			: deparse_exists(cursor->table, list_make1(deparse_null_test(column, true)));
+	char *clock = cursor->kind == CURSOR_TIME
+					  ? cursor_value_before(cursor, "pg_catalog.clock_timestamp()")
+					  : "NULL";
 	TextRows *rows = reader_query(
 		cursor->reader, QUERY_DATA,
 		psprintf("SELECT %s, m.largest,"
-				 " GREATEST(CASE WHEN m.safe THEN m.largest ELSE %s END, %s), m.safe, %s, %s"
+				 " GREATEST(CASE WHEN m.safe THEN m.largest ELSE %s END, %s), m.safe, %s, %s,"
+				 " GREATEST(m.largest, %s), %s"
 				 " FROM (SELECT l.largest, %s AS safe FROM (SELECT %s AS largest OFFSET 0) l"
 				 " OFFSET 0) m",
 				 previous ? less_lookback(cursor, saved) : saved, largest_safe, saved, has_nulls,
-				 made_up_condition(cursor, "m.largest"), cursor_safe_condition(cursor, "l.largest"),
-				 largest));
+				 made_up_condition(cursor, "m.largest"), saved, clock,
+				 cursor_safe_condition(cursor, "l.largest"), largest));
+	char *checkpoint = cursor_stored_form(cursor, rows_text(rows, 0, 2));
 
 	if (rows_bool(rows, 0, 5))
 		ereport(ERROR,
@@ -239,12 +342,17 @@ cursor_read_marks(const Cursor *cursor, const char *previous)
 				 errmsg("view %s computes cursor column \"%s\" from the time of reading",
 						cursor->table->sql_name, column->name),
 				 errdetail("Such rows are always past the end of the range that a run reads."),
-				 errhint("Use a column that is stored.")));
+				 errhint("Use a column that is stored, or mode full.")));
 
 	return (CursorMarks){
-		.from = stored_form(cursor, rows_text(rows, 0, 0)),
-		.largest = stored_form(cursor, rows_text(rows, 0, 1)),
-		.checkpoint = stored_form(cursor, rows_text(rows, 0, 2)),
+		.from = cursor_stored_form(cursor, rows_text(rows, 0, 0)),
+		.largest = cursor_stored_form(cursor, rows_text(rows, 0, 1)),
+		.to = cursor_stored_form(cursor, rows_text(rows, 0, 6)),
+		.checkpoint = checkpoint,
+		.floor = cursor->kind == CURSOR_TIME
+					 ? cursor_lower_floor(cursor, checkpoint,
+										  cursor_stored_form(cursor, rows_text(rows, 0, 7)))
+					 : checkpoint,
 		.largest_is_safe = rows_bool(rows, 0, 3),
 		.has_nulls = rows_bool(rows, 0, 4),
 	};
@@ -288,7 +396,7 @@ cursor_parse_value(const Cursor *cursor, const char *typed)
 				 errmsg("cursor value %s is in the future or not finite", typed),
 				 errdetail("Rows written from now on would lie below it, and never be read."),
 				 errhint("Give an earlier value, or none to read everything again.")));
-	return stored_form(cursor, rows_required(rows, 0, 0));
+	return cursor_stored_form(cursor, rows_required(rows, 0, 0));
 }
 
 bool

@@ -20,6 +20,8 @@ deparse_from(const SourceTable *table)
 char *
 deparse_column(const SourceColumn *column)
 {
+	if (column->is_absent)
+		return deparse_literal(column, NULL);
 	return psprintf("s.%s", quote_identifier(column->name));
 }
 
@@ -102,6 +104,21 @@ deparse_conversion(const SourceColumn *column, Oid wanted, const char *time_zone
 		(wanted == TIMESTAMPOID || wanted == DATEOID || wanted == TIMEOID))
 		return psprintf("pg_catalog.timezone(%s, %s)", quote_literal_cstr(time_zone), value);
 	return NULL;
+}
+
+/* True if all conditions are. */
+char *
+deparse_all(const List *conditions)
+{
+	return conditions ? psprintf("(%s)", join_strings(conditions, " AND ")) : "true";
+}
+
+/* Whether any row meets all conditions. */
+char *
+deparse_exists(const SourceTable *table, const List *conditions)
+{
+	return psprintf("EXISTS (SELECT FROM %s WHERE %s)", deparse_from(table),
+					deparse_all(conditions));
 }
 
 char *

@@ -15,6 +15,8 @@ extern char *deparse_compare(const SourceColumn *column, const char *name, const
 extern char *deparse_null_test(const SourceColumn *column, bool is_null);
 extern char *deparse_as_text(const SourceColumn *column, const char *expression);
 extern char *deparse_conversion(const SourceColumn *column, Oid wanted, const char *time_zone);
+extern char *deparse_all(const List *conditions);
+extern char *deparse_exists(const SourceTable *table, const List *conditions);
 extern char *deparse_order(const List *columns);
 extern char *deparse_after(const List *columns, const List *position);
 

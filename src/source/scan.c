@@ -61,7 +61,7 @@ build_layout(Scan *scan)
 	for (int i = 0; i < request->shape->columns->natts; i++)
 	{
 		Form_pg_attribute wanted = TupleDescAttr(request->shape->columns, i);
-		const SourceColumn *column = source_column_find(request->table, NameStr(wanted->attname));
+		const SourceColumn *column = source_column_feeding(request->table, request->shape, i);
 		bool direct =
 			scan->reader->methods->sends_directly(column, wanted->atttypid, wanted->atttypmod);
 
@@ -79,7 +79,7 @@ Scan *
 scan_create(Reader *reader, const ScanRequest *request)
 {
 	Scan *scan = palloc0(sizeof(Scan));
-	const SourceColumn *first = linitial(request->order);
+	const SourceColumn *first = request->after ? linitial(request->order) : NULL;
 
 	scan->reader = reader;
 	scan->request = *request;
@@ -89,7 +89,7 @@ scan_create(Reader *reader, const ScanRequest *request)
 	scan->steps = list_make1(request->after ? deparse_after(request->order, request->after) : NULL);
 
 	/* These sort last, and deparse_after leaves them out. */
-	if (request->after != NIL && linitial(request->after) != NULL && !first->not_null)
+	if (first != NULL && linitial(request->after) != NULL && !first->not_null)
 		scan->steps = lappend(scan->steps, deparse_null_test(first, true));
 	return scan;
 }
@@ -98,15 +98,21 @@ scan_create(Reader *reader, const ScanRequest *request)
 char *
 scan_sql(const Scan *scan)
 {
-	List *conditions = list_copy(scan->request.conditions);
+	const ScanRequest *request = &scan->request;
+	List *conditions = list_copy(request->conditions);
+	char *sql;
 
 	if (linitial(scan->steps) != NULL)
 		conditions = lappend(conditions, linitial(scan->steps));
 
-	return psprintf("%s WHERE %s ORDER BY %s FETCH FIRST " INT64_FORMAT " ROWS WITH TIES",
-					deparse_select(&scan->layout),
-					conditions ? join_strings(conditions, " AND ") : "true",
-					deparse_order(scan->request.order), scan->request.max_rows - scan->rows);
+	sql = psprintf("%s WHERE %s", deparse_select(&scan->layout),
+				   conditions ? join_strings(conditions, " AND ") : "true");
+	if (request->order != NIL)
+		sql = psprintf("%s ORDER BY %s", sql, deparse_order(request->order));
+	if (request->max_rows != ALL_ROWS)
+		sql = psprintf("%s FETCH FIRST " INT64_FORMAT " ROWS WITH TIES", sql,
+					   request->max_rows - scan->rows);
+	return sql;
 }
 
 /* Refill batch.  Returns false when there are no more rows. */

@@ -6,14 +6,16 @@
 
 #include "source/table.h"
 
+#define ALL_ROWS PG_INT64_MAX
+
 typedef struct ScanRequest
 {
 	const SourceTable *table;
 	const RowShape *shape;
 	List *conditions; /* SQL; all must hold */
-	List *order;	  /* of SourceColumn */
+	List *order;	  /* of SourceColumn; NIL for any */
 	List *after;	  /* values of order; NIL to start at the beginning */
-	int64 max_rows;	  /* exceeded only by rows that tie with the last one */
+	int64 max_rows;	  /* exceeded only by rows that tie with the last one; may be ALL_ROWS */
 } ScanRequest;
 
 typedef struct Scan Scan;

@@ -6,6 +6,7 @@
 #include "access/stratnum.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_class.h"
+#include "catalog/pg_type.h"
 #include "utils/builtins.h"
 
 #include "source/table.h"
@@ -14,8 +15,19 @@
 #define READABLE_KINDS "rpvmf"
 #define BTREE CppAsString2(BTREE_AM_OID)
 
+/* What add_relation reads. */
+#define RELATION_COLUMNS \
+	"c.oid, c.relkind, c.relfilenode, c.relam = " CppAsString2(HEAP_TABLE_AM_OID)
+
 static const char table_query[] =
-	"SELECT c.oid, c.relkind, c.relhassubclass, c.relpersistence = 't', c.reltuples::bigint"
+	"SELECT " RELATION_COLUMNS ", c.relhassubclass, c.relpersistence = 't', c.reltuples::bigint,"
+	" has_table_privilege(c.oid, 'SELECT'),"
+	" has_table_privilege('pg_locks', 'SELECT') AND has_table_privilege('pg_prepared_xacts', 'SELECT')"
+	"  AND has_function_privilege('pg_lock_status'::regproc, 'EXECUTE')"
+	"  AND has_function_privilege('pg_prepared_xact'::regproc, 'EXECUTE')"
+	"  AND has_function_privilege('pg_stat_get_activity'::regproc, 'EXECUTE'),"
+	" has_function_privilege('pg_control_system'::regproc, 'EXECUTE')"
+	"  AND has_function_privilege('pg_stat_get_archiver'::regproc, 'EXECUTE'), pg_is_in_recovery()"
 	" FROM pg_class c WHERE c.oid = %s";
 
 /* An extension's type keeps its operators in the extension's schema. */
@@ -45,14 +57,16 @@ static const char unique_keys_query[] =
 	" ORDER BY indisprimary DESC, indnkeyatts, indkey::text";
 
 /* Follows views and children down to the tables that hold rows. */
-static const char reads_foreign_query[] =
+static const char relations_query[] =
 	"WITH RECURSIVE reads(oid) AS (SELECT %u::oid UNION"
 	"  SELECT next.oid FROM reads r, LATERAL ("
 	"   SELECT inhrelid FROM pg_inherits WHERE inhparent = r.oid UNION ALL"
-	"   SELECT d.refobjid FROM pg_rewrite w JOIN pg_depend d ON d.objid = w.oid"
+	"   SELECT d.refobjid FROM pg_rewrite w"
+	"   JOIN pg_class v ON v.oid = w.ev_class AND v.relkind = 'v' AND w.ev_type = '1'"
+	"   JOIN pg_depend d ON d.objid = w.oid"
 	"    AND d.classid = 'pg_rewrite'::regclass AND d.refclassid = 'pg_class'::regclass"
 	"   WHERE w.ev_class = r.oid) next(oid))"
-	" SELECT EXISTS (SELECT FROM reads JOIN pg_class c USING (oid) WHERE c.relkind = 'f')";
+	" SELECT " RELATION_COLUMNS " FROM reads JOIN pg_class c USING (oid) ORDER BY 1";
 
 static void
 report_missing_table(const Reader *reader, const char *name)
@@ -152,6 +166,32 @@ add_keys(SourceTable *table, const TextRows *rows)
 	}
 }
 
+/* A materialized view gets a new file at each refresh, which is no sign of trouble. */
+static void
+add_relation(SourceTable *table, const TextRows *rows, int row)
+{
+	char kind = rows_required(rows, row, 1)[0];
+
+	table->relations = lappend_oid(table->relations, (Oid) rows_int(rows, row, 0));
+	if (kind == RELKIND_RELATION)
+		table->storage = lappend(table->storage, psprintf("%s:%s", rows_required(rows, row, 0),
+														  rows_required(rows, row, 2)));
+	table->reads_foreign |= kind == RELKIND_FOREIGN_TABLE;
+	table->reads_matview |= kind == RELKIND_MATVIEW;
+	table->shows_xmin &= kind == RELKIND_PARTITIONED_TABLE || rows_bool(rows, row, 3);
+}
+
+static void
+add_relations(Reader *reader, SourceTable *table, const TextRows *summary)
+{
+	const TextRows *rows = summary;
+
+	if (table->kind == RELKIND_VIEW || table->has_children)
+		rows = reader_query(reader, QUERY_CATALOG, psprintf(relations_query, table->oid));
+	for (int row = 0; row < rows->nrows; row++)
+		add_relation(table, rows, row);
+}
+
 SourceTable *
 source_table_describe(Reader *reader, const char *sql_name)
 {
@@ -170,9 +210,13 @@ source_table_describe(Reader *reader, const char *sql_name)
 	table->sql_name = pstrdup(sql_name);
 	table->oid = (Oid) rows_int(summary, 0, 0);
 	table->kind = rows_required(summary, 0, 1)[0];
-	table->has_children = rows_bool(summary, 0, 2);
-	table->is_temporary = rows_bool(summary, 0, 3);
-	table->estimated_rows = rows_int(summary, 0, 4);
+	table->has_children = rows_bool(summary, 0, 4);
+	table->is_temporary = rows_bool(summary, 0, 5);
+	table->estimated_rows = rows_int(summary, 0, 6);
+	table->shows_xmin = rows_bool(summary, 0, 7);
+	table->may_list_transactions = rows_bool(summary, 0, 8);
+	table->may_identify_server = rows_bool(summary, 0, 9);
+	table->is_on_standby = rows_bool(summary, 0, 10);
 
 	if (strchr(READABLE_KINDS, table->kind) == NULL || table->is_temporary)
 		ereport(
@@ -185,17 +229,8 @@ source_table_describe(Reader *reader, const char *sql_name)
 	for (int row = 0; row < columns->nrows; row++)
 		table->columns = lappend(table->columns, column_from_row(columns, row));
 	add_keys(table, lthird(results));
+	add_relations(reader, table, summary);
 	return table;
-}
-
-/* Whether any of its rows come from a foreign table. */
-bool
-source_table_reads_foreign(Reader *reader, const SourceTable *table)
-{
-	if (table->kind != RELKIND_VIEW && !table->has_children)
-		return table->kind == RELKIND_FOREIGN_TABLE;
-	return rows_bool(reader_query(reader, QUERY_CATALOG, psprintf(reads_foreign_query, table->oid)),
-					 0, 0);
 }
 
 /* SQL that is true if the table, or each of its partitions, has a B-tree led by the column. */
@@ -232,6 +267,29 @@ source_column_find(const SourceTable *table, const char *name)
 		if (strcmp(((SourceColumn *) lfirst(cell))->name, name) == 0)
 			return lfirst(cell);
 	return NULL;
+}
+
+/* The namesake of a column of shape.  The only one that can lack it is the mark of a soft delete.
+ */
+SourceColumn *
+source_column_feeding(const SourceTable *table, const RowShape *shape, int column)
+{
+	char *name = shape_column_name(shape, column);
+	SourceColumn *found = source_column_find(table, name);
+
+	if (found != NULL)
+		return found;
+
+	found = palloc(sizeof(SourceColumn));
+	*found = (SourceColumn){.name = name,
+							.type = TIMESTAMPTZOID,
+							.typmod = -1,
+							.type_label = "timestamp with time zone",
+							.base_type = TIMESTAMPTZOID,
+							.base_typmod = -1,
+							.base_type_name = {"pg_catalog", "timestamptz"},
+							.is_absent = true};
+	return found;
 }
 
 SourceColumn *

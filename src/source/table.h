@@ -22,6 +22,7 @@ struct SourceColumn
 	List *operators;	  /* SQL for each B-tree strategy; NIL if those of pg_catalog serve */
 	TableName collation;  /* NULLs if the type has none */
 	bool orders_bytewise; /* compare and sort with COLLATE "C" */
+	bool is_absent; /* stands in for a column that only the destination has, and reads as NULL */
 };
 
 typedef struct SourceTable
@@ -31,19 +32,32 @@ typedef struct SourceTable
 	char kind;		   /* a RELKIND_ value */
 	bool has_children; /* by inheritance or partitioning */
 	bool is_temporary;
+	bool is_on_standby;
 	int64 estimated_rows; /* -1 if unknown */
 	List *columns;
 	List *primary_key; /* of SourceColumn; NIL if there is none */
 	List *unique_keys; /* lists of SourceColumn, with the primary key first */
+
+	/* Through views and children. */
+	List *relations; /* OIDs */
+	List *storage;	 /* "oid:file" for each table that holds rows, by rising OID */
+	bool reads_foreign;
+	bool reads_matview;
+	bool shows_xmin;
+
+	/* Any role may, unless the source has revoked it. */
+	bool may_list_transactions;
+	bool may_identify_server;
 } SourceTable;
 
 extern char *source_table_resolve(Reader *reader, const char *typed);
 extern SourceTable *source_table_describe(Reader *reader, const char *sql_name);
-extern bool source_table_reads_foreign(Reader *reader, const SourceTable *table);
 extern bool source_column_is_indexed(Reader *reader, const SourceTable *table,
 									 const SourceColumn *column);
 
 extern SourceColumn *source_column_find(const SourceTable *table, const char *name);
+extern SourceColumn *source_column_feeding(const SourceTable *table, const RowShape *shape,
+										   int column);
 extern SourceColumn *source_column_get(const SourceTable *table, const char *typed);
 extern List *source_column_names(const List *columns);
 extern char *source_column_ordering(const SourceColumn *column);

@@ -39,7 +39,7 @@ nap(void)
 }
 
 static dsm_segment *
-create_job(const Stream *stream, const char *options)
+create_job(const Stream *stream, bool overwrite, const char *options)
 {
 	size_t options_bytes = strlen(options) + 1;
 	dsm_segment *segment = dsm_create(JOB_QUEUE_BYTES + offsetof(Job, options) + options_bytes, 0);
@@ -49,6 +49,8 @@ create_job(const Stream *stream, const char *options)
 	job->owner = stream->owner;
 	job->stream_id = stream->id;
 	namestrcpy(&job->started_by, GetUserNameFromId(GetUserId(), false));
+	job->overwrite = overwrite;
+	job->caller_pid = MyProcPid;
 	job->lock_timeout = LockTimeout;
 	pg_atomic_init_u32(&job->cancelled, false);
 	memcpy(job->options, options, options_bytes);
@@ -130,7 +132,7 @@ wait_for_outcome(Handoff *handoff, Outcome *outcome)
 
 /* Returns the text form of an incsync.run_result, or raises the run's error. */
 char *
-run_in_worker(const Stream *stream, const char *options)
+run_in_worker(const Stream *stream, bool overwrite, const char *options)
 {
 	Handoff handoff;
 	Outcome outcome;
@@ -148,7 +150,7 @@ run_in_worker(const Stream *stream, const char *options)
 	stream_lock(stream->id, LOCK_STREAM, false);
 	stream_unlock(stream->id, LOCK_STREAM, false);
 
-	handoff.segment = create_job(stream, options);
+	handoff.segment = create_job(stream, overwrite, options);
 	handoff.queue = shm_mq_attach(dsm_segment_address(handoff.segment), handoff.segment, NULL);
 	handoff.worker = launch_worker(stream, handoff.segment);
 	shm_mq_set_handle(handoff.queue, handoff.worker);

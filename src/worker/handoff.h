@@ -6,6 +6,6 @@
 
 #include "catalog/streams.h"
 
-extern char *run_in_worker(const Stream *stream, const char *options);
+extern char *run_in_worker(const Stream *stream, bool overwrite, const char *options);
 
 #endif

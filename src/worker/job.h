@@ -16,6 +16,8 @@ typedef struct Job
 	Oid owner;
 	int32 stream_id;
 	NameData started_by;
+	bool overwrite;
+	int caller_pid;
 	int lock_timeout;
 	pg_atomic_uint32 cancelled;
 	char options[FLEXIBLE_ARRAY_MEMBER]; /* JSON */

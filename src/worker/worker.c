@@ -164,7 +164,9 @@ incsync_worker_main(Datum argument)
 
 	PG_TRY();
 	{
-		channel_send_result(run_stream(claim_stream(), NameStr(job->started_by), &host, &record));
+		RunRequest request = {NameStr(job->started_by), job->overwrite, &host, job->caller_pid};
+
+		channel_send_result(run_stream(claim_stream(), &request, &record));
 		outcome_is_recorded = true;
 		commit_transaction();
 	}

@@ -12,6 +12,7 @@ use Test::More;
 our @EXPORT_OK = qw(
   start_node start_pair each_source sql try_sql wait_for rows_of same_rows
   create_stream run_stream run_counts run_fails start_in_background gate_on_table
+  begin_session verify start_standby
 );
 our %EXPORT_TAGS = (all => \@EXPORT_OK);
 
@@ -95,12 +96,13 @@ sub same_rows
 	is(rows_of($destination, $copy), $expected, $name);
 }
 
-# A stream from src.NAME to dst.NAME by the column "c". Returns the messages.
+# A stream from src.NAME to dst.NAME, by the column "c" unless $more says otherwise. Returns the messages.
 sub create_stream
 {
 	my ($destination, $source_argument, $name, $more) = @_;
-	my ($out, $err) = try_sql($destination, "SELECT incsync_create_stream('$name', $source_argument,
-		'src.$name', 'dst.$name', 'c'" . ($more ? ", $more)" : ')'));
+	my @arguments = ("'$name'", $source_argument, "'src.$name'", "'dst.$name'");
+	push @arguments, "'c'" unless ($more // '') =~ /\b(cursor_column|mode) =>/;
+	my ($out, $err) = try_sql($destination, 'SELECT incsync_create_stream(' . join(', ', @arguments, $more // ()) . ')');
 	die $err if $err =~ /ERROR/;
 	return $err;
 }
@@ -129,6 +131,39 @@ sub run_fails
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
 	my (undef, $err) = try_sql($destination, "SELECT incsync_run('$stream')");
 	like($err, qr/ERROR: .*$pattern/s, $name);
+}
+
+# Returns "missing|extra|different|repaired".
+sub verify
+{
+	my ($destination, $name, $repair) = @_;
+	return sql($destination, "SELECT missing, extra, different, repaired FROM incsync_verify('$name', @{[ $repair ? 'true' : 'false' ]})");
+}
+
+# A session in an open transaction, which has run $sql. Returns a function that runs more, and commits.
+sub begin_session
+{
+	my ($node, $sql) = @_;
+	my $session = $node->background_psql('postgres');
+	$session->query_safe("BEGIN; @{[ $sql // '' ]}");
+	return sub {
+		my ($more) = @_;
+		$session->query_safe("$more;") if $more;
+		$session->query_safe('COMMIT') unless ($more // '') =~ /PREPARE TRANSACTION/;
+		$session->quit;
+	};
+}
+
+# The primary needs wal_level = replica and max_wal_senders.
+sub start_standby
+{
+	my ($primary, $name, @settings) = @_;
+	my $standby = PostgreSQL::Test::Cluster->new($name);
+	$primary->backup($name);
+	$standby->init_from_backup($primary, $name, has_streaming => 1);
+	$standby->append_conf('postgresql.conf', join "\n", @settings);
+	$standby->start;
+	return $standby;
 }
 
 # Returns a function that waits for the end, and returns the output and the messages.

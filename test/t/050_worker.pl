@@ -66,7 +66,8 @@ like(interfere(sub { signal_process('pg_terminate_backend', 'incsync') }), qr/ER
 	'terminating the worker is an error in the caller');
 is(last_run(), 'interrupted|30|30', 'and is recorded');
 
-like(interfere(sub { $src->restart }), qr/ERROR: .*source "remote"/, 'a lost connection is an error');
+like(interfere(sub { $src->restart }, q{SELECT incsync_run('t', options => '{"retries": 0}')}), qr/ERROR: .*source "remote"/,
+	'without retries, a lost connection is an error');
 is(last_run(), 'failed|40|40', 'after the chunk that had arrived');
 
 like(interfere(sub { }, [ "SET lock_timeout = '1h'", 'SET default_transaction_isolation = serializable', "SELECT incsync_run('t')" ]),
@@ -137,10 +138,7 @@ subtest 'a crash' => sub {
 subtest 'a standby' => sub {
 	$dst->append_conf('postgresql.conf', "wal_level = replica\nmax_wal_senders = 4");
 	$dst->restart;
-	$dst->backup('base');
-	my $standby = PostgreSQL::Test::Cluster->new('standby');
-	$standby->init_from_backup($dst, 'base', has_streaming => 1);
-	$standby->start;
+	my $standby = start_standby($dst, 'standby');
 	run_fails($standby, 't', qr/on a standby.*primary/s, 'refuses to run');
 	is(sql($standby, "SELECT state FROM incsync.status WHERE stream = 't'"), 'ok', 'but shows the status');
 };

@@ -1,0 +1,129 @@
+/*
+ * Small JSON documents whose leaves are all text, for saved state.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "utils/json.h"
+#include "utils/jsonb.h"
+
+#include "common/document.h"
+#include "common/names.h"
+#include "common/query.h"
+
+static char *
+text_to_json(const char *text)
+{
+	StringInfoData json;
+
+	if (text == NULL)
+		return "null";
+	initStringInfo(&json);
+	escape_json(&json, text);
+	return json.data;
+}
+
+char *
+document_text_member(const char *key, const char *text)
+{
+	return psprintf("%s: %s", text_to_json(key), text_to_json(text));
+}
+
+char *
+document_objects_member(const char *key, const List *objects)
+{
+	return psprintf("%s: [%s]", text_to_json(key), join_strings(objects, ", "));
+}
+
+char *
+document_texts_member(const char *key, const List *texts)
+{
+	List *elements = NIL;
+	ListCell *cell;
+
+	foreach (cell, texts)
+		elements = lappend(elements, text_to_json(lfirst(cell)));
+	return document_objects_member(key, elements);
+}
+
+char *
+document_object(const List *members)
+{
+	return psprintf("{%s}", join_strings(members, ", "));
+}
+
+Document *
+document_parse(const char *json)
+{
+	return &DatumGetJsonbP(value_from_text(json, JSONBOID))->root;
+}
+
+static JsonbValue *
+find_member(Document *object, const char *key)
+{
+	if (!JsonContainerIsObject(object))
+		return NULL;
+	return getKeyJsonValueFromContainer(object, key, (int) strlen(key), NULL);
+}
+
+static char *
+text_of(const JsonbValue *value)
+{
+	if (value == NULL || value->type != jbvString)
+		return NULL;
+	return pnstrdup(value->val.string.val, value->val.string.len);
+}
+
+char *
+document_text(Document *object, const char *key)
+{
+	return text_of(find_member(object, key));
+}
+
+uint64
+document_number(Document *object, const char *key)
+{
+	const char *text = document_text(object, key);
+
+	return text ? strtou64(text, NULL, 10) : 0;
+}
+
+static List *
+find_elements(Document *object, const char *key)
+{
+	const JsonbValue *array = find_member(object, key);
+	List *elements = NIL;
+
+	if (array == NULL || array->type != jbvBinary || !JsonContainerIsArray(array->val.binary.data))
+		return NIL;
+	for (uint32 i = 0; i < JsonContainerSize(array->val.binary.data); i++)
+		elements = lappend(elements, getIthJsonbValueFromContainer(array->val.binary.data, i));
+	return elements;
+}
+
+List *
+document_texts(Document *object, const char *key)
+{
+	List *texts = find_elements(object, key);
+	ListCell *cell;
+
+	foreach (cell, texts)
+		lfirst(cell) = text_of(lfirst(cell));
+	return texts;
+}
+
+List *
+document_objects(Document *object, const char *key)
+{
+	List *objects = NIL;
+	ListCell *cell;
+
+	foreach (cell, find_elements(object, key))
+	{
+		const JsonbValue *element = lfirst(cell);
+
+		if (element->type == jbvBinary)
+			objects = lappend(objects, element->val.binary.data);
+	}
+	return objects;
+}

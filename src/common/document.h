@@ -1,0 +1,24 @@
+/*
+ * Small JSON documents whose leaves are all text, for saved state.
+ */
+#ifndef INCSYNC_DOCUMENT_H
+#define INCSYNC_DOCUMENT_H
+
+#include "nodes/pg_list.h"
+
+typedef struct JsonbContainer Document;
+
+/* Writing: each returns JSON.  An object is a list of members. */
+extern char *document_text_member(const char *key, const char *text);
+extern char *document_texts_member(const char *key, const List *texts);
+extern char *document_objects_member(const char *key, const List *objects);
+extern char *document_object(const List *members);
+
+/* Reading: an absent member is NULL, zero or an empty list. */
+extern Document *document_parse(const char *json);
+extern char *document_text(Document *object, const char *key);
+extern uint64 document_number(Document *object, const char *key);
+extern List *document_texts(Document *object, const char *key);
+extern List *document_objects(Document *object, const char *key);
+
+#endif

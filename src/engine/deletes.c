@@ -1,0 +1,148 @@
+/*
+ * Removing the rows that the source no longer has, and when not to.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
+#include "utils/builtins.h"
+#include "utils/timestamp.h"
+
+#include "common/settings.h"
+#include "engine/deletes.h"
+
+/* A small table often loses most of its rows. */
+#define SMALLEST_GUARDED_TABLE 100
+
+static void
+require_sole_writer(const Stream *stream, const Target *target, bool overwriting)
+{
+	if (streams_sharing_destination(stream) == NIL)
+		return;
+
+	ereport(
+		ERROR,
+		(errcode(ERRCODE_OBJECT_IN_USE),
+		 overwriting
+			 ? errmsg("stream \"%s\" cannot overwrite %s, which it shares with another stream",
+					  stream_name(stream), target->sql_name)
+			 : errmsg(
+				   "stream \"%s\" cannot apply deletes to %s, which it shares with another stream",
+				   stream_name(stream), target->sql_name),
+		 errdetail("It would remove that stream's rows."),
+		 errhint("Give each stream its own destination, or %s.",
+				 overwriting ? "read all rows again with incsync_reset"
+							 : "set option deletes to ignore")));
+}
+
+/* For a stream that is about to remove rows, as the current user. */
+void
+deletes_check_possible(const Stream *stream, const Target *target, bool overwriting)
+{
+	bool only_marks = option_is(&stream->options, OPT_DELETES, "soft");
+
+	require_sole_writer(stream, target, overwriting);
+
+	if (only_marks && !target_has_column(target, DELETED_AT_COLUMN))
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_COLUMN),
+						errmsg("%s has no column to mark soft deletes in", target->sql_name),
+						errhint("As its owner, run: ALTER TABLE %s ADD COLUMN " DELETED_AT_COLUMN
+								" timestamptz;",
+								target->sql_name)));
+
+	if (!only_marks &&
+		pg_class_aclcheck(stream->destination, GetUserId(), ACL_DELETE) != ACLCHECK_OK)
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+						errmsg("permission denied to delete from destination %s of stream \"%s\"",
+							   target->sql_name, stream_name(stream)),
+						errhint("As its owner, run: GRANT DELETE ON %s TO %s;", target->sql_name,
+								role_sql_name(GetUserId()))));
+}
+
+/* A stream must not join one that would remove its rows. */
+void
+deletes_check_neighbours(const Stream *stream)
+{
+	ListCell *cell;
+
+	foreach (cell, streams_sharing_destination(stream))
+		if (stream_removes_rows(lfirst(cell)))
+			ereport(
+				ERROR,
+				(errcode(ERRCODE_OBJECT_IN_USE),
+				 errmsg("stream \"%s\" cannot share %s with a stream that applies deletes",
+						stream_name(stream), relation_sql_name(stream->destination)),
+				 errdetail("That stream would remove this one's rows."),
+				 errhint(
+					 "Give each stream its own destination, or set option deletes of the other to ignore.")));
+}
+
+bool
+deletes_are_due(const Stream *stream, const Checkpoint *checkpoint)
+{
+	TimestampTz checked_at;
+	TimestampTz now = GetCurrentTimestamp();
+
+	if (checkpoint->overwriting)
+		return true;
+	if (!stream_removes_rows(stream) || checkpoint->deletes_checked_at == NULL)
+		return stream_removes_rows(stream);
+
+	checked_at =
+		DatumGetTimestampTz(value_from_text(checkpoint->deletes_checked_at, TIMESTAMPTZOID));
+	return now < checked_at ||
+		   now >= TimestampTzPlusMilliseconds(
+					  checked_at, option_milliseconds(&stream->options, OPT_DELETE_INTERVAL));
+}
+
+static void
+guard_against_mass_delete(const Comparison *comparison, int64 count)
+{
+	const Stream *stream = comparison->plan->stream;
+	const char *limit = stream_option(stream, OPT_MAX_DELETE_FRACTION);
+	int64 total = comparison->stored_rows;
+
+	if (total >= SMALLEST_GUARDED_TABLE && (double) count / (double) total > strtod(limit, NULL))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			 errmsg("stream \"%s\" would delete %lld of the %lld rows of %s", stream_name(stream),
+					(long long) count, (long long) total, comparison->target->sql_name),
+			 errdetail("That is more than its max_delete_fraction of %s, so these rows stay.",
+					   limit),
+			 errhint(
+				 "If the source has lost them on purpose, run: SELECT incsync_run(%s, options => "
+				 "'{\"max_delete_fraction\": 1, \"delete_interval\": 0}');",
+				 quote_literal_cstr(stream_name(stream)))));
+}
+
+/* Returns how many rows were deleted, or marked as deleted. */
+int64
+deletes_remove(const Comparison *comparison, Extras *extras, bool is_guarded)
+{
+	if (is_guarded)
+		guard_against_mass_delete(comparison, extras->tally.count);
+	return extras_remove(extras,
+						 option_is(&comparison->plan->stream->options, OPT_DELETES, "soft"));
+}
+
+/* Find and remove them, and note that in checkpoint.  Returns how many. */
+int64
+deletes_apply(const StreamPlan *plan, Checkpoint *checkpoint, RowFocus *focus)
+{
+	char *started_at = now_as_fixed_text();
+	Comparison *comparison = comparison_begin(plan, COMPARE_KEYS, RowExclusiveLock, focus);
+	Extras *extras = comparison_find_extras(comparison);
+	int64 removed;
+
+	/* Another stream may have been given the table since the run began. */
+	deletes_check_possible(plan->stream, comparison->target, checkpoint->overwriting);
+	removed = deletes_remove(comparison, extras, !checkpoint->overwriting);
+
+	checkpoint->deletes_checked_at = started_at;
+	checkpoint->destination_has_rows = !target_is_empty(comparison->target);
+	extras_close(extras);
+	comparison_end(comparison);
+	return removed;
+}

@@ -1,0 +1,21 @@
+/*
+ * Removing the rows that the source no longer has, and when not to.
+ */
+#ifndef INCSYNC_DELETES_H
+#define INCSYNC_DELETES_H
+
+#include "engine/compare.h"
+
+static inline bool
+stream_removes_rows(const Stream *stream)
+{
+	return !option_is(&stream->options, OPT_DELETES, "ignore");
+}
+
+extern void deletes_check_possible(const Stream *stream, const Target *target, bool overwriting);
+extern void deletes_check_neighbours(const Stream *stream);
+extern bool deletes_are_due(const Stream *stream, const Checkpoint *checkpoint);
+extern int64 deletes_remove(const Comparison *comparison, Extras *extras, bool is_guarded);
+extern int64 deletes_apply(const StreamPlan *plan, Checkpoint *checkpoint, RowFocus *focus);
+
+#endif

@@ -1,0 +1,101 @@
+/*
+ * Counting and mending the differences between a source and its destination.
+ */
+#include "postgres.h"
+
+#include "common/attempt.h"
+#include "engine/deletes.h"
+#include "engine/failure.h"
+#include "engine/horizon.h"
+#include "engine/verify.h"
+
+typedef struct Verifier
+{
+	const Stream *stream;
+	bool repairs;
+	RowFocus focus;
+	Verification result;
+} Verifier;
+
+/* SQL for the rows that the next run has yet to deliver, or NULL. */
+static char *
+undelivered_rows(const StreamPlan *plan, const Checkpoint *checkpoint)
+{
+	Horizon horizon;
+
+	if (checkpoint->value == NULL ||
+		!same_text(checkpoint->cursor_type, cursor_type_name(plan->cursor)))
+		return NULL;
+	horizon = horizon_after(plan, checkpoint, source_state_observe(plan->reader, plan->table));
+	return horizon_newer_rows(&horizon);
+}
+
+static int64
+take_tally(Verification *result, const char *kind, const RowTally *tally)
+{
+	ListCell *cell;
+
+	foreach (cell, tally->samples)
+		result->sample_keys =
+			lappend(result->sample_keys, psprintf("%s %s", kind, (char *) lfirst(cell)));
+	return tally->count;
+}
+
+/* Extra rows go first, since one may hold a unique value that a missing row needs. */
+static void
+compare_and_repair(void *argument)
+{
+	Verifier *verifier = argument;
+	const Stream *stream = verifier->stream;
+	Verification *result = &verifier->result;
+	RoleSwitch caller = stream_act_as_owner(stream);
+	StreamPlan *plan = plan_open(stream);
+	Checkpoint *checkpoint = checkpoint_load(stream);
+	Comparison *comparison =
+		comparison_begin(plan, COMPARE_ROWS, verifier->repairs ? RowExclusiveLock : AccessShareLock,
+						 &verifier->focus);
+	Extras *extras = comparison_find_extras(comparison);
+	Audit audit = {.repairs = verifier->repairs};
+
+	if (verifier->repairs && stream_removes_rows(stream))
+	{
+		deletes_check_possible(stream, comparison->target, false);
+		result->repaired = deletes_remove(comparison, extras, true);
+	}
+	result->repaired += comparison_audit(comparison, undelivered_rows(plan, checkpoint), &audit);
+	if (result->repaired > 0)
+	{
+		checkpoint->destination_has_rows = !target_is_empty(comparison->target);
+		checkpoint_save(stream, checkpoint);
+	}
+
+	result->source_rows = comparison->source_rows;
+	result->destination_rows = comparison->stored_rows;
+	result->missing = take_tally(result, "missing", &audit.missing);
+	result->extra = take_tally(result, "extra", &extras->tally);
+	result->different = take_tally(result, "different", &audit.different);
+
+	extras_close(extras);
+	comparison_end(comparison);
+	plan_close(plan);
+	role_leave(caller);
+}
+
+/* In the caller's transaction.  The caller holds the stream's lock. */
+Verification
+verify_stream(const Stream *stream, bool repair)
+{
+	Verifier verifier = {stream, repair};
+	ErrorContextCallback callback;
+	ErrorData *error;
+
+	stream_context_push(&callback, stream_name(stream));
+	error = attempt(compare_and_repair, &verifier);
+	if (error != NULL)
+	{
+		failure_explain(error, stream, &verifier.focus);
+		ReThrowError(error);
+	}
+	stream_context_pop(&callback);
+	return verifier.result;
+}

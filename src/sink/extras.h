@@ -1,0 +1,27 @@
+/*
+ * Finding the stored rows that the source lacks, and removing them.
+ */
+#ifndef INCSYNC_EXTRAS_H
+#define INCSYNC_EXTRAS_H
+
+#include "sink/sink.h"
+#include "sink/statements.h"
+
+/* Write the source's keys to the sink.  Once it is finished, tally has the result. */
+typedef struct Extras
+{
+	Sink sink;
+	RowTally tally;
+
+	const Target *target;
+	const List *conditions;
+	MemoryContext memory;
+	TupleDesc descriptor;
+	Tuplestorestate *keys; /* first the source's, then the extra ones */
+} Extras;
+
+extern Extras *extras_open(const Target *target, const List *conditions);
+extern int64 extras_remove(Extras *extras, bool only_marks);
+extern void extras_close(Extras *extras);
+
+#endif

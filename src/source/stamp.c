@@ -1,0 +1,131 @@
+/*
+ * How a cursor column gets its values, as far as the source's catalogs tell.
+ */
+#include "postgres.h"
+
+#include "utils/builtins.h"
+
+#include "source/stamp.h"
+
+/* A trigger counts if its code assigns to the column, or if its arguments name it. */
+static const char column_query[] =
+	"SELECT CASE WHEN a.attgenerated = '' THEN lower(pg_get_expr(d.adbin, d.adrelid)) END,"
+	" EXISTS (SELECT FROM pg_trigger t WHERE t.tgrelid = a.attrelid AND t.tgtype & 3 = 3"
+	"  AND t.tgenabled IN ('O', 'A')"
+	"  AND (a.attname = ANY (string_to_array(encode(t.tgargs, 'escape'), chr(92) || '000'))"
+	"   OR strpos(translate(lower((SELECT prosrc FROM pg_proc WHERE oid = t.tgfoid)),"
+	"     ' \":' || chr(9) || chr(10), ''),"
+	"    'new.' || translate(lower(a.attname), ' \":', '') || '=') > 0)),"
+	" a.attidentity <> '', d.oid"
+	" FROM pg_attribute a LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum"
+	" WHERE a.attrelid = %u AND a.attnum = %d";
+
+static const char sequence_query[] =
+	"SELECT seqrelid::regclass, seqcache > 1, seqincrement > 0 AND NOT seqcycle"
+	" FROM pg_sequence WHERE seqrelid = ANY (ARRAY(%s))";
+static const char identity_sequence[] =
+	"SELECT objid FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = %u"
+	" AND refobjsubid = %d AND classid = 'pg_class'::regclass AND deptype = 'i'";
+static const char default_sequence[] =
+	"SELECT refobjid FROM pg_depend WHERE classid = 'pg_attrdef'::regclass AND objid = %u"
+	" AND refclassid = 'pg_class'::regclass";
+
+static const char copiers_query[] =
+	"SELECT EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = ANY (%s)),"
+	" (SELECT extnamespace::regnamespace FROM pg_extension WHERE extname = 'incsync'),"
+	" (SELECT has_schema_privilege(extnamespace, 'USAGE') FROM pg_extension"
+	"  WHERE extname = 'incsync')";
+static const char destination_query[] =
+	"SELECT bool_or(%s.incsync_is_destination(r::regclass)) FROM unnest(%s) r";
+
+static char *
+relations_array(const SourceTable *table)
+{
+	List *oids = NIL;
+	ListCell *cell;
+
+	foreach (cell, table->relations)
+		oids = lappend(oids, int_to_text(lfirst_oid(cell)));
+	return psprintf("'{%s}'::oid[]", join_strings(oids, ","));
+}
+
+static bool
+is_copy(const Cursor *cursor, const TextRows *copiers, Stamp *stamp)
+{
+	char *schema = rows_text(copiers, 0, 1);
+
+	if (cursor->table->reads_matview || rows_bool(copiers, 0, 0))
+		return true;
+	if (!rows_bool(copiers, 0, 2))
+	{
+		stamp->closed_schema = schema;
+		return false;
+	}
+	return rows_bool(
+		reader_query(cursor->reader, QUERY_CATALOG,
+					 psprintf(destination_query, schema, relations_array(cursor->table))),
+		0, 0);
+}
+
+static void
+examine_sequence(const Cursor *cursor, const TextRows *column, Stamp *stamp)
+{
+	char *candidates = rows_bool(column, 0, 2)
+						   ? psprintf(identity_sequence, cursor->table->oid, cursor->column->number)
+						   : psprintf(default_sequence, (Oid) rows_int(column, 0, 3));
+	TextRows *rows =
+		reader_query(cursor->reader, QUERY_CATALOG, psprintf(sequence_query, candidates));
+
+	if (rows->nrows == 0)
+		return;
+	stamp->kind = STAMP_SEQUENCE;
+	stamp->sequence = rows_required(rows, 0, 0);
+	stamp->sequence_is_cached = rows_bool(rows, 0, 1);
+	stamp->sequence_only_rises = rows_bool(rows, 0, 2);
+}
+
+static bool
+reads_clock(const char *expression)
+{
+	static const char *const clocks[] = {"now()",
+										 "clock_timestamp()",
+										 "statement_timestamp()",
+										 "transaction_timestamp()",
+										 "current_timestamp",
+										 "localtimestamp",
+										 "current_date"};
+
+	for (int i = 0; i < lengthof(clocks); i++)
+		if (strstr(expression, clocks[i]) != NULL)
+			return true;
+	return false;
+}
+
+/* For a cursor that has values. */
+Stamp
+stamp_examine(const Cursor *cursor)
+{
+	Reader *reader = cursor->reader;
+	List *results = reader->methods->query(
+		reader, QUERY_CATALOG,
+		list_make2(psprintf(column_query, cursor->table->oid, cursor->column->number),
+				   psprintf(copiers_query, relations_array(cursor->table))));
+	const TextRows *column = linitial(results);
+	const char *expression;
+	Stamp stamp = {STAMP_UNKNOWN};
+
+	/* The table has just been dropped, which the next query reports. */
+	if (column->nrows == 0)
+		return stamp;
+
+	expression = rows_text(column, 0, 0) ? rows_text(column, 0, 0) : "";
+	if (is_copy(cursor, lsecond(results), &stamp))
+		stamp.kind = STAMP_COPIED;
+	else if (reads_clock(expression))
+		stamp.kind = STAMP_CLOCK;
+	else if (rows_bool(column, 0, 2) || strstr(expression, "nextval(") != NULL)
+		examine_sequence(cursor, column, &stamp);
+	else if (rows_bool(column, 0, 1))
+		stamp.kind = STAMP_TRIGGER;
+	return stamp;
+}

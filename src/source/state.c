@@ -1,0 +1,153 @@
+/*
+ * What a pass saw of its source as it began: looking, saving and loading.
+ */
+#include "postgres.h"
+
+#include "common/document.h"
+#include "source/state.h"
+
+/* A server discards its statistics whenever it starts by replaying WAL. */
+#define SERVER_COLUMNS \
+	"(pg_control_system()).system_identifier," \
+	" date_part('epoch', (pg_stat_get_archiver()).stats_reset)"
+
+static const char state_query[] =
+	"SELECT pg_current_snapshot(), pg_current_xact_id_if_assigned(), pg_is_in_recovery(),"
+	" date_part('epoch', pg_postmaster_start_time()),"
+	" (SELECT oid FROM pg_database WHERE datname = current_database()), %s";
+
+/* Leaves out what takes a cursor: the floor, the transactions and the witness. */
+SourceState *
+source_state_observe(Reader *reader, const SourceTable *table)
+{
+	TextRows *rows =
+		reader_query(reader, QUERY_CATALOG,
+					 psprintf(state_query, table->may_identify_server ? SERVER_COLUMNS : "0, 0"));
+	SourceState *state = palloc0(sizeof(SourceState));
+
+	xids_parse(&state->xids, rows_required(rows, 0, 0));
+	state->xids.own = xid_from_text(rows_text(rows, 0, 1));
+	state->xids.of_standby = rows_bool(rows, 0, 2);
+	state->started_at = rows_text(rows, 0, 3);
+	state->identity =
+		psprintf("%s/%s/%u", rows_required(rows, 0, 5), rows_required(rows, 0, 4), table->oid);
+	state->recovered_at = table->may_identify_server ? rows_text(rows, 0, 6) : state->started_at;
+	state->storage = table->storage;
+	return state;
+}
+
+/* After a crash or a failover, a server may hand out ids that an earlier state saw end. */
+bool
+source_state_continues_xids(const SourceState *before, const SourceState *now)
+{
+	if (before->identity == NULL)
+		return true;
+	return same_text(before->identity, now->identity) &&
+		   same_text(before->recovered_at, now->recovered_at) &&
+		   before->xids.next <= now->xids.next;
+}
+
+static char *
+number_member(const char *key, uint64 number)
+{
+	return document_text_member(key, xid_to_text(number));
+}
+
+static char *
+transaction_to_json(const OpenTransaction *transaction)
+{
+	List *members = list_make3(document_text_member("id", transaction->id),
+							   number_member("pid", transaction->pid),
+							   document_text_member("floor", transaction->floor));
+
+	return document_object(
+		list_concat(members, list_make4(number_member("lowest_xid", transaction->lowest_xid),
+										number_member("is_writer", transaction->is_writer),
+										number_member("is_own", transaction->is_own),
+										number_member("generation", transaction->generation))));
+}
+
+static OpenTransaction *
+transaction_from_json(Document *object)
+{
+	OpenTransaction *transaction = palloc(sizeof(OpenTransaction));
+
+	*transaction = (OpenTransaction){
+		.id = document_text(object, "id"),
+		.pid = (int) document_number(object, "pid"),
+		.floor = document_text(object, "floor"),
+		.lowest_xid = document_number(object, "lowest_xid"),
+		.is_writer = document_number(object, "is_writer") != 0,
+		.is_own = document_number(object, "is_own") != 0,
+		.generation = (int) document_number(object, "generation"),
+	};
+	return transaction;
+}
+
+char *
+source_state_to_json(const SourceState *state)
+{
+	const XidSnapshot *xids = &state->xids;
+	const Witness *witness = &state->witness;
+	List *transactions = NIL;
+	List *members;
+	ListCell *cell;
+
+	foreach (cell, state->transactions)
+		transactions = lappend(transactions, transaction_to_json(lfirst(cell)));
+
+	members = list_make4(document_text_member("identity", state->identity),
+						 document_text_member("started_at", state->started_at),
+						 document_text_member("recovered_at", state->recovered_at),
+						 document_texts_member("storage", state->storage));
+	members = list_concat(members, list_make5(number_member("oldest_xid", xids->oldest),
+											  number_member("next_xid", xids->next),
+											  document_texts_member("running_xids", xids->running),
+											  number_member("own_xid", xids->own),
+											  number_member("is_standby", xids->of_standby)));
+	members =
+		list_concat(members, list_make3(document_text_member("floor", state->floor),
+										document_text_member("skipped_below", state->skipped_below),
+										document_objects_member("transactions", transactions)));
+	members =
+		list_concat(members, list_make4(document_text_member("witness_order", witness->key_order),
+										document_texts_member("witness_key", witness->key),
+										document_text_member("witness_cursor", witness->cursor),
+										document_text_member("witness_version", witness->version)));
+	return document_object(members);
+}
+
+/* NULL gives NULL. */
+SourceState *
+source_state_from_json(const char *json)
+{
+	SourceState *state;
+	Document *object;
+	ListCell *cell;
+
+	if (json == NULL)
+		return NULL;
+
+	object = document_parse(json);
+	state = palloc(sizeof(SourceState));
+	*state = (SourceState){
+		.identity = document_text(object, "identity"),
+		.started_at = document_text(object, "started_at"),
+		.recovered_at = document_text(object, "recovered_at"),
+		.storage = document_texts(object, "storage"),
+		.xids.oldest = document_number(object, "oldest_xid"),
+		.xids.next = document_number(object, "next_xid"),
+		.xids.running = document_texts(object, "running_xids"),
+		.xids.own = document_number(object, "own_xid"),
+		.xids.of_standby = document_number(object, "is_standby") != 0,
+		.floor = document_text(object, "floor"),
+		.skipped_below = document_text(object, "skipped_below"),
+		.witness.key_order = document_text(object, "witness_order"),
+		.witness.key = document_texts(object, "witness_key"),
+		.witness.cursor = document_text(object, "witness_cursor"),
+		.witness.version = document_text(object, "witness_version"),
+	};
+	foreach (cell, document_objects(object, "transactions"))
+		state->transactions = lappend(state->transactions, transaction_from_json(lfirst(cell)));
+	return state;
+}

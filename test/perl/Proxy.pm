@@ -1,0 +1,122 @@
+# A TCP proxy on loopback in front of a test's own server. It can stall, cut and count.
+package Proxy;
+
+use strict;
+use warnings;
+
+use File::Temp qw(tempfile);
+use IO::Select;
+use IO::Socket::INET;
+use IO::Socket::UNIX;
+use POSIX       qw(_exit);
+use Time::HiRes qw(sleep);
+
+# Options: socket, the server's; stall_after, bytes from the server on each connection.
+sub start
+{
+	my ($class, %options) = @_;
+	my $listener = IO::Socket::INET->new(LocalAddr => '127.0.0.1', Listen => 64) or die "listen: $!";
+	my (undef, $report) = tempfile(UNLINK => 1);
+	my $self = bless { %options, port => $listener->sockport, report => $report, parent => $$ }, $class;
+	local @SIG{qw(USR1 USR2)} = (sub { $self->{must_cut} = 1 }, sub { $self->{must_report} = 1 });
+
+	$self->{pid} = fork // die "fork: $!";
+	return $self if $self->{pid};
+
+	local @SIG{qw(PIPE TERM)} = ('IGNORE', sub { _exit(0) });
+	_exit(eval { $self->serve($listener); 1 } ? 0 : 1);
+}
+
+sub port
+{
+	my ($self) = @_;
+	return $self->{port};
+}
+
+sub cut_connections
+{
+	my ($self) = @_;
+	kill 'USR1', $self->{pid};
+}
+
+# In both directions, since the last call.
+sub bytes_moved
+{
+	my ($self) = @_;
+	truncate $self->{report}, 0;
+	kill 'USR2', $self->{pid};
+	for (1 .. 6000) { last if -s $self->{report}; sleep 0.01 }
+	open my $file, '<', $self->{report} or die "$self->{report}: $!";
+	my $bytes = <$file>;
+	close $file;
+	return $bytes // die 'the proxy did not report';
+}
+
+sub DESTROY
+{
+	my ($self) = @_;
+	return unless $self->{pid} && $$ == $self->{parent};
+	local $? = 0;
+	kill 'TERM', $self->{pid};
+	waitpid $self->{pid}, 0;
+}
+
+sub accept_client
+{
+	my ($self, $listener) = @_;
+	my $client = $listener->accept or return;
+	my $server = IO::Socket::UNIX->new(Peer => $self->{socket}) or return;
+	$self->{links}{$client} = { from => $client, to => $server };
+	$self->{links}{$server} = { from => $server, to => $client, left => $self->{stall_after} };
+	$self->{select}->add($client, $server);
+}
+
+sub close_link
+{
+	my ($self, $link) = @_;
+	for my $socket (@$link{qw(from to)})
+	{
+		next unless delete $self->{links}{$socket};
+		$self->{select}->remove($socket);
+		close $socket;
+	}
+}
+
+sub forward
+{
+	my ($self, $link) = @_;
+	return $self->{select}->remove($link->{from}) if defined $link->{left} && $link->{left} == 0;
+
+	my $count = sysread $link->{from}, my $data, $link->{left} // 65536;
+	return $self->close_link($link) unless $count && print { $link->{to} } $data;
+	$link->{left} -= $count if defined $link->{left};
+	$self->{bytes} += $count;
+}
+
+sub write_report
+{
+	my ($self) = @_;
+	open my $file, '>', $self->{report} or die "$self->{report}: $!";
+	print {$file} delete $self->{bytes} // 0;
+	close $file;
+}
+
+sub serve
+{
+	my ($self, $listener) = @_;
+	$self->{select} = IO::Select->new($listener);
+	while (getppid == $self->{parent})
+	{
+		for my $socket ($self->{select}->can_read(0.2))
+		{
+			if    ($socket == $listener)    { $self->accept_client($listener) }
+			elsif ($self->{links}{$socket}) { $self->forward($self->{links}{$socket}) }
+		}
+		$self->write_report if delete $self->{must_report};
+		next unless delete $self->{must_cut};
+		my @links = values %{ $self->{links} };
+		$self->close_link($_) for @links;
+	}
+}
+
+1;

@@ -1,0 +1,161 @@
+# Writers that commit late, while workers die, servers crash and connections break.
+# FAULTS sets the length. SEED fixes the faults and the writers' choices, but not their timing.
+use strict;
+use warnings;
+
+use IncsyncTest ':all';
+use PostgreSQL::Test::Utils;
+use Proxy;
+use Test::More;
+use Time::HiRes qw(sleep);
+
+my $faults = $ENV{FAULTS} // 20;
+my $seed   = $ENV{SEED}   // 1;
+
+my ($src, $dst) = start_pair('max_prepared_transactions = 16', 'max_worker_processes = 12', 'deadlock_timeout = 100ms');
+my $proxy     = Proxy->start(socket => $src->host . '/.s.PGSQL.' . $src->port);
+my $directory = PostgreSQL::Test::Utils::tempdir();
+srand $seed;
+
+sql($src, "CREATE TABLE orders (id bigserial PRIMARY KEY, amount int NOT NULL, updated_at timestamptz NOT NULL DEFAULT now());
+	CREATE INDEX ON orders (updated_at); CREATE VIEW orders_view AS TABLE orders;
+	CREATE TABLE events (id bigserial PRIMARY KEY, amount int NOT NULL);
+	INSERT INTO orders (amount) SELECT generate_series(1, 5000); INSERT INTO events (amount) SELECT generate_series(1, 5000);
+	CREATE ROLE reader LOGIN; GRANT SELECT ON orders, orders_view, events TO reader");
+
+# Each has its source, its table there, its cursor, its deletes, and the table that it must equal.
+my %streams = (
+	by_time     => [ "'remote'", 'orders',      'updated_at', 'hard', 'orders' ],
+	by_view     => [ "'remote'", 'orders_view', 'updated_at', 'soft', 'orders' ],
+	by_sequence => [ "'remote'", 'events',      'id',         'hard', 'events' ],
+	by_xmin     => [ "'remote'", 'orders',      'xmin',       'hard', 'orders' ],
+	chained     => [ 'NULL',     'by_time',     'updated_at', 'hard', 'orders' ]);
+my @names = sort keys %streams;
+
+sql($dst, "SELECT incsync_alter_source('remote', 'host=127.0.0.1 port=@{[ $proxy->port ]} user=reader')");
+sql($dst, "SELECT incsync_create_stream('$_', $streams{$_}[0], '$streams{$_}[1]', '$_', '$streams{$_}[2]', 'id',
+	options => '{\"deletes\": \"$streams{$_}[3]\", \"chunk_rows\": 500}')") for @names;
+
+sql($dst, "CREATE EXTENSION postgres_fdw; CREATE TABLE by_recipe (LIKE by_time INCLUDING ALL);
+	CREATE SERVER fdw FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host '127.0.0.1', port '@{[ $proxy->port ]}', dbname 'postgres');
+	CREATE USER MAPPING FOR CURRENT_USER SERVER fdw OPTIONS (user 'reader'); IMPORT FOREIGN SCHEMA public LIMIT TO (orders) FROM SERVER fdw INTO public");
+my $recipe = "INSERT INTO by_recipe SELECT * FROM orders WHERE updated_at >= (SELECT coalesce(max(updated_at), '-infinity') FROM by_recipe)
+	ON CONFLICT (id) DO UPDATE SET amount = excluded.amount, updated_at = excluded.updated_at";
+
+append_to_file("$directory/writer.sql", <<'END');
+\set amount random(1, 1000000000)
+\set back random(0, 3000)
+\set kind random(1, 100)
+\set pause random(1, 1500)
+BEGIN;
+\if :kind <= 5
+\sleep :pause ms
+\endif
+INSERT INTO orders (amount) VALUES (:amount);
+INSERT INTO events (amount) VALUES (:amount);
+SAVEPOINT inner_work;
+UPDATE orders SET amount = :amount, updated_at = now() WHERE id = (SELECT max(id) - :back FROM orders);
+RELEASE inner_work;
+\if :kind % 7 = 0
+DELETE FROM orders WHERE id = (SELECT max(id) - 1 - :back / 2 FROM orders);
+DELETE FROM events WHERE id = (SELECT max(id) - :back FROM events);
+\endif
+\if :kind > 90
+\sleep :pause ms
+\endif
+\if :kind % 25 = 0
+PREPARE TRANSACTION ':amount';
+\sleep :pause ms
+COMMIT PREPARED ':amount';
+\elif :kind % 33 = 0
+ROLLBACK;
+\else
+COMMIT;
+\endif
+\sleep 10 ms
+END
+
+# Starts a command again whenever it ends. Returns a function that stops that.
+sub repeat
+{
+	my ($name, @command) = @_;
+	append_to_file("$directory/$name", '');
+	my $loop = IPC::Run::start([ 'sh', '-c', 'while [ -e "$0" ]; do "$@"; sleep 0.1; done', "$directory/$name", @command ], '>&', '/dev/null');
+	return sub { unlink "$directory/$name"; $loop->finish };
+}
+
+sub start_writers
+{
+	return IPC::Run::start([ qw(pgbench -n -c 8 -T 3600 -f), "$directory/writer.sql", '--random-seed=' . int rand 1e9, $src->connstr('postgres') ],
+		'>&', '/dev/null');
+}
+
+sub commit_prepared
+{
+	sql($src, "SELECT format('COMMIT PREPARED %L', gid) FROM pg_prepared_xacts \\gexec");
+}
+
+sub hit_process
+{
+	my ($node, $action, $condition) = @_;
+	wait_for($node, "coalesce((SELECT $action(pid) FROM (SELECT pid FROM pg_stat_activity WHERE $condition ORDER BY random() LIMIT 1) p), false)");
+}
+
+my $writers = start_writers();
+my %faults  = (
+	'worker terminated'   => sub { hit_process($dst, 'pg_terminate_backend', "backend_type = 'incsync worker'") },
+	'worker cancelled'    => sub { hit_process($dst, 'pg_cancel_backend',    "backend_type = 'incsync worker'") },
+	'reader terminated'   => sub { hit_process($src, 'pg_terminate_backend', "application_name = 'incsync'") },
+	'connections cut'     => sub { wait_for($src, "EXISTS (SELECT FROM pg_stat_activity WHERE application_name = 'incsync')"); $proxy->cut_connections },
+	'destination crashed' => sub { $dst->stop('immediate'); $dst->start },
+	'source crashed'      => sub {
+		$src->stop('immediate');
+		$writers->kill_kill;
+		$src->start;
+		commit_prepared();
+		$writers = start_writers();
+	});
+
+my @psql    = ('psql', '-X', $dst->connstr('postgres'), '-c');
+my @runners = (repeat('recipe', @psql, $recipe), map { repeat($_, @psql, "SELECT incsync_run('$_')") } @names);
+my %happened;
+for (1 .. $faults)
+{
+	my $fault = (sort keys %faults)[ rand keys %faults ];
+	sleep 0.2 + rand 1.5;
+	$faults{$fault}->();
+	$happened{$fault}++;
+}
+
+# Some faults make a stream read all again, which would hide a gap, so calm runs follow them.
+my $calm_from = sql($dst, 'SELECT now()');
+wait_for($dst, "count(*) = @{[ scalar @names ]} FROM (SELECT FROM incsync.runs
+	WHERE status = 'succeeded' AND started_at > '$calm_from' GROUP BY stream HAVING count(*) >= 8) s");
+$_->() for @runners;
+$writers->kill_kill;
+wait_for($src, "NOT EXISTS (SELECT FROM pg_stat_activity WHERE application_name = 'pgbench')");
+commit_prepared();
+
+sql($dst, $recipe);
+for my $name (@names)
+{
+	my (undef, undef, undef, $deletes, $original) = @{ $streams{$name} };
+	run_stream($dst, $name);
+	my $copy = $deletes eq 'soft' ? "(SELECT id, amount, updated_at FROM $name WHERE _incsync_deleted_at IS NULL)" : $name;
+	ok(rows_of($dst, $copy) eq rows_of($src, $original), "$name equals its source")
+	  or diag sql($dst, "SELECT * FROM incsync_verify('$name')");
+}
+
+is(sql($dst, "SELECT DISTINCT stream, error_message FROM incsync.runs WHERE error_code !~ '^(08|57)'"), '', 'no run failed but for a fault');
+is(sql($dst, "SELECT stream, w FROM incsync.runs, unnest(warnings) w WHERE w LIKE '%checkpoint differ%'"), '', 'no check after a crash found a gap');
+is(sql($dst, "SELECT count(*) FROM incsync.runs WHERE status = 'running'"), 0, 'no record is left open');
+
+my %by_recipe = map  { $_ => 1 } split /\n/, rows_of($dst, 'by_recipe');
+my @rows      = split /\n/, rows_of($src, 'orders');
+my $wrong     = grep { !$by_recipe{$_} } @rows;
+diag "Seed $seed, $faults faults: " . join ', ', map { "$happened{$_} x $_" } sort keys %happened;
+diag 'Runs: ' . sql($dst, "SELECT string_agg(n || ' ' || status, ', ') FROM (SELECT status, count(*) n FROM incsync.runs GROUP BY 1 ORDER BY 2 DESC) s");
+diag sprintf 'The usual recipe left %d of %d rows missing or stale (%.1f%%), and kept every deleted one.', $wrong, scalar @rows, 100 * $wrong / @rows;
+cmp_ok($wrong, '>', 0, 'the load is one that defeats the usual recipe');
+
+done_testing();
