@@ -15,4 +15,4 @@ start_cluster source "${settings[@]}" 'wal_level = logical'
 source_port=$port
 start_cluster destination "${settings[@]}" 'wal_retrieve_retry_interval = 10ms'
 
-unprivileged perl test/bench/bench.pl "$sandbox" "$source_port" "$port" "$(random_password)"
+unprivileged perl -I test/perl test/bench/bench.pl "$sandbox" "$source_port" "$port" "$(random_password)"

@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "access/xlog.h"
 #include "common/pg_prng.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"
@@ -139,6 +140,9 @@ transfer_rows(Run *run, const Target *target, Scan *scan, Sink *sink)
 		CHECK_FOR_INTERRUPTS();
 		sink->write(sink, batch);
 		counts->read += batch->nrows;
+
+		/* Wake the WAL writer, or this process would stop to write and sync its own WAL. */
+		XLogSetAsyncXactLSN(XactLastRecEnd);
 
 		run->progress.rows_read = run->checkpoint->pass->rows + counts->read;
 		progress_publish(&run->progress, run->stream->destination);

@@ -4,6 +4,7 @@ use warnings;
 
 use IPC::Run    qw(run start);
 use List::Util  qw(max);
+use Proxy;
 use Time::HiRes qw(sleep time);
 
 my ($socket_directory, $source, $destination, $password) = @ARGV;
@@ -250,6 +251,23 @@ sub measure_at_size
 	printf "| %d | %.0f MB | %.0f MB | %.0f ms |\n", $count, $loading, $merging, idle_milliseconds();
 }
 
+# Damages ten rows of a fresh copy, and counts what crosses the connection to find them.
+sub measure_verify
+{
+	my $proxy = Proxy->start(socket => "$socket_directory/.s.PGSQL.$source");
+	sql($destination, "SELECT incsync_alter_source('shop', 'port=@{[ $proxy->port ]}')",
+		'DELETE FROM by_incsync WHERE id IN (1, 2, 3)', 'INSERT INTO by_incsync (id) VALUES (-1), (-2), (-3)',
+		"UPDATE by_incsync SET amount = -1 WHERE id % ($rows / 4) = 4");
+	my $start   = time;
+	my $found   = sql($destination, "SELECT missing, extra, different FROM incsync_verify('orders')");
+	my $elapsed = time - $start;
+	die "incsync_verify found $found\n" if $found ne '3|3|4';
+	my ($moved, $size) = ($proxy->bytes_moved, sql($source, "SELECT pg_table_size('orders')"));
+	sql($destination, "SELECT incsync_alter_source('shop', 'port=$source')");
+	return sprintf "\nincsync_verify found the 10 differences among %d rows in %.1f s, and moved %.0f kB: %.3f%% of the table's %.0f MB.\n",
+	  $rows, $elapsed, $moved / 1e3, 100 * $moved / $size, $size / 1e6;
+}
+
 sub time_cell
 {
 	my ($name, $phase) = @_;
@@ -291,4 +309,7 @@ unshift @methods, pop @methods for 1 .. $rounds;
 report_times();
 
 print "\n| Rows | Worker memory, first copy | Worker memory, backlog | Run with nothing to do |\n|---|---|---|---|\n";
-measure_at_size($_) for grep { $_ > 0 } $rows, $large_rows;
+measure_at_size($rows);
+my $verification = measure_verify();
+measure_at_size($large_rows) if $large_rows > 0;
+print $verification;
