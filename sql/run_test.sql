@@ -53,6 +53,7 @@ ROLLBACK;
 TABLE state;
 
 -- A change in the source's columns is reported until it is accepted
+SELECT incsync_alter_stream('copy', '{"on_schema_change": "ignore"}');
 ALTER TABLE original ADD note text;
 SELECT status FROM incsync_run('copy');
 SELECT incsync_alter_stream('copy', '{}');

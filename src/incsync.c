@@ -1,8 +1,26 @@
 /*
- * Marks the library as a PostgreSQL module.  docs/architecture.md maps the rest.
+ * incsync: incremental sync inside PostgreSQL.  docs/architecture.md has the layout.
  */
 #include "postgres.h"
 
 #include "fmgr.h"
+#include "miscadmin.h"
+
+#include "common/config.h"
+#include "schedule/board.h"
+#include "worker/launcher.h"
 
 PG_MODULE_MAGIC;
+
+extern PGDLLEXPORT void _PG_init(void);
+
+void
+_PG_init(void)
+{
+	config_define();
+	if (process_shared_preload_libraries_in_progress && !IsBinaryUpgrade)
+	{
+		board_request_memory();
+		launcher_register();
+	}
+}

@@ -48,6 +48,13 @@ CREATE TABLE incsync.streams (
 	options jsonb NOT NULL,
 	key_columns text[] NOT NULL,
 	source_columns text[] NOT NULL,
+	source_types text[] NOT NULL,
+	made_destination boolean NOT NULL,
+	is_group boolean NOT NULL,
+	group_id integer,
+	overridden text[] NOT NULL,
+	left_out jsonb NOT NULL DEFAULT '{}',
+	paused boolean NOT NULL DEFAULT false,
 	created_at timestamptz NOT NULL DEFAULT now()
 );
 COMMENT ON TABLE incsync.streams IS 'Stream definitions; change them with incsync_alter_stream';
@@ -55,8 +62,8 @@ COMMENT ON COLUMN incsync.streams.name IS 'Name of the stream';
 COMMENT ON COLUMN incsync.streams.id IS 'Number that identifies the stream in locks';
 COMMENT ON COLUMN incsync.streams.owner IS 'Role whose rights a run has';
 COMMENT ON COLUMN incsync.streams.source IS 'Foreign server to read from; NULL is this database';
-COMMENT ON COLUMN incsync.streams.source_table IS 'Table, view or foreign table to read';
-COMMENT ON COLUMN incsync.streams.destination IS 'Name that the destination had when the stream was last defined';
+COMMENT ON COLUMN incsync.streams.source_table IS 'Table, view or foreign table to read; for a group, a pattern';
+COMMENT ON COLUMN incsync.streams.destination IS 'Name that the destination had when the stream was last defined; for a group, a template';
 COMMENT ON COLUMN incsync.streams.destination_table IS 'Table that runs write to';
 COMMENT ON COLUMN incsync.streams.cursor_column IS 'Source column that grows when a row changes, or xmin';
 COMMENT ON COLUMN incsync.streams.upsert_key IS 'The upsert key, if one was given';
@@ -65,7 +72,14 @@ COMMENT ON COLUMN incsync.streams.mode IS 'How changes are found';
 COMMENT ON COLUMN incsync.streams.lookback IS 'How far below the checkpoint each run starts';
 COMMENT ON COLUMN incsync.streams.search_path IS 'search_path in force during a run';
 COMMENT ON COLUMN incsync.streams.options IS 'Options that were set; the others have their defaults';
-COMMENT ON COLUMN incsync.streams.source_columns IS 'Columns that the source had when the stream was last defined';
+COMMENT ON COLUMN incsync.streams.source_columns IS 'Columns of the source as last accepted; empty for a group, or before the table exists';
+COMMENT ON COLUMN incsync.streams.source_types IS 'Types of those columns';
+COMMENT ON COLUMN incsync.streams.made_destination IS 'Whether incsync created the destination';
+COMMENT ON COLUMN incsync.streams.is_group IS 'Whether source_table is a pattern, with a member stream for each table';
+COMMENT ON COLUMN incsync.streams.group_id IS 'For a member, the id of its group';
+COMMENT ON COLUMN incsync.streams.overridden IS 'For a member, the options that it does not take from its group';
+COMMENT ON COLUMN incsync.streams.left_out IS 'For a group, the tables that it cannot copy, each with the reason';
+COMMENT ON COLUMN incsync.streams.paused IS 'Whether it is paused, if it has no row in incsync.schedules to say so';
 COMMENT ON COLUMN incsync.streams.created_at IS 'When the stream was created';
 
 -- No table has a foreign key to streams, since a parallel restore loads them in any order.
@@ -79,6 +93,9 @@ CREATE TABLE incsync.checkpoints (
 	destination_has_rows boolean NOT NULL DEFAULT false,
 	overwriting boolean NOT NULL DEFAULT false,
 	deletes_checked_at timestamptz,
+	deletes_took_ms bigint NOT NULL DEFAULT 0,
+	deletes_pending boolean NOT NULL DEFAULT false,
+	local_sources incsync.table_ref[],
 	resume_position text[],
 	pass_order text,
 	pass_from text,
@@ -86,12 +103,24 @@ CREATE TABLE incsync.checkpoints (
 	pass_checkpoint text,
 	pass_source_state jsonb,
 	pass_into_empty boolean,
+	pass_awaits_parents boolean,
 	pass_rows bigint,
 	pass_started_at timestamptz,
 	fresh_as_of timestamptz,
 	last_success_at timestamptz,
 	consecutive_failures integer NOT NULL DEFAULT 0,
-	last_error text
+	last_error text,
+	last_status text,
+	last_started_at timestamptz,
+	last_finished_at timestamptz,
+	last_scheduled_at timestamptz,
+	last_deleted_at timestamptz,
+	successes bigint NOT NULL DEFAULT 0,
+	upstream_seen bigint NOT NULL DEFAULT 0,
+	retry_at timestamptz,
+	wants_run boolean NOT NULL DEFAULT false,
+	table_missing boolean NOT NULL DEFAULT false,
+	rediscover_at timestamptz
 );
 COMMENT ON TABLE incsync.checkpoints IS 'How far each stream has got; commits with the rows that it covers';
 COMMENT ON COLUMN incsync.checkpoints.stream IS 'Name of the stream';
@@ -116,6 +145,50 @@ COMMENT ON COLUMN incsync.checkpoints.fresh_as_of IS 'When the last finished pas
 COMMENT ON COLUMN incsync.checkpoints.last_success_at IS 'When the last successful run ended';
 COMMENT ON COLUMN incsync.checkpoints.consecutive_failures IS 'Runs that have failed since the last successful one';
 COMMENT ON COLUMN incsync.checkpoints.last_error IS 'Error of the last run, unless one has succeeded since';
+COMMENT ON COLUMN incsync.checkpoints.deletes_took_ms IS 'How long the last search for deleted rows took';
+COMMENT ON COLUMN incsync.checkpoints.deletes_pending IS 'Whether deleted rows stay because another stream''s rows refer to them';
+COMMENT ON COLUMN incsync.checkpoints.local_sources IS 'Tables of this database that the stream reads';
+COMMENT ON COLUMN incsync.checkpoints.pass_awaits_parents IS 'Whether the pass has stopped once for rows that a foreign key needs';
+COMMENT ON COLUMN incsync.checkpoints.last_status IS 'Status of the last run';
+COMMENT ON COLUMN incsync.checkpoints.last_started_at IS 'When the last run began';
+COMMENT ON COLUMN incsync.checkpoints.last_finished_at IS 'When a run last ended';
+COMMENT ON COLUMN incsync.checkpoints.last_scheduled_at IS 'When the scheduler last began a run';
+COMMENT ON COLUMN incsync.checkpoints.last_deleted_at IS 'When a run that deleted rows last ended';
+COMMENT ON COLUMN incsync.checkpoints.successes IS 'Runs that have succeeded';
+COMMENT ON COLUMN incsync.checkpoints.upstream_seen IS 'Sum of the successes of the streams that feed this one, at its last scheduled run';
+COMMENT ON COLUMN incsync.checkpoints.retry_at IS 'After a failure, the earliest time of the next scheduled run';
+COMMENT ON COLUMN incsync.checkpoints.wants_run IS 'Whether the scheduler is to finish a pass, whatever the schedule';
+COMMENT ON COLUMN incsync.checkpoints.table_missing IS 'Whether the stream waits for its source table to exist';
+COMMENT ON COLUMN incsync.checkpoints.rediscover_at IS 'When to look again for new tables, or for the missing one';
+
+CREATE TABLE incsync.schedules (
+	stream text PRIMARY KEY,
+	schedule text NOT NULL,
+	active boolean NOT NULL DEFAULT true,
+	options jsonb NOT NULL DEFAULT '{}',
+	changed_at timestamptz NOT NULL DEFAULT clock_timestamp()
+);
+COMMENT ON TABLE incsync.schedules IS 'When the scheduler runs each stream; a superuser may edit it';
+COMMENT ON COLUMN incsync.schedules.stream IS 'Name of the stream or group';
+COMMENT ON COLUMN incsync.schedules.schedule IS 'A cron expression, an interval, or upstream';
+COMMENT ON COLUMN incsync.schedules.active IS 'False while it is paused';
+COMMENT ON COLUMN incsync.schedules.options IS 'timezone, window_start, window_stop, window_days, outside_window';
+COMMENT ON COLUMN incsync.schedules.changed_at IS 'When schedule or options last changed; an interval counts from then';
+
+CREATE FUNCTION incsync.check_schedule() RETURNS trigger
+	AS 'MODULE_PATHNAME', 'incsync_check_schedule' LANGUAGE c;
+COMMENT ON FUNCTION incsync.check_schedule IS 'Internal: validates a row of incsync.schedules, and tells the scheduler';
+CREATE TRIGGER check_schedule BEFORE INSERT OR UPDATE ON incsync.schedules
+	FOR EACH ROW EXECUTE FUNCTION incsync.check_schedule();
+
+-- Left out of dumps on purpose, so that a restored copy runs nothing by itself.
+CREATE TABLE incsync.released (
+	stream text PRIMARY KEY,
+	database oid NOT NULL
+);
+COMMENT ON TABLE incsync.released IS 'Streams that the scheduler may run here; the others are held until incsync_resume';
+COMMENT ON COLUMN incsync.released.stream IS 'Name of the stream';
+COMMENT ON COLUMN incsync.released.database IS 'Database in which it was released, which a copy of that database is not';
 
 CREATE TABLE incsync.runs (
 	run_id bigserial PRIMARY KEY,
@@ -139,7 +212,7 @@ CREATE TABLE incsync.runs (
 	warnings text[] NOT NULL DEFAULT '{}',
 	error_code text
 );
-CREATE INDEX runs_stream_idx ON incsync.runs (stream, run_id);
+CREATE INDEX runs_stream_idx ON incsync.runs (stream, started_at);
 CREATE INDEX runs_running_idx ON incsync.runs (stream) WHERE status = 'running';
 COMMENT ON TABLE incsync.runs IS 'One record for each run; counts cover committed chunks only';
 COMMENT ON COLUMN incsync.runs.run_id IS 'Number of the run';
@@ -153,7 +226,7 @@ COMMENT ON COLUMN incsync.runs.rows_deleted IS 'Rows removed from the destinatio
 COMMENT ON COLUMN incsync.runs.checkpoint IS 'The stream''s checkpoint after the run';
 COMMENT ON COLUMN incsync.runs.duration IS 'How long the run took';
 COMMENT ON COLUMN incsync.runs.error_message IS 'Why the run did not succeed';
-COMMENT ON COLUMN incsync.runs.started_by IS 'Role that asked for the run';
+COMMENT ON COLUMN incsync.runs.started_by IS 'Role that asked for the run, or scheduler';
 COMMENT ON COLUMN incsync.runs.started_at IS 'When the run began';
 COMMENT ON COLUMN incsync.runs.finished_at IS 'When the run ended';
 COMMENT ON COLUMN incsync.runs.chunks IS 'Chunks of rows that the run wrote';
@@ -180,18 +253,22 @@ COMMENT ON TYPE incsync.run_result IS 'Outcome of a run: the first columns of in
 ALTER TABLE incsync.streams ENABLE ROW LEVEL SECURITY;
 ALTER TABLE incsync.checkpoints ENABLE ROW LEVEL SECURITY;
 ALTER TABLE incsync.runs ENABLE ROW LEVEL SECURITY;
+ALTER TABLE incsync.schedules ENABLE ROW LEVEL SECURITY;
 CREATE POLICY own_streams ON incsync.streams FOR SELECT
 	USING (pg_has_role(owner::oid, 'USAGE') OR pg_has_role('pg_monitor', 'USAGE'));
 CREATE POLICY own_streams ON incsync.checkpoints FOR SELECT
 	USING (stream IN (SELECT name FROM incsync.streams));
 CREATE POLICY own_streams ON incsync.runs FOR SELECT
 	USING (stream IN (SELECT name FROM incsync.streams));
-GRANT SELECT ON incsync.streams, incsync.checkpoints, incsync.runs,
+CREATE POLICY own_streams ON incsync.schedules FOR SELECT
+	USING (stream IN (SELECT name FROM incsync.streams));
+GRANT SELECT ON incsync.streams, incsync.checkpoints, incsync.schedules, incsync.runs,
 	incsync.streams_id_seq, incsync.runs_run_id_seq TO PUBLIC;
 
 SELECT pg_extension_config_dump('incsync.streams', '');
 SELECT pg_extension_config_dump('incsync.streams_id_seq', '');
 SELECT pg_extension_config_dump('incsync.checkpoints', '');
+SELECT pg_extension_config_dump('incsync.schedules', '');
 SELECT pg_extension_config_dump('incsync.runs', '');
 SELECT pg_extension_config_dump('incsync.runs_run_id_seq', '');
 

@@ -21,44 +21,43 @@ COMMENT ON COLUMN incsync.progress.percent IS 'rows_read as a share of rows_esti
 COMMENT ON COLUMN incsync.progress.rows_per_second IS 'Average rate of this run';
 COMMENT ON COLUMN incsync.progress.time_left IS 'Time that the remaining rows take at that rate';
 
-CREATE FUNCTION incsync.is_running(stream_id integer) RETURNS boolean
-	AS 'MODULE_PATHNAME', 'incsync_is_running' LANGUAGE c STRICT;
-COMMENT ON FUNCTION incsync.is_running IS 'Internal: whether a process is running the stream';
-
--- Volatile, so that a run which ended after the caller's snapshot does not count.
-CREATE FUNCTION incsync.is_unfinished(id bigint) RETURNS boolean VOLATILE
-	RETURN EXISTS (SELECT FROM incsync.runs WHERE run_id = id AND status = 'running');
-COMMENT ON FUNCTION incsync.is_unfinished IS 'Internal: whether a run''s record still says running';
+CREATE FUNCTION incsync.agenda(OUT stream_id integer, OUT state text, OUT next_run_at timestamptz,
+	OUT reason text, OUT was_cut_off boolean)
+RETURNS SETOF record AS 'MODULE_PATHNAME', 'incsync_agenda' LANGUAGE c;
+COMMENT ON FUNCTION incsync.agenda IS 'Internal: what the scheduler makes of each stream, for incsync.status';
 
 CREATE VIEW incsync.status WITH (security_invoker) AS
-SELECT s.name AS stream,
-	CASE
-		WHEN activity = 'running' THEN 'running'
-		WHEN c.consecutive_failures > 0 OR activity = 'interrupted' THEN 'failing'
-		WHEN c.fresh_as_of IS NULL THEN 'new'
-		ELSE 'ok'
-	END AS state,
-	c.checkpoint,
-	CASE WHEN cardinality(c.resume_position) = 1 THEN c.resume_position[1]
-		ELSE '(' || array_to_string(c.resume_position, ', ', 'NULL') || ')'
+WITH each_stream AS MATERIALIZED (
+	SELECT s.id, s.group_id, s.is_group, a.state, a.next_run_at, a.reason, c.stream, c.checkpoint,
+		c.resume_position, c.gapless, c.last_success_at, c.fresh_as_of, c.consecutive_failures,
+		CASE WHEN a.was_cut_off THEN 'the run was interrupted' ELSE c.last_error END AS last_error
+	FROM incsync.streams s
+	JOIN incsync.checkpoints c ON c.stream = s.name
+	JOIN incsync.agenda() a ON a.stream_id = s.id
+), members AS (
+	SELECT group_id, min(next_run_at) AS next_run_at, max(consecutive_failures) AS consecutive_failures,
+		min(stream || ': ' || last_error) AS last_error,
+		CASE WHEN NOT bool_and(gapless) OR count(gapless) = count(*) THEN bool_and(gapless) END AS gapless,
+		min(last_success_at) FILTER (WHERE state <> 'waiting') AS last_success_at,
+		min(fresh_as_of) FILTER (WHERE state <> 'waiting') AS fresh_as_of
+	FROM each_stream GROUP BY group_id
+)
+SELECT s.stream, s.state, s.checkpoint,
+	CASE WHEN cardinality(s.resume_position) = 1 THEN s.resume_position[1]
+		ELSE '(' || array_to_string(s.resume_position, ', ', 'NULL') || ')'
 	END AS resume_position,
-	c.gapless,
-	c.last_success_at,
-	clock_timestamp() - c.fresh_as_of AS lag,
-	NULL::timestamptz AS next_run_at,
-	c.consecutive_failures,
-	CASE WHEN activity = 'interrupted' THEN 'the run was interrupted' ELSE c.last_error END AS last_error,
-	NULL::bigint AS retained_wal
-FROM incsync.streams s
-JOIN incsync.checkpoints c ON c.stream = s.name,
-LATERAL (SELECT CASE
-	WHEN incsync.is_running(s.id) THEN 'running'
-	WHEN (SELECT incsync.is_unfinished(max(r.run_id)) FROM incsync.runs r
-		WHERE r.stream = s.name AND r.status = 'running') THEN 'interrupted'
-	END AS activity) a;
-COMMENT ON VIEW incsync.status IS 'Health of each stream';
+	CASE WHEN s.is_group THEN m.gapless ELSE s.gapless END AS gapless,
+	CASE WHEN s.is_group THEN m.last_success_at ELSE s.last_success_at END AS last_success_at,
+	clock_timestamp() - CASE WHEN s.is_group THEN m.fresh_as_of ELSE s.fresh_as_of END AS lag,
+	coalesce(m.next_run_at, s.next_run_at) AS next_run_at,
+	greatest(s.consecutive_failures, m.consecutive_failures) AS consecutive_failures,
+	coalesce(s.last_error, m.last_error) AS last_error,
+	NULL::bigint AS retained_wal,
+	s.reason
+FROM each_stream s LEFT JOIN members m ON m.group_id = s.id;
+COMMENT ON VIEW incsync.status IS 'Health of each stream; a group shows the worst of its members';
 COMMENT ON COLUMN incsync.status.stream IS 'Name of the stream';
-COMMENT ON COLUMN incsync.status.state IS 'new, running, ok or failing';
+COMMENT ON COLUMN incsync.status.state IS 'new, waiting, running, ok, failing, paused or held';
 COMMENT ON COLUMN incsync.status.checkpoint IS 'Cursor value up to which rows are delivered';
 COMMENT ON COLUMN incsync.status.resume_position IS 'How far the committed chunks of an unfinished run got';
 COMMENT ON COLUMN incsync.status.gapless IS 'Whether rows that commit late are sure to arrive; NULL if that is not known';
@@ -68,6 +67,7 @@ COMMENT ON COLUMN incsync.status.next_run_at IS 'When the next scheduled run is 
 COMMENT ON COLUMN incsync.status.consecutive_failures IS 'Runs that have failed since the last successful one';
 COMMENT ON COLUMN incsync.status.last_error IS 'Error of the last run, unless one has succeeded since';
 COMMENT ON COLUMN incsync.status.retained_wal IS 'Bytes of WAL held at the source; NULL without a replication slot';
+COMMENT ON COLUMN incsync.status.reason IS 'Why the stream is not being kept fresh; NULL if it is';
 
 GRANT SELECT ON incsync.progress, incsync.status TO PUBLIC;
 

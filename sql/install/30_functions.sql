@@ -55,6 +55,14 @@ CREATE FUNCTION incsync_run(stream text, overwrite boolean DEFAULT false, option
 RETURNS incsync.run_result AS 'MODULE_PATHNAME' LANGUAGE c;
 COMMENT ON FUNCTION incsync_run IS 'Copy new and changed rows now, or with overwrite make the destination equal to the source; options hold for this run only';
 
+CREATE FUNCTION incsync_run_all(pattern text DEFAULT '*', raise_on_error boolean DEFAULT false)
+RETURNS SETOF incsync.run_result AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_run_all IS 'Run your streams in dependency order, and go on past a failure';
+
+CREATE FUNCTION incsync_start(stream text, overwrite boolean DEFAULT false) RETURNS void
+	AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_start IS 'Run a stream in the background, without waiting for it';
+
 CREATE FUNCTION incsync_cancel(stream text) RETURNS boolean
 	AS 'MODULE_PATHNAME' LANGUAGE c;
 COMMENT ON FUNCTION incsync_cancel IS 'Stop the run that is under way; false if there is none';
@@ -88,3 +96,29 @@ COMMENT ON FUNCTION incsync_check_cursor IS 'Check how well the cursor column fi
 CREATE FUNCTION incsync_explain(stream text) RETURNS SETOF text
 	AS 'MODULE_PATHNAME' LANGUAGE c;
 COMMENT ON FUNCTION incsync_explain IS 'Show how the next run will read and write, with its SQL';
+
+CREATE FUNCTION incsync_schedule(stream text, schedule text, options jsonb DEFAULT '{}') RETURNS void
+	AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_schedule IS 'Run a stream by a cron expression, at an interval, or after those that feed it (upstream)';
+
+CREATE FUNCTION incsync_unschedule(stream text) RETURNS void
+	AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_unschedule IS 'Remove a stream''s schedule';
+
+CREATE FUNCTION incsync_pause(pattern text) RETURNS void
+	AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_pause IS 'Keep the scheduler from starting the streams that match';
+
+CREATE FUNCTION incsync_resume(pattern text) RETURNS void
+	AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_resume IS 'Let the scheduler start the streams that match, after a pause or a restore';
+
+CREATE FUNCTION incsync_next_runs(schedule text, after timestamptz DEFAULT now(), count integer DEFAULT 5,
+	options jsonb DEFAULT '{}')
+RETURNS SETOF timestamptz AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_next_runs IS 'List the times at which a schedule would fire';
+
+CREATE FUNCTION incsync_rediscover(pattern text DEFAULT '*')
+RETURNS TABLE (stream text, table_name text, change text, detail text)
+AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_rediscover IS 'Look now for the new and dropped tables of groups, and for tables that streams wait for';

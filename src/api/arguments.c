@@ -81,6 +81,13 @@ optional_flag(FunctionCallInfo fcinfo, int argument)
 	return !PG_ARGISNULL(argument) && PG_GETARG_BOOL(argument);
 }
 
+/* The members of a group, or else the stream itself. */
+List *
+streams_meant_by(const Stream *stream)
+{
+	return stream->is_group ? streams_of_group(stream) : list_make1(unconstify(Stream *, stream));
+}
+
 /* For arguments that hold their place in a signature. */
 void
 refuse_if_given(bool given, const char *name)

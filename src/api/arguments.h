@@ -6,6 +6,8 @@
 
 #include "fmgr.h"
 
+#include "catalog/streams.h"
+
 extern void begin_reading_call(void);
 extern void begin_writing_call(const char *function);
 
@@ -14,6 +16,7 @@ extern char *optional_text(FunctionCallInfo fcinfo, int argument);
 extern char *optional_value_as_text(FunctionCallInfo fcinfo, int argument);
 extern char *options_json(FunctionCallInfo fcinfo, int argument);
 extern bool optional_flag(FunctionCallInfo fcinfo, int argument);
+extern List *streams_meant_by(const Stream *stream);
 extern void refuse_if_given(bool given, const char *name);
 
 extern void return_text_row(FunctionCallInfo fcinfo, const char *const *texts);

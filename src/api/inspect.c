@@ -11,12 +11,12 @@
 #include "utils/timestamp.h"
 
 #include "api/arguments.h"
-#include "catalog/locks.h"
 #include "common/settings.h"
 #include "engine/explain.h"
 #include "engine/failure.h"
 #include "engine/progress.h"
 #include "engine/validate.h"
+#include "schedule/status.h"
 
 #define DEFAULT_PREVIEW_ROWS 10
 
@@ -25,53 +25,61 @@ PG_FUNCTION_INFO_V1(incsync_check_cursor);
 PG_FUNCTION_INFO_V1(incsync_explain);
 PG_FUNCTION_INFO_V1(incsync_preview);
 PG_FUNCTION_INFO_V1(incsync_active_runs);
-PG_FUNCTION_INFO_V1(incsync_is_running);
+PG_FUNCTION_INFO_V1(incsync_agenda);
 PG_FUNCTION_INFO_V1(incsync_is_destination);
 
-/* Return the rows that produce makes, as its owner, for the stream in the first argument. */
+/* Return the rows that produce makes, as its owner, for the stream or each member of the group. */
 static Datum
 inspect_stream(FunctionCallInfo fcinfo, void (*produce)(FunctionCallInfo, const Stream *))
 {
 	ErrorContextCallback callback;
 	RoleSwitch caller;
 	Stream *stream;
+	ListCell *cell;
 
 	begin_reading_call();
 	stream = stream_get(required_text(fcinfo, 0, "stream"));
 	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
 
-	stream_context_push(&callback, stream_name(stream));
-	caller = stream_act_as_owner(stream);
-	produce(fcinfo, stream);
-	role_leave(caller);
-	stream_context_pop(&callback);
+	foreach (cell, streams_meant_by(stream))
+	{
+		stream_context_push(&callback, stream_name(lfirst(cell)));
+		caller = stream_act_as_owner(lfirst(cell));
+		produce(fcinfo, lfirst(cell));
+		role_leave(caller);
+		stream_context_pop(&callback);
+	}
 	return (Datum) 0;
 }
 
 static void
-return_findings(FunctionCallInfo fcinfo, const List *findings)
+return_findings(FunctionCallInfo fcinfo, const Stream *stream, const List *findings)
 {
 	ListCell *cell;
 
 	foreach (cell, findings)
 	{
 		const Finding *finding = lfirst(cell);
+		bool is_of_group = strcmp(optional_text(fcinfo, 0), stream_name(stream)) != 0;
 
-		return_text_row(fcinfo,
-						(const char *[]){finding->check, finding_ok(finding), finding->detail});
+		return_text_row(
+			fcinfo,
+			(const char *[]){finding->check, finding_ok(finding),
+							 is_of_group ? psprintf("%s: %s", stream_name(stream), finding->detail)
+										 : finding->detail});
 	}
 }
 
 static void
 produce_validation(FunctionCallInfo fcinfo, const Stream *stream)
 {
-	return_findings(fcinfo, validate_stream(stream));
+	return_findings(fcinfo, stream, validate_stream(stream));
 }
 
 static void
 produce_cursor_checks(FunctionCallInfo fcinfo, const Stream *stream)
 {
-	return_findings(fcinfo, check_stream_cursor(stream));
+	return_findings(fcinfo, stream, check_stream_cursor(stream));
 }
 
 static void
@@ -141,24 +149,49 @@ return_progress(FunctionCallInfo fcinfo, const Progress *progress)
 				});
 }
 
+static bool
+may_see_streams_of(Oid owner)
+{
+	return has_privs_of_role(GetUserId(), ROLE_PG_MONITOR) || has_privs_of_role(GetUserId(), owner);
+}
+
 Datum
 incsync_active_runs(PG_FUNCTION_ARGS)
 {
-	bool sees_all = has_privs_of_role(GetUserId(), ROLE_PG_MONITOR);
 	ListCell *cell;
 
 	InitMaterializedSRF(fcinfo, 0);
 	foreach (cell, progress_of_all_runs())
-		if (sees_all || has_privs_of_role(GetUserId(), (Oid) ((Progress *) lfirst(cell))->owner))
+		if (may_see_streams_of((Oid) ((Progress *) lfirst(cell))->owner))
 			return_progress(fcinfo, lfirst(cell));
 	return (Datum) 0;
 }
 
-/* Tells no more than pg_locks does. */
 Datum
-incsync_is_running(PG_FUNCTION_ARGS)
+incsync_agenda(PG_FUNCTION_ARGS)
 {
-	PG_RETURN_BOOL(stream_is_running(PG_GETARG_INT32(0)));
+	TimestampTz now = GetCurrentTimestamp();
+	List *agenda = agenda_load(now);
+	ListCell *cell;
+
+	InitMaterializedSRF(fcinfo, 0);
+	foreach (cell, agenda)
+	{
+		const AgendaItem *item = lfirst(cell);
+		StreamStatus status;
+
+		if (!may_see_streams_of(item->standing->owner))
+			continue;
+		status = stream_status(item, agenda, now);
+		return_text_row(fcinfo, (const char *[]){int_to_text(item->standing->id), status.state,
+												 status.next_run_at == NEVER
+													 ? NULL
+													 : value_to_fixed_text(
+														   TimestampTzGetDatum(status.next_run_at),
+														   TIMESTAMPTZOID),
+												 status.reason, bool_to_text(item->was_cut_off)});
+	}
+	return (Datum) 0;
 }
 
 /* For any role, since a stream that reads this database may have no other rights in it. */

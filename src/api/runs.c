@@ -5,88 +5,22 @@
 
 #include <signal.h>
 
-#include "access/xact.h"
 #include "funcapi.h"
-#include "miscadmin.h"
-#include "storage/lmgr.h"
-#include "utils/memutils.h"
 
 #include "api/arguments.h"
 #include "catalog/locks.h"
-#include "common/compat.h"
+#include "catalog/schedules.h"
 #include "common/query.h"
 #include "common/settings.h"
-#include "engine/run.h"
 #include "engine/verify.h"
-#include "worker/handoff.h"
+#include "worker/dispatch.h"
+#include "worker/run_all.h"
 
 PG_FUNCTION_INFO_V1(incsync_run);
+PG_FUNCTION_INFO_V1(incsync_run_all);
+PG_FUNCTION_INFO_V1(incsync_start);
 PG_FUNCTION_INFO_V1(incsync_cancel);
 PG_FUNCTION_INFO_V1(incsync_verify);
-
-static bool
-has_locked_destination(const Stream *stream)
-{
-	LOCKTAG tag;
-
-	SET_LOCKTAG_RELATION(tag, MyDatabaseId, stream->destination);
-	for (LOCKMODE mode = AccessShareLock; mode <= MaxLockMode; mode++)
-		if (lock_is_held(&tag, mode))
-			return true;
-	return false;
-}
-
-/* Why a worker would not see what the caller sees, or would wait for it.  NULL if it is fine. */
-static const char *
-reason_to_run_here(const Stream *stream)
-{
-	if (IsTransactionBlock())
-		return "It was called inside a transaction block.";
-	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
-		return "The calling statement has already written.";
-	if (has_locked_destination(stream))
-		return "The calling statement has locked the destination.";
-	return NULL;
-}
-
-/* An old snapshot would hide rows that the checkpoint then passes. */
-static void
-require_fresh_snapshots(const Stream *stream)
-{
-	if (stream_option(stream, OPT_SOURCE) == NULL && IsolationUsesXactSnapshot())
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-						errmsg("stream \"%s\" reads this database, so it cannot run in a "
-							   "transaction above READ COMMITTED",
-							   stream_name(stream)),
-						errhint("Use BEGIN ISOLATION LEVEL READ COMMITTED, or make the call "
-								"outside a transaction block.")));
-}
-
-static char *
-run_in_this_transaction(const char *name, bool overwrite, const char *options, const char *reason)
-{
-	Stream *stream = stream_get_locked(name);
-	RunRequest request = {GetUserNameFromId(GetUserId(), false), overwrite};
-	RunRecord record = {0};
-	MemoryContext memory;
-	MemoryContext context;
-	char *result;
-
-	require_fresh_snapshots(stream);
-	options_apply(&stream->options, options, SCOPE_ONE_RUN);
-	ereport(NOTICE, (errmsg("stream \"%s\" runs in this transaction, and commits or rolls back "
-							"with it",
-							name),
-					 errdetail("%s", reason)));
-
-	memory = AllocSetContextCreate(CurrentMemoryContext, "incsync run", ALLOCSET_DEFAULT_SIZES);
-	context = MemoryContextSwitchTo(memory);
-	result = run_stream(stream, &request, &record);
-	MemoryContextSwitchTo(context);
-	result = pstrdup(result);
-	MemoryContextDelete(memory);
-	return result;
-}
 
 static Datum
 result_from_text(FunctionCallInfo fcinfo, const char *text)
@@ -104,7 +38,7 @@ incsync_run(PG_FUNCTION_ARGS)
 	char *name = required_text(fcinfo, 0, "stream");
 	bool overwrite = optional_flag(fcinfo, 1);
 	char *options = options_json(fcinfo, 2);
-	const char *reason;
+	Options checked = {0};
 	Stream *stream;
 
 	begin_writing_call("incsync_run");
@@ -112,23 +46,64 @@ incsync_run(PG_FUNCTION_ARGS)
 	/* What is wrong with the call itself should leave no run record. */
 	stream = stream_get(name);
 	stream_require_owner(stream);
-	options_apply(&stream->options, options, SCOPE_ONE_RUN);
+	options_apply(&checked, options, SCOPE_ONE_RUN);
 
-	reason = reason_to_run_here(stream);
-	return result_from_text(fcinfo, reason
-										? run_in_this_transaction(name, overwrite, options, reason)
-										: run_in_worker(stream, overwrite, options));
+	return result_from_text(fcinfo, stream->is_group ? run_group(stream, overwrite, options)
+													 : run_one(stream, overwrite, options));
+}
+
+Datum
+incsync_run_all(PG_FUNCTION_ARGS)
+{
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	ListCell *cell;
+
+	begin_writing_call("incsync_run_all");
+	InitMaterializedSRF(fcinfo, 0);
+	foreach (cell, run_all(required_text(fcinfo, 0, "pattern"), optional_flag(fcinfo, 1)))
+	{
+		HeapTupleHeader row = DatumGetHeapTupleHeader(result_from_text(fcinfo, lfirst(cell)));
+		HeapTupleData tuple = {.t_len = HeapTupleHeaderGetDatumLength(row), .t_data = row};
+
+		tuplestore_puttuple(result->setResult, &tuple);
+	}
+	return (Datum) 0;
+}
+
+Datum
+incsync_start(PG_FUNCTION_ARGS)
+{
+	bool overwrite = optional_flag(fcinfo, 1);
+	Stream *stream;
+
+	begin_writing_call("incsync_start");
+	stream = stream_get(required_text(fcinfo, 0, "stream"));
+	if (!overwrite && stream_is_locked(stream->id, LOCK_RUNNING))
+		ereport(NOTICE,
+				(errmsg("stream \"%s\" is running already, skipping", stream_name(stream))));
+	else
+		start_in_worker(stream, overwrite);
+	PG_RETURN_VOID();
 }
 
 /* Like pg_cancel_backend, but the right comes from owning the stream. */
 Datum
 incsync_cancel(PG_FUNCTION_ARGS)
 {
-	int pid;
+	bool found = false;
+	Stream *stream;
+	ListCell *cell;
 
 	begin_reading_call();
-	pid = stream_running_pid(stream_get(required_text(fcinfo, 0, "stream"))->id);
-	PG_RETURN_BOOL(pid != 0 && kill(pid, SIGINT) == 0);
+	stream = stream_get(required_text(fcinfo, 0, "stream"));
+	foreach (cell, list_append_unique_ptr(streams_meant_by(stream), stream))
+	{
+		int32 id = ((const Stream *) lfirst(cell))->id;
+		int pid = stream_is_locked(id, LOCK_RUNNING) ? stream_running_pid(id) : 0;
+
+		found |= pid != 0 && kill(pid, SIGINT) == 0;
+	}
+	PG_RETURN_BOOL(found);
 }
 
 static Datum
@@ -147,23 +122,47 @@ verification_row(FunctionCallInfo fcinfo, const Verification *result)
 }
 
 /* Keeps runs out meanwhile, since their writes would show as differences. */
+static void
+add_verification(Verification *total, const char *name, bool repair, bool is_of_group)
+{
+	const Stream *stream = stream_get_locked(name);
+	Verification result;
+	ListCell *cell;
+
+	if (repair)
+		require_fresh_snapshots(stream);
+	result = verify_stream(stream, repair);
+	if (!repair)
+		stream_unlock(stream->id, LOCK_STREAM, false);
+
+	total->source_rows += result.source_rows;
+	total->destination_rows += result.destination_rows;
+	total->missing += result.missing;
+	total->extra += result.extra;
+	total->different += result.different;
+	total->repaired += result.repaired;
+	foreach (cell, result.sample_keys)
+		total->sample_keys =
+			lappend(total->sample_keys,
+					is_of_group ? psprintf("%s: %s", name, (char *) lfirst(cell)) : lfirst(cell));
+}
+
 Datum
 incsync_verify(PG_FUNCTION_ARGS)
 {
 	bool repair = optional_flag(fcinfo, 1);
-	Verification result;
+	Verification total = {0};
 	Stream *stream;
+	ListCell *cell;
 
 	if (repair)
 		begin_writing_call("incsync_verify with repair");
 	else
 		begin_reading_call();
 
-	stream = stream_get_locked(required_text(fcinfo, 0, "stream"));
-	if (repair)
-		require_fresh_snapshots(stream);
-	result = verify_stream(stream, repair);
-	if (!repair)
-		stream_unlock(stream->id, LOCK_STREAM, false);
-	return verification_row(fcinfo, &result);
+	stream = stream_get(required_text(fcinfo, 0, "stream"));
+	foreach (cell, streams_meant_by(stream))
+		if (!stream->is_group || !standing_of(((const Stream *) lfirst(cell))->id)->table_missing)
+			add_verification(&total, stream_name(lfirst(cell)), repair, stream->is_group);
+	return verification_row(fcinfo, &total);
 }

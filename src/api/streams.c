@@ -3,13 +3,20 @@
  */
 #include "postgres.h"
 
+#include "funcapi.h"
+
 #include "api/arguments.h"
+#include "common/attempt.h"
 #include "engine/define.h"
+#include "engine/failure.h"
+#include "engine/rediscover.h"
+#include "engine/reset.h"
 
 PG_FUNCTION_INFO_V1(incsync_create_stream);
 PG_FUNCTION_INFO_V1(incsync_alter_stream);
 PG_FUNCTION_INFO_V1(incsync_drop_stream);
 PG_FUNCTION_INFO_V1(incsync_reset);
+PG_FUNCTION_INFO_V1(incsync_rediscover);
 
 /* The leading arguments of incsync_create_stream. */
 static const OptionId argument_options[] = {
@@ -28,8 +35,9 @@ incsync_create_stream(PG_FUNCTION_ARGS)
 		options_set(&options, argument_options[argument], optional_value_as_text(fcinfo, argument));
 	refuse_if_given(!PG_ARGISNULL(argument++), "query");
 	refuse_if_given(!PG_ARGISNULL(argument++), "transform");
-	refuse_if_given(!PG_ARGISNULL(argument++), "schedule");
-	options_apply(&options, options_json(fcinfo, argument), SCOPE_STREAM);
+	if (!PG_ARGISNULL(argument))
+		options_set(&options, OPT_SCHEDULE, optional_text(fcinfo, argument));
+	options_apply(&options, options_json(fcinfo, argument + 1), SCOPE_STREAM);
 
 	define_stream(&options);
 	PG_RETURN_VOID();
@@ -52,15 +60,77 @@ incsync_drop_stream(PG_FUNCTION_ARGS)
 	if (optional_flag(fcinfo, 1) && stream_find(name) == NULL)
 		ereport(NOTICE, (errmsg("stream \"%s\" does not exist, skipping", name)));
 	else
-		stream_delete(stream_get_locked(name));
+		drop_stream(stream_get_locked(name));
 	PG_RETURN_VOID();
 }
 
 Datum
 incsync_reset(PG_FUNCTION_ARGS)
 {
+	ListCell *cell;
+
 	begin_writing_call("incsync_reset");
-	reset_stream(stream_get_locked(required_text(fcinfo, 0, "stream")),
-				 optional_value_as_text(fcinfo, 1));
+	foreach (cell, streams_meant_by(stream_get_locked(required_text(fcinfo, 0, "stream"))))
+		reset_stream(stream_lock_and_reload(lfirst(cell)), optional_value_as_text(fcinfo, 1));
 	PG_RETURN_VOID();
+}
+
+typedef struct Rediscovery
+{
+	const Stream *stream;
+	List *discoveries;
+} Rediscovery;
+
+static void
+rediscover_one(void *argument)
+{
+	Rediscovery *rediscovery = argument;
+
+	rediscovery->discoveries = rediscover(stream_get_locked(stream_name(rediscovery->stream)));
+}
+
+/* One source that is down does not keep the others from being searched. */
+static List *
+rediscover_or_report(const Stream *stream)
+{
+	Rediscovery rediscovery = {stream};
+	ErrorData *error = attempt(rediscover_one, &rediscovery);
+	Discovery *failure = palloc(sizeof(Discovery));
+
+	if (error == NULL)
+		return rediscovery.discoveries;
+	if (failure_is_cancel(error))
+		ReThrowError(error);
+
+	ereport(WARNING, (errcode(error->sqlerrcode),
+					  errmsg("could not look for the tables of stream \"%s\": %s",
+							 stream_name(stream), error->message)));
+	*failure = (Discovery){stream_name(stream), stream_option(stream, OPT_SOURCE_TABLE), "failed",
+						   error_summary(error)};
+	return list_make1(failure);
+}
+
+Datum
+incsync_rediscover(PG_FUNCTION_ARGS)
+{
+	ListCell *cell;
+	ListCell *found;
+
+	begin_writing_call("incsync_rediscover");
+	InitMaterializedSRF(fcinfo, 0);
+	foreach (cell, streams_matching(required_text(fcinfo, 0, "pattern")))
+	{
+		const Stream *stream = lfirst(cell);
+
+		if (!stream->is_group && (stream->group_id != 0 || !stream_waits_for_table(stream)))
+			continue;
+		foreach (found, rediscover_or_report(stream))
+		{
+			const Discovery *discovery = lfirst(found);
+
+			return_text_row(fcinfo, (const char *[]){discovery->stream, discovery->table,
+													 discovery->change, discovery->detail});
+		}
+	}
+	return (Datum) 0;
 }

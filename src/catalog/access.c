@@ -8,14 +8,29 @@
 #include "common/settings.h"
 
 /* Users cannot write the tables, so this acts as their owner, and sees all rows. */
-TextRows *
-catalog_query_array(const char *sql, int nargs, const char *const *args)
+static TextRows *
+as_extension_owner(TextRows *(*query)(const char *, int, const char *const *), const char *sql,
+				   int nargs, const char *const *args)
 {
 	RoleSwitch caller = role_enter(extension_owner(), CATALOG_SEARCH_PATH);
 	int level = settings_push_fixed_text();
-	TextRows *rows = spi_query(sql, nargs, args);
+	TextRows *rows;
 
+	settings_set("jit", "off");
+	rows = query(sql, nargs, args);
 	settings_pop(level);
 	role_leave(caller);
 	return rows;
+}
+
+TextRows *
+catalog_query_array(const char *sql, int nargs, const char *const *args)
+{
+	return as_extension_owner(spi_query, sql, nargs, args);
+}
+
+TextRows *
+catalog_read_latest_array(const char *sql, int nargs, const char *const *args)
+{
+	return as_extension_owner(spi_read_latest, sql, nargs, args);
 }

@@ -7,10 +7,17 @@
 #include "common/query.h"
 
 /* catalog_query(sql, first, ...) takes one or more text parameters, which may be NULL. */
-#define catalog_query(sql, ...) \
-	catalog_query_array(sql, lengthof(((const char *[]){__VA_ARGS__})), \
-						(const char *[]){__VA_ARGS__})
+#define TEXT_ARGUMENTS(...) \
+	lengthof(((const char *[]){__VA_ARGS__})), (const char *[]) \
+	{ \
+		__VA_ARGS__ \
+	}
+#define catalog_query(sql, ...) catalog_query_array(sql, TEXT_ARGUMENTS(__VA_ARGS__))
+
+/* The same for a SELECT, as of now rather than of the transaction's snapshot. */
+#define catalog_read_latest(sql, ...) catalog_read_latest_array(sql, TEXT_ARGUMENTS(__VA_ARGS__))
 
 extern TextRows *catalog_query_array(const char *sql, int nargs, const char *const *args);
+extern TextRows *catalog_read_latest_array(const char *sql, int nargs, const char *const *args);
 
 #endif

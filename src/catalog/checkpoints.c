@@ -7,14 +7,15 @@
 #include "catalog/checkpoints.h"
 
 #define STATE_COLUMNS \
-	"checkpoint, cursor_type, source_state, fresh_as_of, gapless, destination_storage, " \
-	"destination_has_rows, overwriting, deletes_checked_at, " \
+	"checkpoint, cursor_type, source_state, fresh_as_of, destination_storage, " \
+	"destination_has_rows, overwriting, deletes_checked_at, deletes_took_ms, deletes_pending, " \
 	"resume_position, pass_order, pass_from, pass_to, pass_checkpoint, pass_source_state, " \
-	"pass_into_empty, pass_rows, pass_started_at"
+	"pass_into_empty, pass_awaits_parents, pass_rows, pass_started_at"
 #define STATE_VALUES \
-	"$2, $3, $4::jsonb, $5::timestamptz, $6::boolean, $7::text[], " \
-	"$8::boolean, $9::boolean, $10::timestamptz, " \
-	"$11::text[], $12, $13, $14, $15, $16::jsonb, $17::boolean, $18::bigint, $19::timestamptz"
+	"$2, $3, $4::jsonb, $5::timestamptz, $6::text[], " \
+	"$7::boolean, $8::boolean, $9::timestamptz, $10::bigint, $11::boolean, " \
+	"$12::text[], $13, $14, $15, $16, $17::jsonb, " \
+	"$18::boolean, $19::boolean, $20::bigint, $21::timestamptz"
 
 static Pass *
 pass_from_row(const TextRows *rows, int column)
@@ -28,6 +29,7 @@ pass_from_row(const TextRows *rows, int column)
 	pass->next_checkpoint = rows_text(rows, 0, column++);
 	pass->source_state = rows_text(rows, 0, column++);
 	pass->into_empty = rows_bool(rows, 0, column++);
+	pass->awaits_parents = rows_bool(rows, 0, column++);
 	pass->rows = rows_int(rows, 0, column++);
 	pass->started_at = rows_text(rows, 0, column);
 	return pass->started_at ? pass : NULL;
@@ -49,11 +51,12 @@ checkpoint_load(const Stream *stream)
 	checkpoint->cursor_type = rows_text(rows, 0, column++);
 	checkpoint->source_state = rows_text(rows, 0, column++);
 	checkpoint->fresh_as_of = rows_text(rows, 0, column++);
-	checkpoint->gapless = rows_text(rows, 0, column++);
 	checkpoint->destination_storage = list_from_array_text(rows_text(rows, 0, column++));
 	checkpoint->destination_has_rows = rows_bool(rows, 0, column++);
 	checkpoint->overwriting = rows_bool(rows, 0, column++);
 	checkpoint->deletes_checked_at = rows_text(rows, 0, column++);
+	checkpoint->deletes_took_ms = rows_int(rows, 0, column++);
+	checkpoint->deletes_pending = rows_bool(rows, 0, column++);
 	checkpoint->pass = pass_from_row(rows, column);
 	return checkpoint;
 }
@@ -77,12 +80,6 @@ checkpoint_start_over(Checkpoint *checkpoint)
 	checkpoint->pass = NULL;
 }
 
-static const char *
-bool_text(bool value)
-{
-	return value ? "t" : "f";
-}
-
 void
 checkpoint_save(const Stream *stream, const Checkpoint *checkpoint)
 {
@@ -90,41 +87,39 @@ checkpoint_save(const Stream *stream, const Checkpoint *checkpoint)
 	bool has_pass = checkpoint->pass != NULL;
 	const Pass *pass = has_pass ? checkpoint->pass : &no_pass;
 
-	catalog_query("UPDATE incsync.checkpoints SET (" STATE_COLUMNS ") = (" STATE_VALUES ")"
-				  " WHERE stream = $1",
-				  stream_name(stream), checkpoint->value, checkpoint->cursor_type,
-				  checkpoint->source_state, checkpoint->fresh_as_of, checkpoint->gapless,
-				  list_to_array_text(checkpoint->destination_storage),
-				  bool_text(checkpoint->destination_has_rows), bool_text(checkpoint->overwriting),
-				  checkpoint->deletes_checked_at,
-				  pass->position ? list_to_array_text(pass->position) : NULL, pass->order,
-				  pass->from, pass->to, pass->next_checkpoint, pass->source_state,
-				  has_pass ? bool_text(pass->into_empty) : NULL,
-				  has_pass ? int_to_text(pass->rows) : NULL, pass->started_at);
+	catalog_query(
+		"UPDATE incsync.checkpoints SET (" STATE_COLUMNS ") = (" STATE_VALUES ")"
+		" WHERE stream = $1",
+		stream_name(stream), checkpoint->value, checkpoint->cursor_type, checkpoint->source_state,
+		checkpoint->fresh_as_of, list_to_array_text(checkpoint->destination_storage),
+		bool_to_text(checkpoint->destination_has_rows), bool_to_text(checkpoint->overwriting),
+		checkpoint->deletes_checked_at, int_to_text(checkpoint->deletes_took_ms),
+		bool_to_text(checkpoint->deletes_pending),
+		pass->position ? list_to_array_text(pass->position) : NULL, pass->order, pass->from,
+		pass->to, pass->next_checkpoint, pass->source_state,
+		has_pass ? bool_to_text(pass->into_empty) : NULL,
+		has_pass ? bool_to_text(pass->awaits_parents) : NULL,
+		has_pass ? int_to_text(pass->rows) : NULL, pass->started_at);
 }
 
-/* Forget all but the given state, and any failures. */
+/* Save it, and forget any failures. */
 void
-checkpoint_reset(const Stream *stream, const char *value, const char *cursor_type,
-				 const char *source_state)
+checkpoint_reset(const Stream *stream, const Checkpoint *checkpoint)
 {
-	TextRows *rows =
-		catalog_query("UPDATE incsync.checkpoints SET consecutive_failures = 0, last_error = NULL"
-					  " WHERE stream = $1 RETURNING gapless",
-					  stream_name(stream));
-	Checkpoint checkpoint = {
-		.value = unconstify(char *, value),
-		.cursor_type = unconstify(char *, cursor_type),
-		.source_state = unconstify(char *, source_state),
-		.gapless = rows->nrows > 0 ? rows_text(rows, 0, 0) : NULL,
-	};
-
-	checkpoint_save(stream, &checkpoint);
+	checkpoint_save(stream, checkpoint);
+	catalog_query("UPDATE incsync.checkpoints SET consecutive_failures = 0, last_error = NULL,"
+				  " retry_at = NULL WHERE stream = $1",
+				  stream_name(stream));
 }
 
+/* Writes nothing if they are as saved. */
 void
-checkpoint_save_gapless(const Stream *stream, const char *gapless)
+checkpoint_save_source_facts(const Stream *stream, const SourceFacts *facts)
 {
-	catalog_query("UPDATE incsync.checkpoints SET gapless = $2::boolean WHERE stream = $1",
-				  stream_name(stream), gapless);
+	catalog_query(
+		"UPDATE incsync.checkpoints SET table_missing = $2::boolean, gapless = $3::boolean,"
+		" local_sources = $4::oid[] WHERE stream = $1 AND (table_missing, gapless, local_sources::oid[])"
+		" IS DISTINCT FROM ($2::boolean, $3::boolean, $4::oid[])",
+		stream_name(stream), bool_to_text(facts->table_missing), facts->gapless,
+		oids_to_array_text(facts->local_tables));
 }

@@ -19,6 +19,7 @@ typedef struct Pass
 	char *order;		   /* describes the columns of position */
 	List *position;		   /* last row delivered; NIL before the first chunk */
 	bool into_empty;	   /* no row of the pass has met a stored one */
+	bool awaits_parents;   /* it has stopped once, for rows that a foreign key needs */
 	int64 rows;
 	char *started_at;
 
@@ -33,20 +34,28 @@ typedef struct Checkpoint
 	char *cursor_type;
 	char *source_state; /* that of the last pass that ended */
 	char *fresh_as_of;
-	const char *gapless; /* a boolean, or NULL */
 	List *destination_storage;
 	bool destination_has_rows;
 	bool overwriting; /* until the rows that the source lacks are gone */
 	char *deletes_checked_at;
-	Pass *pass; /* NULL unless one is unfinished */
+	int64 deletes_took_ms;
+	bool deletes_pending; /* for rows that another stream's rows refer to */
+	Pass *pass;			  /* NULL unless one is unfinished */
 } Checkpoint;
+
+/* What the last look at the source found, for the status and the scheduler. */
+typedef struct SourceFacts
+{
+	bool table_missing;
+	const char *gapless; /* a boolean, or NULL */
+	List *local_tables;	 /* OIDs of the tables that it reads, if they are in this database */
+} SourceFacts;
 
 extern Checkpoint *checkpoint_load(const Stream *stream);
 extern void checkpoint_end_pass(Checkpoint *checkpoint);
 extern void checkpoint_start_over(Checkpoint *checkpoint);
 extern void checkpoint_save(const Stream *stream, const Checkpoint *checkpoint);
-extern void checkpoint_reset(const Stream *stream, const char *value, const char *cursor_type,
-							 const char *source_state);
-extern void checkpoint_save_gapless(const Stream *stream, const char *gapless);
+extern void checkpoint_reset(const Stream *stream, const Checkpoint *checkpoint);
+extern void checkpoint_save_source_facts(const Stream *stream, const SourceFacts *facts);
 
 #endif

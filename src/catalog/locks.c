@@ -43,11 +43,19 @@ stream_is_running_here(int32 stream_id)
 }
 
 bool
-stream_is_running(int32 stream_id)
+stream_try_lock_for_session(int32 stream_id)
 {
-	LOCKTAG tag = lock_tag(LOCK_RUNNING, 0, stream_id);
+	LOCKTAG tag = lock_tag(LOCK_STREAM, 0, stream_id);
 
-	if (stream_is_running_here(stream_id) ||
+	return LockAcquire(&tag, ExclusiveLock, true, true) != LOCKACQUIRE_NOT_AVAIL;
+}
+
+bool
+stream_is_locked(int32 stream_id, LockKind kind)
+{
+	LOCKTAG tag = lock_tag(kind, 0, stream_id);
+
+	if (lock_is_held(&tag, ExclusiveLock) ||
 		LockAcquire(&tag, ShareLock, false, true) == LOCKACQUIRE_NOT_AVAIL)
 		return true;
 	(void) LockRelease(&tag, ShareLock, false);

@@ -21,7 +21,8 @@ typedef enum LockKind
 extern LOCKTAG lock_tag(LockKind kind, uint32 first, uint32 second);
 extern void stream_lock(int32 stream_id, LockKind kind, bool for_session);
 extern void stream_unlock(int32 stream_id, LockKind kind, bool for_session);
-extern bool stream_is_running(int32 stream_id);
+extern bool stream_try_lock_for_session(int32 stream_id);
+extern bool stream_is_locked(int32 stream_id, LockKind kind);
 extern int stream_running_pid(int32 stream_id);
 extern bool stream_is_running_here(int32 stream_id);
 

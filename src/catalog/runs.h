@@ -15,6 +15,18 @@ typedef struct RunCounts
 	int64 chunks;
 } RunCounts;
 
+/* What a run is for.  It is copied between processes. */
+typedef struct RunMode
+{
+	bool overwrite;
+	bool is_scheduled;
+	bool has_peers;		/* the streams that it depends on will run again, and then it will */
+	bool until_done;	/* the scheduler goes on after a failure, though there is no schedule */
+	bool is_second_try; /* its source has just failed, so a fault before any progress is not retried
+						 */
+	int64 upstream_seen; /* for a scheduled run */
+} RunMode;
+
 typedef struct RunRecord
 {
 	int64 id;
@@ -30,10 +42,14 @@ unchanged_rows(const RunCounts *counts)
 	return counts->read - counts->inserted - counts->updated;
 }
 
-extern int64 run_record_start(const Stream *stream, const char *started_by);
+extern int64 run_record_start(const Stream *stream, const char *started_by, const RunMode *mode);
 extern void run_record_save(const RunRecord *record);
-extern char *run_record_succeed(const RunRecord *record);
+extern char *run_record_succeed(const RunRecord *record, bool has_read);
 extern void run_record_fail(const RunRecord *record, const char *status, int sqlstate,
 							const char *message);
+extern char *run_records_sum(const Stream *stream, int64 run_id, const List *run_ids,
+							 const char *error_message);
+extern int64 run_record_find_stale(const char *stream);
+extern void run_records_prune(const Stream *stream);
 
 #endif

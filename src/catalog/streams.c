@@ -12,14 +12,17 @@
 #include "catalog/access.h"
 #include "catalog/locks.h"
 #include "catalog/streams.h"
+#include "common/compat.h"
 #include "common/names.h"
 
 /* The first columns are those of column_options, in that order. */
 #define STREAM_COLUMNS \
 	"name, source, source_table, destination, cursor_column, upsert_key, mode, lookback, " \
-	"search_path, options, key_columns, source_columns, owner, destination_table"
+	"search_path, options, key_columns, source_columns, source_types, made_destination, " \
+	"is_group, group_id, overridden, owner, destination_table"
 #define STREAM_VALUES \
-	"$1, $2, $3, $4, $5, $6, $7, $8, $9, $10::jsonb, $11::text[], $12::text[], $13::oid, $14::oid"
+	"$1, $2, $3, $4, $5, $6, $7, $8, $9, $10::jsonb, $11::text[], $12::text[], $13::text[], " \
+	"$14::boolean, $15::boolean, NULLIF($16::integer, 0), $17::text[], $18::oid, $19::oid"
 #define SELECT_STREAMS "SELECT " STREAM_COLUMNS "::oid, owner::oid, id FROM incsync.streams "
 
 #define WRITES_TO_TABLE \
@@ -31,7 +34,8 @@ static const OptionId column_options[] = {
 };
 
 /* These name a stream in their column "stream". */
-static const char *const dependent_tables[] = {"incsync.checkpoints", "incsync.runs"};
+static const char *const dependent_tables[] = {"incsync.checkpoints", "incsync.runs",
+											   "incsync.schedules", "incsync.released"};
 
 static Stream *
 stream_from_row(const TextRows *rows, int row)
@@ -43,6 +47,11 @@ stream_from_row(const TextRows *rows, int row)
 	memset(stream->options.given, false, sizeof(stream->options.given));
 	stream->key_columns = list_from_array_text(rows_text(rows, row, column++));
 	stream->source_columns = list_from_array_text(rows_text(rows, row, column++));
+	stream->source_types = list_from_array_text(rows_text(rows, row, column++));
+	stream->made_destination = rows_bool(rows, row, column++);
+	stream->is_group = rows_bool(rows, row, column++);
+	stream->group_id = (int32) rows_int(rows, row, column++);
+	stream->overridden = list_from_array_text(rows_text(rows, row, column++));
 	column++; /* the owner by name */
 	stream->destination = (Oid) rows_int(rows, row, column++);
 	stream->owner = (Oid) rows_int(rows, row, column++);
@@ -98,20 +107,26 @@ stream_reload(int32 id)
 	return stream_from_row(rows, 0);
 }
 
-/* Like stream_get, but waits for a run to end, and keeps others out until commit. */
+/* Waits for a run to end, and keeps others out until commit. */
+Stream *
+stream_lock_and_reload(const Stream *stream)
+{
+	if (stream_is_running_here(stream->id))
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_IN_USE),
+						errmsg("stream \"%s\" cannot be run or changed from inside its own run",
+							   stream_name(stream)),
+						errhint("Remove the call from the trigger or view that makes it.")));
+
+	stream_lock(stream->id, LOCK_STREAM, false);
+	return stream_reload(stream->id);
+}
+
+/* A stream that the current user owns, locked. */
 Stream *
 stream_get_locked(const char *name)
 {
-	Stream *stream = stream_get(name);
+	Stream *stream = stream_lock_and_reload(stream_get(name));
 
-	if (stream_is_running_here(stream->id))
-		ereport(ERROR,
-				(errcode(ERRCODE_OBJECT_IN_USE),
-				 errmsg("stream \"%s\" cannot be run or changed from inside its own run", name),
-				 errhint("Remove the call from the trigger or view that makes it.")));
-
-	stream_lock(stream->id, LOCK_STREAM, false);
-	stream = stream_reload(stream->id);
 	check_caller_owns(stream);
 	return stream;
 }
@@ -133,6 +148,39 @@ streams_of_source(const char *source)
 	return streams_from_rows(catalog_query(SELECT_STREAMS "WHERE source = $1 ORDER BY id", source));
 }
 
+List *
+streams_of_group(const Stream *group)
+{
+	return streams_from_rows(catalog_read_latest(
+		SELECT_STREAMS "WHERE group_id = $1::integer ORDER BY id", int_to_text(group->id)));
+}
+
+/* The current user's, with the members of the groups that match, by rising id. */
+List *
+streams_matching(const char *pattern)
+{
+	List *streams = streams_from_rows(catalog_read_latest(
+		SELECT_STREAMS "WHERE pg_has_role($1::oid, owner::oid, 'USAGE') ORDER BY id",
+		int_to_text(GetUserId())));
+	List *groups = NIL;
+	ListCell *cell;
+
+	foreach (cell, streams)
+	{
+		const Stream *stream = lfirst(cell);
+
+		if (!glob_matches(pattern, stream_name(stream)) &&
+			!list_member_int(groups, stream->group_id))
+			streams = foreach_delete_current(streams, cell);
+		else if (stream->is_group)
+			groups = lappend_int(groups, stream->id);
+	}
+
+	if (streams == NIL && strpbrk(pattern, "*?") == NULL)
+		return list_make1(stream_get(pattern));
+	return streams;
+}
+
 /* The others that write to its table, to a partition of it, or to a parent.  Whoever owns them. */
 List *
 streams_sharing_destination(const Stream *stream)
@@ -142,6 +190,14 @@ streams_sharing_destination(const Stream *stream)
 		"WHERE id <> $2::integer AND (" WRITES_TO_TABLE
 		" OR $1::oid IN (SELECT pg_partition_ancestors(destination_table))) ORDER BY id",
 		int_to_text(stream->destination), int_to_text(stream->id)));
+}
+
+bool
+streams_do_the_same(const Stream *a, const Stream *b)
+{
+	return a->destination == b->destination &&
+		   same_text(stream_option(a, OPT_SOURCE), stream_option(b, OPT_SOURCE)) &&
+		   same_text(stream_option(a, OPT_SOURCE_TABLE), stream_option(b, OPT_SOURCE_TABLE));
 }
 
 bool
@@ -156,14 +212,19 @@ table_is_destination(Oid table)
 static TextRows *
 write_stream(const char *sql, const Stream *stream)
 {
-	const char *args[lengthof(column_options) + 6];
+	const char *args[lengthof(column_options) + 11];
 	int nargs = 0;
 
 	for (int i = 0; i < lengthof(column_options); i++)
 		args[nargs++] = stream_option(stream, column_options[i]);
-	args[nargs++] = options_to_json(&stream->options);
+	args[nargs++] = options_to_json(&stream->options, SCOPE_STREAM);
 	args[nargs++] = list_to_array_text(stream->key_columns);
 	args[nargs++] = list_to_array_text(stream->source_columns);
+	args[nargs++] = list_to_array_text(stream->source_types);
+	args[nargs++] = bool_to_text(stream->made_destination);
+	args[nargs++] = bool_to_text(stream->is_group);
+	args[nargs++] = int_to_text(stream->group_id);
+	args[nargs++] = list_to_array_text(stream->overridden);
 	args[nargs++] = int_to_text(stream->owner);
 	args[nargs++] = int_to_text(stream->destination);
 	args[nargs++] = int_to_text(stream->id);
@@ -198,13 +259,15 @@ stream_insert(Stream *stream)
 	/* A namesake that was deleted by hand may have left some. */
 	delete_dependent_rows(stream_name(stream));
 	catalog_query("INSERT INTO incsync.checkpoints (stream) VALUES ($1)", stream_name(stream));
+	catalog_query("INSERT INTO incsync.released VALUES ($1, $2::oid)", stream_name(stream),
+				  int_to_text(MyDatabaseId));
 }
 
 void
 stream_update(const Stream *stream, const char *old_name)
 {
 	write_stream("UPDATE incsync.streams SET (" STREAM_COLUMNS ") = (" STREAM_VALUES ")"
-				 " WHERE id = $15::integer",
+				 " WHERE id = $20::integer",
 				 stream);
 
 	if (strcmp(old_name, stream_name(stream)) != 0)
@@ -213,6 +276,27 @@ stream_update(const Stream *stream, const char *old_name)
 	/* A run whose snapshot still shows the old definition must fail to serialize. */
 	catalog_query("UPDATE incsync.checkpoints SET checkpoint = checkpoint WHERE stream = $1",
 				  stream_name(stream));
+}
+
+void
+stream_save_source_columns(const Stream *stream, const List *names, const List *types)
+{
+	catalog_query(
+		"UPDATE incsync.streams SET source_columns = $2::text[], source_types = $3::text[]"
+		" WHERE id = $1::integer",
+		int_to_text(stream->id), list_to_array_text(names), list_to_array_text(types));
+}
+
+/* Save a JSON object of the tables that a group leaves out, and return the previous one. */
+char *
+stream_swap_left_out(const Stream *group, const char *json)
+{
+	TextRows *rows = catalog_query("WITH saved AS (UPDATE incsync.streams SET left_out = $2::jsonb"
+								   "  WHERE id = $1::integer AND left_out <> $2::jsonb)"
+								   " SELECT left_out FROM incsync.streams WHERE id = $1::integer",
+								   int_to_text(group->id), json);
+
+	return rows_required(rows, 0, 0);
 }
 
 void
@@ -232,6 +316,19 @@ stream_require_owner(const Stream *stream)
 						errhint("As a superuser, run: %s",
 								stream_alter_command(stream, OPT_OWNER, "new_owner"))));
 	require_incsync_user(stream->owner);
+}
+
+void
+stream_require_worker_owner(const Stream *stream)
+{
+	stream_require_owner(stream);
+	if (WORKER_NEEDS_LOGIN && !role_can_login(stream->owner))
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+						errmsg("the owner of stream \"%s\" cannot log in", stream_name(stream)),
+						errdetail("Before PostgreSQL 17, a background worker needs that."),
+						errhint("Run: ALTER ROLE %s LOGIN; or call incsync_run inside a "
+								"transaction block.",
+								role_sql_name(stream->owner))));
 }
 
 /* Everything that touches a stream's source or destination happens under this. */

@@ -16,7 +16,12 @@ typedef struct Stream
 	Oid destination; /* may be gone */
 	Options options;
 	List *key_columns;
-	List *source_columns;
+	List *source_columns; /* NIL in a group, and until the source table exists */
+	List *source_types;
+	bool made_destination;
+	bool is_group;
+	int32 group_id;	  /* of a member's group, else 0 */
+	List *overridden; /* the names of a member's own options */
 } Stream;
 
 static inline const char *
@@ -31,19 +36,39 @@ stream_name(const Stream *stream)
 	return stream_option(stream, OPT_NAME);
 }
 
+/* Whether a missing source table is waited for, rather than an error. */
+static inline bool
+stream_waits_for_table(const Stream *stream)
+{
+	return stream->group_id != 0 || option_bool(&stream->options, OPT_WAIT_FOR_TABLE);
+}
+
+static inline bool
+stream_is_unresolved(const Stream *stream)
+{
+	return !stream->is_group && stream->source_columns == NIL;
+}
+
 extern Stream *stream_find(const char *name);
 extern Stream *stream_get(const char *name);
 extern Stream *stream_get_locked(const char *name);
 extern Stream *stream_reload(int32 id);
+extern Stream *stream_lock_and_reload(const Stream *stream);
 extern List *streams_of_source(const char *source);
+extern List *streams_of_group(const Stream *group);
+extern List *streams_matching(const char *pattern);
 extern List *streams_sharing_destination(const Stream *stream);
+extern bool streams_do_the_same(const Stream *a, const Stream *b);
 extern bool table_is_destination(Oid table);
 
 extern void stream_insert(Stream *stream);
 extern void stream_update(const Stream *stream, const char *old_name);
+extern void stream_save_source_columns(const Stream *stream, const List *names, const List *types);
+extern char *stream_swap_left_out(const Stream *group, const char *json);
 extern void stream_delete(const Stream *stream);
 
 extern void stream_require_owner(const Stream *stream);
+extern void stream_require_worker_owner(const Stream *stream);
 extern RoleSwitch stream_act_as_owner(const Stream *stream);
 extern char *stream_alter_command(const Stream *stream, OptionId id, const char *value);
 

@@ -35,7 +35,7 @@ trim_spaces(const char *text)
 }
 
 /* Cut at each separator outside double quotes.  The parts keep their quotes. */
-static List *
+List *
 split_outside_quotes(const char *typed, char separator)
 {
 	List *parts = NIL;
@@ -57,7 +57,7 @@ split_outside_quotes(const char *typed, char separator)
 }
 
 /* What a quoted identifier stands for, or NULL if text is not exactly one. */
-static char *
+char *
 unquote(const char *text)
 {
 	StringInfoData name;

@@ -12,6 +12,8 @@ typedef struct TableName
 	char *table;
 } TableName;
 
+extern List *split_outside_quotes(const char *typed, char separator);
+extern char *unquote(const char *text);
 extern List *name_spellings(const char *typed);
 extern List *table_name_spellings(const char *typed);
 extern List *split_column_list(const char *typed);

@@ -19,25 +19,30 @@
 #define MAX_STREAM_NAME_BYTES 255
 #define MAX_DURATION_YEARS 1000
 #define MAX_RETRIES 1000
+#define SHORTEST_REDISCOVERY_MS (INT64CONST(1000) * SECS_PER_MINUTE)
+#define LONGEST_REDISCOVERY_MS (INT64CONST(1000) * SECS_PER_HOUR * 8760)
 
 typedef enum OptionType
 {
 	TYPE_TEXT,
 	TYPE_STREAM_NAME,
-	TYPE_COLUMN_LIST,
+	TYPE_LIST,
 	TYPE_KEYWORD,
 	TYPE_ROW_COUNT,
 	TYPE_RETRY_COUNT,
 	TYPE_FRACTION,
 	TYPE_DURATION, /* or one of the keywords */
+	TYPE_REDISCOVERY_INTERVAL,
 	TYPE_BOOL,
 	TYPE_TIME_ZONE
 } OptionType;
 
-#define HAS_COLUMN 0x01		 /* stored in a column of incsync.streams, not in "options" */
+#define HAS_COLUMN 0x01		 /* stored in a column of its own, not in "options" */
 #define CHANGES_READING 0x02 /* a checkpoint holds for one value of it only */
 #define PER_RUN 0x04		 /* may be given to incsync_run */
 #define STANDS_ALONE 0x08	 /* valid whatever the source and destination are like */
+#define OF_GROUP 0x10		 /* of a wildcard stream itself, not of its members */
+#define OF_SCHEDULE 0x20	 /* stored in incsync.schedules */
 
 typedef struct OptionSpec
 {
@@ -55,7 +60,7 @@ static const OptionSpec specs[OPTION_COUNT] = {
 	[OPT_SOURCE_TABLE] = {"source_table", TYPE_TEXT, HAS_COLUMN | CHANGES_READING},
 	[OPT_DESTINATION] = {"destination", TYPE_TEXT, HAS_COLUMN},
 	[OPT_CURSOR_COLUMN] = {"cursor_column", TYPE_TEXT, HAS_COLUMN | CHANGES_READING},
-	[OPT_UPSERT_KEY] = {"upsert_key", TYPE_COLUMN_LIST, HAS_COLUMN},
+	[OPT_UPSERT_KEY] = {"upsert_key", TYPE_LIST, HAS_COLUMN},
 	[OPT_MODE] = {"mode", TYPE_KEYWORD, HAS_COLUMN | CHANGES_READING, "incremental",
 				  "incremental, full"},
 	[OPT_LOOKBACK] = {"lookback", TYPE_TEXT, HAS_COLUMN | PER_RUN},
@@ -71,6 +76,19 @@ static const OptionSpec specs[OPTION_COUNT] = {
 							 "auto"},
 	[OPT_MAX_DELETE_FRACTION] = {"max_delete_fraction", TYPE_FRACTION, PER_RUN | STANDS_ALONE,
 								 "0.5"},
+	[OPT_ON_SCHEMA_CHANGE] = {"on_schema_change", TYPE_KEYWORD, PER_RUN | STANDS_ALONE, NULL,
+							  "evolve, ignore, fail"},
+	[OPT_SYNC_SEQUENCES] = {"sync_sequences", TYPE_BOOL, PER_RUN | STANDS_ALONE, "false"},
+	[OPT_WAIT_FOR_TABLE] = {"wait_for_table", TYPE_BOOL, 0, "false"},
+	[OPT_REDISCOVERY_INTERVAL] = {"rediscovery_interval", TYPE_REDISCOVERY_INTERVAL, 0, "15m"},
+	[OPT_EXCLUDE_TABLES] = {"exclude_tables", TYPE_LIST, OF_GROUP},
+	[OPT_FALLBACK_CURSOR] = {"fallback_cursor", TYPE_LIST, OF_GROUP, "xmin"},
+	[OPT_SCHEDULE] = {"schedule", TYPE_TEXT, OF_SCHEDULE | HAS_COLUMN | STANDS_ALONE},
+	[OPT_TIMEZONE] = {"timezone", TYPE_TIME_ZONE, OF_SCHEDULE | STANDS_ALONE, "UTC"},
+	[OPT_WINDOW_START] = {"window_start", TYPE_TEXT, OF_SCHEDULE | STANDS_ALONE},
+	[OPT_WINDOW_STOP] = {"window_stop", TYPE_TEXT, OF_SCHEDULE | STANDS_ALONE},
+	[OPT_WINDOW_DAYS] = {"window_days", TYPE_LIST, OF_SCHEDULE | STANDS_ALONE},
+	[OPT_OUTSIDE_WINDOW] = {"outside_window", TYPE_TEXT, OF_SCHEDULE | STANDS_ALONE},
 };
 
 static void report_invalid(const char *name, const char *value, const char *hint)
@@ -137,7 +155,7 @@ find_keyword(const OptionSpec *spec, const char *value)
 {
 	ListCell *cell;
 
-	foreach (cell, split_column_list(spec->keywords))
+	foreach (cell, spec->keywords ? split_column_list(spec->keywords) : NIL)
 		if (pg_strcasecmp(value, lfirst(cell)) == 0)
 			return lfirst(cell);
 	return NULL;
@@ -161,6 +179,16 @@ check_duration(const OptionSpec *spec, const char *value)
 	if (keyword != NULL)
 		return keyword;
 	(void) parse_duration(spec->name, value);
+	return pstrdup(value);
+}
+
+static char *
+check_rediscovery_interval(const OptionSpec *spec, const char *value)
+{
+	int64 milliseconds = duration_milliseconds(spec->name, value);
+
+	if (milliseconds < SHORTEST_REDISCOVERY_MS || milliseconds > LONGEST_REDISCOVERY_MS)
+		report_invalid(spec->name, value, "Give a duration from 1m to 8760h.");
 	return pstrdup(value);
 }
 
@@ -213,12 +241,14 @@ check_value(const OptionSpec *spec, const char *value)
 			return check_fraction(spec, value);
 		case TYPE_DURATION:
 			return check_duration(spec, value);
+		case TYPE_REDISCOVERY_INTERVAL:
+			return check_rediscovery_interval(spec, value);
 		case TYPE_BOOL:
 			return check_bool(spec, value);
 		case TYPE_TIME_ZONE:
 			return check_time_zone(spec, value);
 		case TYPE_TEXT:
-		case TYPE_COLUMN_LIST:
+		case TYPE_LIST:
 			break;
 	}
 	return pstrdup(value);
@@ -232,6 +262,14 @@ options_set(Options *options, OptionId id, const char *value)
 	options->given[id] = true;
 }
 
+/* Whether the column "options" of incsync.schedules has it, or else that of incsync.streams. */
+static bool
+is_in_options_of(OptionId id, OptionScope scope)
+{
+	return !(specs[id].flags & HAS_COLUMN) &&
+		   option_is_of_schedule(id) == (scope == SCOPE_SCHEDULE);
+}
+
 static OptionId
 find_option(const char *name, OptionScope scope)
 {
@@ -239,6 +277,8 @@ find_option(const char *name, OptionScope scope)
 
 	for (OptionId id = 0; id < OPTION_COUNT; id++)
 	{
+		if (scope == SCOPE_SCHEDULE && !is_in_options_of(id, scope))
+			continue;
 		known = lappend(known, unconstify(char *, specs[id].name));
 		if (pg_strcasecmp(name, specs[id].name) != 0)
 			continue;
@@ -270,7 +310,7 @@ json_scalar_text(const OptionSpec *spec, const JsonbValue *value)
 	}
 }
 
-/* A column list may also be a JSON array of names. */
+/* A list may also be a JSON array. */
 static char *
 json_value_text(const OptionSpec *spec, const JsonbValue *value)
 {
@@ -278,7 +318,7 @@ json_value_text(const OptionSpec *spec, const JsonbValue *value)
 
 	if (value->type == jbvNull)
 		return NULL;
-	if (spec->type != TYPE_COLUMN_LIST || value->type != jbvBinary ||
+	if (spec->type != TYPE_LIST || value->type != jbvBinary ||
 		!JsonContainerIsArray(value->val.binary.data))
 		return json_scalar_text(spec, value);
 
@@ -317,14 +357,14 @@ options_apply(Options *options, const char *json, OptionScope scope)
 
 /* The options that are set and have no column of their own. */
 char *
-options_to_json(const Options *options)
+options_to_json(const Options *options, OptionScope scope)
 {
 	StringInfoData json;
 
 	initStringInfo(&json);
 	for (OptionId id = 0; id < OPTION_COUNT; id++)
 	{
-		if ((specs[id].flags & HAS_COLUMN) || options->values[id] == NULL)
+		if (!is_in_options_of(id, scope) || options->values[id] == NULL)
 			continue;
 		appendStringInfo(&json, "%s\"%s\": ", json.len > 0 ? ", " : "", specs[id].name);
 		if (specs[id].type == TYPE_ROW_COUNT || specs[id].type == TYPE_RETRY_COUNT ||
@@ -360,6 +400,28 @@ options_stand_alone(const Options *options)
 		any_given |= options->given[id];
 	}
 	return any_given;
+}
+
+/* Those of the schedule, or else those of the stream itself. */
+bool
+options_any_given(const Options *options, OptionScope scope)
+{
+	for (OptionId id = 0; id < OPTION_COUNT; id++)
+		if (options->given[id] && option_is_of_schedule(id) == (scope == SCOPE_SCHEDULE))
+			return true;
+	return false;
+}
+
+bool
+option_is_of_schedule(OptionId id)
+{
+	return specs[id].flags & OF_SCHEDULE;
+}
+
+bool
+option_is_of_group(OptionId id)
+{
+	return specs[id].flags & OF_GROUP;
 }
 
 const char *
@@ -408,18 +470,16 @@ option_milliseconds(const Options *options, OptionId id)
 	return find_keyword(&specs[id], text) ? 0 : duration_milliseconds(specs[id].name, text);
 }
 
-/* PostgreSQL's interval input already takes 30s, 15m, 2h and bare seconds. */
-Interval *
-parse_duration(const char *name, const char *text)
+/* Only for types whose input holds no resource, so that no subtransaction is needed. */
+static bool
+try_input(const char *text, Oid type, Datum *value)
 {
-	const char *hint = "Give a duration from 0 to 1000 years, such as 30s, 15m or '2 hours'.";
 	MemoryContext context = CurrentMemoryContext;
-	Interval *volatile duration = NULL;
+	volatile bool is_valid = true;
 
-	/* Interval input holds no resource, so no subtransaction is needed. */
 	PG_TRY();
 	{
-		duration = DatumGetIntervalP(value_from_text(text, INTERVALOID));
+		*value = value_from_text(text, type);
 	}
 	PG_CATCH();
 	{
@@ -427,14 +487,46 @@ parse_duration(const char *name, const char *text)
 		if (ERRCODE_TO_CATEGORY(geterrcode()) != ERRCODE_DATA_EXCEPTION)
 			PG_RE_THROW();
 		FlushErrorState();
+		is_valid = false;
 	}
 	PG_END_TRY();
+	return is_valid;
+}
+
+/* For a date or time type. */
+Datum
+parse_option_value(const char *name, const char *text, Oid type, const char *hint)
+{
+	Datum value = 0;
+
+	if (!try_input(text, type, &value))
+		report_invalid(name, text, hint);
+	return value;
+}
+
+/* NULL if it is none.  PostgreSQL's interval input already takes 30s, 15m, 2h and bare seconds. */
+Interval *
+try_parse_duration(const char *text)
+{
+	Datum value = 0;
+	Interval *duration = try_input(text, INTERVALOID, &value) ? DatumGetIntervalP(value) : NULL;
 
 	if (duration == NULL || duration->month < 0 || duration->day < 0 || duration->time < 0 ||
 		duration->month / (double) MONTHS_PER_YEAR + duration->day / DAYS_PER_YEAR +
 				(double) duration->time / USECS_PER_DAY / DAYS_PER_YEAR >
 			MAX_DURATION_YEARS)
-		report_invalid(name, text, hint);
+		return NULL;
+	return duration;
+}
+
+Interval *
+parse_duration(const char *name, const char *text)
+{
+	Interval *duration = try_parse_duration(text);
+
+	if (duration == NULL)
+		report_invalid(name, text,
+					   "Give a duration from 0 to 1000 years, such as 30s, 15m or '2 hours'.");
 	return duration;
 }
 

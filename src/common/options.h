@@ -27,6 +27,18 @@ typedef enum OptionId
 	OPT_DELETES,
 	OPT_DELETE_INTERVAL,
 	OPT_MAX_DELETE_FRACTION,
+	OPT_ON_SCHEMA_CHANGE,
+	OPT_SYNC_SEQUENCES,
+	OPT_WAIT_FOR_TABLE,
+	OPT_REDISCOVERY_INTERVAL,
+	OPT_EXCLUDE_TABLES,
+	OPT_FALLBACK_CURSOR,
+	OPT_SCHEDULE,
+	OPT_TIMEZONE,
+	OPT_WINDOW_START,
+	OPT_WINDOW_STOP,
+	OPT_WINDOW_DAYS,
+	OPT_OUTSIDE_WINDOW,
 	OPTION_COUNT
 } OptionId;
 
@@ -39,15 +51,19 @@ typedef struct Options
 typedef enum OptionScope
 {
 	SCOPE_STREAM,
-	SCOPE_ONE_RUN
+	SCOPE_ONE_RUN,
+	SCOPE_SCHEDULE
 } OptionScope;
 
 extern void options_set(Options *options, OptionId id, const char *value);
 extern void options_apply(Options *options, const char *json, OptionScope scope);
-extern char *options_to_json(const Options *options);
+extern char *options_to_json(const Options *options, OptionScope scope);
+extern bool options_any_given(const Options *options, OptionScope scope);
 extern bool options_stand_alone(const Options *options);
 extern const char *options_changed_reading(const Options *before, const Options *after);
 
+extern bool option_is_of_schedule(OptionId id);
+extern bool option_is_of_group(OptionId id);
 extern const char *option_name(OptionId id);
 extern const char *option_text(const Options *options, OptionId id);
 extern int64 option_int(const Options *options, OptionId id);
@@ -55,6 +71,8 @@ extern bool option_bool(const Options *options, OptionId id);
 extern bool option_is(const Options *options, OptionId id, const char *keyword);
 extern int64 option_milliseconds(const Options *options, OptionId id);
 
+extern Datum parse_option_value(const char *name, const char *text, Oid type, const char *hint);
+extern Interval *try_parse_duration(const char *text);
 extern Interval *parse_duration(const char *name, const char *text);
 extern int64 duration_milliseconds(const char *name, const char *text);
 

@@ -3,11 +3,14 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "catalog/pg_type.h"
 #include "executor/spi.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
 
 #include "common/query.h"
 
@@ -67,6 +70,15 @@ rows_int(const TextRows *rows, int row, int column)
 	return text ? pg_strtoint64(text) : 0;
 }
 
+/* NULL counts as the beginning of time. */
+TimestampTz
+rows_time(const TextRows *rows, int row, int column)
+{
+	const char *text = rows_text(rows, row, column);
+
+	return text ? DatumGetTimestampTz(value_from_text(text, TIMESTAMPTZOID)) : DT_NOBEGIN;
+}
+
 /* Connect to SPI, but go on allocating in the caller's context. */
 void
 spi_connect(void)
@@ -95,9 +107,8 @@ rows_from_spi(const SPITupleTable *table)
 	return rows;
 }
 
-/* Run a statement whose parameters are all text, with a snapshot of its own. */
-TextRows *
-spi_query(const char *sql, int nargs, const char *const *args)
+static TextRows *
+execute(const char *sql, int nargs, const char *const *args, bool uses_active_snapshot)
 {
 	MemoryContext context = CurrentMemoryContext;
 	Oid *types = palloc(sizeof(Oid) * nargs);
@@ -114,12 +125,32 @@ spi_query(const char *sql, int nargs, const char *const *args)
 	}
 
 	spi_connect();
-	status = SPI_execute_with_args(sql, nargs, types, values, nulls, false, 0);
+	status = SPI_execute_with_args(sql, nargs, types, values, nulls, uses_active_snapshot, 0);
 	if (status < 0)
 		elog(ERROR, "SPI failed with %s: %s", SPI_result_code_string(status), sql);
 	MemoryContextSwitchTo(context);
 	rows = rows_from_spi(SPI_tuptable);
 	SPI_finish();
+	return rows;
+}
+
+/* Run a statement whose parameters are all text, with a snapshot of its own. */
+TextRows *
+spi_query(const char *sql, int nargs, const char *const *args)
+{
+	return execute(sql, nargs, args, false);
+}
+
+/* The same for a SELECT that must see what workers have committed, at any isolation level. */
+TextRows *
+spi_read_latest(const char *sql, int nargs, const char *const *args)
+{
+	TextRows *rows;
+
+	CommandCounterIncrement();
+	PushActiveSnapshot(GetLatestSnapshot());
+	rows = execute(sql, nargs, args, true);
+	PopActiveSnapshot();
 	return rows;
 }
 
@@ -138,6 +169,12 @@ char *
 int_to_text(int64 value)
 {
 	return psprintf(INT64_FORMAT, value);
+}
+
+const char *
+bool_to_text(bool value)
+{
+	return value ? "t" : "f";
 }
 
 char *
@@ -175,6 +212,17 @@ list_to_array_text(const List *strings)
 						 TEXTOID, CurrentMemoryContext);
 	}
 	return value_to_text(makeArrayResult(state, CurrentMemoryContext), TEXTARRAYOID);
+}
+
+char *
+oids_to_array_text(const List *oids)
+{
+	List *texts = NIL;
+	ListCell *cell;
+
+	foreach (cell, oids)
+		texts = lappend(texts, int_to_text(lfirst_oid(cell)));
+	return list_to_array_text(texts);
 }
 
 /* The reverse of list_to_array_text.  NULL gives an empty list. */

@@ -4,6 +4,7 @@
 #ifndef INCSYNC_QUERY_H
 #define INCSYNC_QUERY_H
 
+#include "datatype/timestamp.h"
 #include "nodes/pg_list.h"
 #include "tcop/dest.h"
 
@@ -20,15 +21,19 @@ extern char *rows_text(const TextRows *rows, int row, int column);
 extern char *rows_required(const TextRows *rows, int row, int column);
 extern bool rows_bool(const TextRows *rows, int row, int column);
 extern int64 rows_int(const TextRows *rows, int row, int column);
+extern TimestampTz rows_time(const TextRows *rows, int row, int column);
 
 extern void spi_connect(void);
 extern TextRows *spi_query(const char *sql, int nargs, const char *const *args);
+extern TextRows *spi_read_latest(const char *sql, int nargs, const char *const *args);
 extern DestReceiver row_receiver(bool (*receive)(TupleTableSlot *, DestReceiver *));
 
 extern char *int_to_text(int64 value);
+extern const char *bool_to_text(bool value);
 extern char *value_to_text(Datum value, Oid type);
 extern Datum value_from_text(const char *text, Oid type);
 extern char *list_to_array_text(const List *strings);
+extern char *oids_to_array_text(const List *oids);
 extern List *list_from_array_text(const char *array);
 
 #endif

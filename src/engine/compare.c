@@ -169,13 +169,13 @@ narrow_to_differences(Comparison *comparison)
 
 /* Rows that are marked as deleted do not count, unless the source has the marks or they must go. */
 static bool
-ignores_marked_rows(const StreamPlan *plan, const Target *target)
+ignores_marked_rows(const StreamPlan *plan, const Target *target, CompareScope scope)
 {
 	const Options *options = &plan->stream->options;
 
 	return target_has_column(target, DELETED_AT_COLUMN) &&
 		   (option_is(options, OPT_DELETES, "soft") ||
-			(option_is(options, OPT_DELETES, "ignore") &&
+			(option_is(options, OPT_DELETES, "ignore") && scope == COMPARE_ROWS &&
 			 source_column_find(plan->table, DELETED_AT_COLUMN) == NULL));
 }
 
@@ -194,7 +194,7 @@ comparison_begin(const StreamPlan *plan, CompareScope scope, LOCKMODE lock, RowF
 	target_find_key_index(comparison->key_target);
 
 	compared = scope == COMPARE_KEYS ? comparison->key_target : comparison->target;
-	comparison->stored = stored_rows(compared, ignores_marked_rows(plan, compared));
+	comparison->stored = stored_rows(compared, ignores_marked_rows(plan, compared, scope));
 	if (describe_source_rows(comparison, &compared->shape) && sides_hash_alike(comparison))
 		narrow_to_differences(comparison);
 	return comparison;
@@ -231,12 +231,15 @@ read_into(const Comparison *comparison, const RowShape *shape, List *conditions,
 
 /* The stored rows whose keys the source lacks. */
 Extras *
-comparison_find_extras(Comparison *comparison)
+comparison_find_extras(Comparison *comparison, bool unmarks_present)
 {
 	const ChecksumRows *stored = &comparison->stored;
 	Extras *extras =
 		extras_open(comparison->key_target, checksum_conditions(stored, &comparison->differing));
-	int64 keys = read_into(comparison, &comparison->key_target->shape, NIL, NIL, &extras->sink);
+	int64 keys;
+
+	extras->unmarks_present = unmarks_present;
+	keys = read_into(comparison, &comparison->key_target->shape, NIL, NIL, &extras->sink);
 
 	if (comparison->differing.bits == 0)
 	{

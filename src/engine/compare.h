@@ -30,7 +30,7 @@ typedef struct Comparison
 
 extern Comparison *comparison_begin(const StreamPlan *plan, CompareScope scope, LOCKMODE lock,
 									RowFocus *focus);
-extern Extras *comparison_find_extras(Comparison *comparison);
+extern Extras *comparison_find_extras(Comparison *comparison, bool unmarks_present);
 extern int64 comparison_audit(const Comparison *comparison, const char *left_out, Audit *audit);
 extern void comparison_end(Comparison *comparison);
 

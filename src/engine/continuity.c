@@ -21,7 +21,7 @@ typedef struct Signs
 	bool restarted;
 	bool rewritten; /* a table has a new file */
 	bool reloaded;	/* and no row is older than the last pass */
-	bool attached;	/* a new partition has rows */
+	List *attached; /* OIDs, as text, of new partitions, if any has rows */
 	bool backwards; /* new rows are below the checkpoint */
 } Signs;
 
@@ -31,7 +31,8 @@ storage_table(const char *entry)
 	return entry ? atooid(entry) : InvalidOid;
 }
 
-/* Whether a table that both lists have has changed its file.  Collects the OIDs of new ones. */
+/* Whether a table that both lists have has changed its file.  Collects the OIDs of newly attached
+ * ones. */
 static bool
 storage_was_rewritten(const List *before, const List *now, List **new_tables)
 {
@@ -45,7 +46,8 @@ storage_was_rewritten(const List *before, const List *now, List **new_tables)
 
 		while (place < list_length(before) && storage_table(list_nth(before, place)) < table)
 			place++;
-		if (place < list_length(before) && storage_table(list_nth(before, place)) == table)
+		if (place < list_length(before) &&
+			strncmp(list_nth(before, place), lfirst(cell), strcspn(lfirst(cell), ":") + 1) == 0)
 			rewritten |= !same_text(list_nth(before, place), lfirst(cell));
 		else
 			*new_tables = lappend(*new_tables, int_to_text(table));
@@ -85,14 +87,14 @@ compare_states(const Cursor *cursor, const SourceState *before, const SourceStat
 	signs.restarted = !same_text(before->started_at, now->started_at);
 	signs.rewritten = storage_was_rewritten(before->storage, now->storage, &new_tables);
 	signs.reloaded = signs.rewritten && all_rows_are_new(cursor, before);
-	signs.attached =
-		new_tables != NIL &&
+	if (new_tables != NIL &&
 		rows_bool(
 			reader_query(
 				cursor->reader, QUERY_CATALOG,
 				psprintf("SELECT bool_or(pg_relation_size(t) > 0) FROM unnest('{%s}'::oid[]) t",
 						 join_strings(new_tables, ","))),
-			0, 0);
+			0, 0))
+		signs.attached = new_tables;
 	return signs;
 }
 
@@ -117,7 +119,7 @@ describe_signs(const StreamPlan *plan, const Signs *signs)
 		return psprintf("the server of source table %s has gone back to an earlier state", name);
 	if (signs->backwards)
 		return psprintf("the cursor of source table %s has gone backwards", name);
-	if (signs->attached)
+	if (signs->attached != NIL)
 		return psprintf("source table %s has gained a partition with rows in it", name);
 	if (signs->rewritten)
 		return psprintf("the storage of source table %s was truncated or rewritten", name);
@@ -178,7 +180,7 @@ continuity_by_xids(const Horizon *horizon, const Signs *signs)
 {
 	if (signs_are_sure(signs))
 		return start_over_because(horizon->plan, signs, "");
-	return (Continuity){signs->recovered || signs->restarted || signs->attached};
+	return (Continuity){signs->recovered || signs->restarted || signs->attached != NIL};
 }
 
 /* Deleting the newest rows also lowers the largest value, but leaves an old row on top. */
@@ -207,45 +209,127 @@ cursor_went_backwards(const Horizon *horizon, const CursorMarks *marks, WitnessF
 		   any_row_meets(cursor, list_make1(is_settled));
 }
 
+static bool
+has_settled_rows(const Horizon *horizon)
+{
+	const Cursor *cursor = horizon->plan->cursor;
+
+	return any_row_meets(
+		cursor,
+		list_make1(psprintf("NOT %s", cursor_floor_condition(cursor, horizon->checkpoint))));
+}
+
+static bool
+most_keys_are_gone(const StreamPlan *plan, RowFocus *focus)
+{
+	Comparison *comparison = comparison_begin(plan, COMPARE_KEYS, AccessShareLock, focus);
+	Extras *extras = comparison_find_extras(comparison, false);
+	bool are_gone = extras->tally.count > comparison->stored_rows / 2;
+
+	extras_close(extras);
+	comparison_end(comparison);
+	return are_gone;
+}
+
+/*
+ * Returns whether the table shows little of its past: the witness is lost, or a new row may
+ * have taken its key.  ALTER TABLE also writes every row anew, but keeps the keys.
+ */
+static bool
+past_is_in_doubt(const Horizon *horizon, const Signs *signs, WitnessFate fate, RowFocus *focus)
+{
+	if (fate == WITNESS_LOST && (signs->replaced || signs->rewound))
+		report_changed_source(horizon, signs, "The last row that was delivered is gone");
+
+	if (!signs_are_sure(signs) || fate == WITNESS_INTACT || fate == WITNESS_REWRITTEN)
+		return false;
+	if (fate != WITNESS_LOST && !signs->rewound && has_settled_rows(horizon))
+		return false;
+
+	if (!signs->rewound && most_keys_are_gone(horizon->plan, focus))
+		report_changed_source(horizon, signs, "Most of the rows that were delivered are gone");
+	return true;
+}
+
+/* After VACUUM FULL no value has changed, so one that a trigger here has changed must not count. */
+static int64
+count_settled_differences(const Horizon *horizon, const Signs *signs, WitnessFate fate,
+						  RowFocus *focus)
+{
+	const SourceTable *table = horizon->plan->table;
+	bool server_changed = signs->recovered || signs->restarted;
+	bool was_vacuumed = signs->rewritten && table->shows_xmin && list_length(table->storage) == 1 &&
+						!signs_are_sure(signs) && !server_changed && !signs->backwards;
+	Audit audit = audit_settled_rows(horizon, was_vacuumed ? COMPARE_KEYS : COMPARE_ROWS, focus);
+	int64 count = audit.missing.count + (was_vacuumed ? 0 : audit.different.count);
+
+	if (count > 0 && (fate == WITNESS_LOST ? server_changed || signs->reloaded
+										   : fate == WITNESS_REWRITTEN && signs_are_sure(signs)))
+		report_changed_source(
+			horizon, signs,
+			psprintf("Of its rows below the checkpoint, the destination lacks " INT64_FORMAT
+					 " and has " INT64_FORMAT " with other values",
+					 audit.missing.count, audit.different.count));
+	return count;
+}
+
+/* The newest row may just have been deleted.  If not, a sequence may have gone back too. */
+static bool
+loss_may_be_a_restore(const Horizon *horizon, const Signs *signs)
+{
+	if (signs->recovered || signs->restarted)
+		return true;
+	if (!horizon->plan->table->shows_xmin)
+		return signs->rewritten;
+	return signs->backwards && all_rows_are_new(horizon->plan->cursor, horizon->before);
+}
+
 static Continuity
 weigh_signs(const Horizon *horizon, const Signs *signs, WitnessFate fate, RowFocus *focus)
 {
 	const StreamPlan *plan = horizon->plan;
-	bool server_changed = signs->recovered || signs->restarted;
-	bool is_lost = fate == WITNESS_LOST;
-	Audit audit;
+	bool is_in_doubt = past_is_in_doubt(horizon, signs, fate, focus);
+	int64 differences = count_settled_differences(horizon, signs, fate, focus);
 
-	if (is_lost && signs_are_sure(signs))
-		report_changed_source(horizon, signs, "The last row that was delivered is gone");
-
-	audit = audit_settled_rows(horizon, COMPARE_ROWS, focus);
-	if (audit.missing.count > 0 || audit.different.count > 0)
-	{
-		if ((is_lost && server_changed) || (fate == WITNESS_REWRITTEN && signs_are_sure(signs)))
-			report_changed_source(
-				horizon, signs,
-				psprintf("Of its rows below the checkpoint, the destination lacks " INT64_FORMAT
-						 " and has " INT64_FORMAT " with other values",
-						 audit.missing.count, audit.different.count));
+	if (differences > 0)
 		return start_over_because(plan, signs,
 								  psprintf(", and " INT64_FORMAT
 										   " of its rows below the checkpoint differ",
-										   audit.missing.count + audit.different.count));
-	}
-
-	/* The newest row may just have been deleted.  If not, a sequence may have gone back too. */
-	if (is_lost && (server_changed ||
-					(plan->table->shows_xmin
-						 ? signs->backwards && all_rows_are_new(plan->cursor, horizon->before)
-						 : signs->rewritten)))
-		return start_over_because(plan, signs, ", and the last row that was delivered is gone");
-
+										   differences));
+	if (is_in_doubt || (fate == WITNESS_LOST && loss_may_be_a_restore(horizon, signs)))
+		return start_over_because(
+			plan, signs,
+			fate == WITNESS_LOST ? ", and the last row that was delivered is gone" : "");
 	if (signs->replaced)
 		return (Continuity){
 			false, make_warning(psprintf("%s; its rows below the checkpoint match the destination",
 										 describe_signs(plan, signs)),
 								overwrite_hint(plan->stream))};
 	return (Continuity){0};
+}
+
+/* Checksums would only show what is known: that the stored rows lack the column's values. */
+static Continuity
+start_over_for_column(const Horizon *horizon, const Signs *signs, WitnessFate fate, RowFocus *focus)
+{
+	if ((!horizon_follows_xids(horizon->plan) && past_is_in_doubt(horizon, signs, fate, focus)) ||
+		signs->replaced)
+		return start_over_because(horizon->plan, signs, "");
+	return (Continuity){
+		true,
+		make_routine_warning("a column is new or has another type, so all rows are read again")};
+}
+
+static bool
+attached_rows_are_old(const Horizon *horizon, const Signs *signs)
+{
+	const Cursor *cursor = horizon->plan->cursor;
+
+	return any_row_meets(
+		cursor,
+		list_make2(psprintf("NOT %s", cursor_floor_condition(cursor, horizon->checkpoint)),
+				   psprintf("s.tableoid OPERATOR(pg_catalog.=) ANY ('{%s}'::pg_catalog.oid[])",
+							join_strings(signs->attached, ","))));
 }
 
 /*
@@ -259,24 +343,36 @@ continuity_of_source(const Horizon *horizon, const CursorMarks *marks,
 	const StreamPlan *plan = horizon->plan;
 	const SourceState *before = horizon->before;
 	WitnessFate fate = WITNESS_NONE;
+	bool gained_column;
 	Signs signs;
 
 	if (before->identity == NULL)
 		return (Continuity){0};
 
 	signs = compare_states(plan->cursor, before, horizon->now);
+	gained_column = source_state_gained_column(before, horizon->now);
 	if (horizon_follows_xids(plan))
-		return continuity_by_xids(horizon, &signs);
+		return gained_column ? start_over_for_column(horizon, &signs, fate, focus)
+							 : continuity_by_xids(horizon, &signs);
 
 	/* In a view, finding a key may take a scan. */
 	if (plan->table->shows_xmin || signs_are_sure(&signs) || signs.recovered || signs.restarted ||
 		signs.rewritten)
 		fate = witness_fate(columns, &before->witness, horizon_lowest_floor(horizon));
+	if (gained_column)
+		return start_over_for_column(horizon, &signs, fate, focus);
 	if (fate == WITNESS_INTACT)
 		horizon->now->witness = before->witness;
 
+	if (signs.attached != NIL && plan->table->shows_xmin)
+	{
+		if (attached_rows_are_old(horizon, &signs))
+			return start_over_because(plan, &signs, "");
+		signs.attached = NIL;
+	}
+
 	signs.backwards = cursor_went_backwards(horizon, marks, fate);
-	if (signs_are_sure(&signs) || signs.recovered || signs.rewritten || signs.attached ||
+	if (signs_are_sure(&signs) || signs.recovered || signs.rewritten || signs.attached != NIL ||
 		signs.backwards || (signs.restarted && fate != WITNESS_INTACT))
 		return weigh_signs(horizon, &signs, fate, focus);
 	return (Continuity){0};
@@ -295,22 +391,28 @@ continuity_allows_resume(const SourceState *at_start, const SourceState *now,
 		   witness_fate(columns, &at_start->witness, at_start->floor) != WITNESS_LOST;
 }
 
+bool
+destination_may_have_lost_rows(const Checkpoint *checkpoint, const Target *target)
+{
+	List *new_tables = NIL;
+
+	return (checkpoint->destination_has_rows && target_is_empty(target)) ||
+		   storage_was_rewritten(checkpoint->destination_storage, target_storage(target),
+								 &new_tables);
+}
+
 /* For a stream that has delivered some rows. */
 Continuity
 continuity_of_destination(const Horizon *horizon, const Checkpoint *checkpoint,
 						  const Target *target, RowFocus *focus)
 {
-	List *new_tables = NIL;
-
+	if (!destination_may_have_lost_rows(checkpoint, target))
+		return (Continuity){0};
 	if (checkpoint->destination_has_rows && target_is_empty(target))
 		return (Continuity){
 			true, make_warning(psprintf("destination %s was emptied, so all rows are read again",
 										target->sql_name),
 							   NULL)};
-
-	if (!storage_was_rewritten(checkpoint->destination_storage, target_storage(target),
-							   &new_tables))
-		return (Continuity){0};
 
 	/* What an unfinished pass has delivered cannot be told from what it has not. */
 	if (horizon->checkpoint == NULL)

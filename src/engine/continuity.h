@@ -19,6 +19,7 @@ extern Continuity continuity_of_source(const Horizon *horizon, const CursorMarks
 									   const WitnessColumns *columns, RowFocus *focus);
 extern bool continuity_allows_resume(const SourceState *at_start, const SourceState *now,
 									 const WitnessColumns *columns);
+extern bool destination_may_have_lost_rows(const Checkpoint *checkpoint, const Target *target);
 extern Continuity continuity_of_destination(const Horizon *horizon, const Checkpoint *checkpoint,
 											const Target *target, RowFocus *focus);
 

@@ -1,5 +1,5 @@
 /*
- * Creating, changing and resetting streams.
+ * Creating, changing and dropping streams and groups.
  */
 #ifndef INCSYNC_DEFINE_H
 #define INCSYNC_DEFINE_H
@@ -8,6 +8,6 @@
 
 extern void define_stream(const Options *options);
 extern void redefine_stream(const Stream *before, const char *changes);
-extern void reset_stream(const Stream *stream, const char *typed_value);
+extern void drop_stream(const Stream *stream);
 
 #endif

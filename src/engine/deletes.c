@@ -9,11 +9,15 @@
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
+#include "catalog/dependencies.h"
 #include "common/settings.h"
 #include "engine/deletes.h"
 
 /* A small table often loses most of its rows. */
 #define SMALLEST_GUARDED_TABLE 100
+
+/* The share of time that a scheduled stream spends on looking for them, by default. */
+#define SCHEDULED_DELETES_PERCENT 5
 
 static void
 require_sole_writer(const Stream *stream, const Target *target, bool overwriting)
@@ -79,21 +83,25 @@ deletes_check_neighbours(const Stream *stream)
 }
 
 bool
-deletes_are_due(const Stream *stream, const Checkpoint *checkpoint)
+deletes_are_due(const Stream *stream, const Checkpoint *checkpoint, bool is_scheduled)
 {
-	TimestampTz checked_at;
+	const Options *options = &stream->options;
+	int64 interval = option_milliseconds(options, OPT_DELETE_INTERVAL);
 	TimestampTz now = GetCurrentTimestamp();
+	TimestampTz checked_at;
 
 	if (checkpoint->overwriting)
 		return true;
-	if (!stream_removes_rows(stream) || checkpoint->deletes_checked_at == NULL)
+	if (!stream_removes_rows(stream) || checkpoint->deletes_checked_at == NULL ||
+		checkpoint->deletes_pending)
 		return stream_removes_rows(stream);
 
+	if (is_scheduled && option_is(options, OPT_DELETE_INTERVAL, "auto") &&
+		!option_is(options, OPT_MODE, "full"))
+		interval = checkpoint->deletes_took_ms * 100 / SCHEDULED_DELETES_PERCENT;
 	checked_at =
 		DatumGetTimestampTz(value_from_text(checkpoint->deletes_checked_at, TIMESTAMPTZOID));
-	return now < checked_at ||
-		   now >= TimestampTzPlusMilliseconds(
-					  checked_at, option_milliseconds(&stream->options, OPT_DELETE_INTERVAL));
+	return now < checked_at || now >= TimestampTzPlusMilliseconds(checked_at, interval);
 }
 
 static void
@@ -117,30 +125,44 @@ guard_against_mass_delete(const Comparison *comparison, int64 count)
 				 quote_literal_cstr(stream_name(stream)))));
 }
 
-/* Returns how many rows were deleted, or marked as deleted. */
+/* Returns how many rows were deleted, or marked as deleted.  conditions are SQL on a row "d". */
 int64
-deletes_remove(const Comparison *comparison, Extras *extras, bool is_guarded)
+deletes_remove(const Comparison *comparison, Extras *extras, bool is_guarded,
+			   const List *conditions)
 {
 	if (is_guarded)
 		guard_against_mass_delete(comparison, extras->tally.count);
-	return extras_remove(extras,
-						 option_is(&comparison->plan->stream->options, OPT_DELETES, "soft"));
+	return extras_remove(extras, option_is(&comparison->plan->stream->options, OPT_DELETES, "soft"),
+						 conditions);
 }
 
-/* Find and remove them, and note that in checkpoint.  Returns how many. */
+/*
+ * Find and remove them, and note that in checkpoint.  Returns how many.  A row that another
+ * stream's rows refer to waits for that stream: on a busy source there always is such a row.
+ */
 int64
-deletes_apply(const StreamPlan *plan, Checkpoint *checkpoint, RowFocus *focus)
+deletes_apply(const StreamPlan *plan, Checkpoint *checkpoint, bool has_peers, RowFocus *focus)
 {
-	char *started_at = now_as_fixed_text();
+	const Stream *stream = plan->stream;
+	bool only_marks = option_is(&stream->options, OPT_DELETES, "soft");
+	TimestampTz started_at = GetCurrentTimestamp();
 	Comparison *comparison = comparison_begin(plan, COMPARE_KEYS, RowExclusiveLock, focus);
-	Extras *extras = comparison_find_extras(comparison);
+	Extras *extras = comparison_find_extras(
+		comparison, only_marks && source_column_find(plan->table, DELETED_AT_COLUMN) == NULL);
+	List *unreferenced = NIL;
 	int64 removed;
 
 	/* Another stream may have been given the table since the run began. */
-	deletes_check_possible(plan->stream, comparison->target, checkpoint->overwriting);
-	removed = deletes_remove(comparison, extras, !checkpoint->overwriting);
+	deletes_check_possible(stream, comparison->target, checkpoint->overwriting);
+	if (extras->tally.count > 0 && !only_marks && (has_peers || !checkpoint->overwriting))
+		unreferenced = stream_unreferenced_conditions(stream);
+	removed = deletes_remove(comparison, extras, !checkpoint->overwriting, unreferenced);
 
-	checkpoint->deletes_checked_at = started_at;
+	checkpoint->deletes_pending = unreferenced != NIL && removed < extras->tally.count;
+	checkpoint->deletes_checked_at =
+		value_to_fixed_text(TimestampTzGetDatum(started_at), TIMESTAMPTZOID);
+	checkpoint->deletes_took_ms =
+		TimestampDifferenceMilliseconds(started_at, GetCurrentTimestamp());
 	checkpoint->destination_has_rows = !target_is_empty(comparison->target);
 	extras_close(extras);
 	comparison_end(comparison);

@@ -14,8 +14,10 @@ stream_removes_rows(const Stream *stream)
 
 extern void deletes_check_possible(const Stream *stream, const Target *target, bool overwriting);
 extern void deletes_check_neighbours(const Stream *stream);
-extern bool deletes_are_due(const Stream *stream, const Checkpoint *checkpoint);
-extern int64 deletes_remove(const Comparison *comparison, Extras *extras, bool is_guarded);
-extern int64 deletes_apply(const StreamPlan *plan, Checkpoint *checkpoint, RowFocus *focus);
+extern bool deletes_are_due(const Stream *stream, const Checkpoint *checkpoint, bool is_scheduled);
+extern int64 deletes_remove(const Comparison *comparison, Extras *extras, bool is_guarded,
+							const List *conditions);
+extern int64 deletes_apply(const StreamPlan *plan, Checkpoint *checkpoint, bool has_peers,
+						   RowFocus *focus);
 
 #endif

@@ -11,6 +11,7 @@
 #include "utils/fmgroids.h"
 
 #include "engine/deletes.h"
+#include "engine/evolve.h"
 #include "engine/explain.h"
 #include "engine/pass.h"
 
@@ -99,11 +100,11 @@ explain_stream(const Stream *stream)
 	lines = lappend(lines, psprintf("Read SQL: %s", scan_sql(scan)));
 	lines = list_concat(
 		lines, describe_writing(target, plan_write_method(plan, target, checkpoint->pass)));
-	if (deletes_are_due(stream, checkpoint))
+	if (deletes_are_due(stream, checkpoint, false))
 		lines = lappend(
 			lines, psprintf("Deletes: %s, found by checksums of key ranges",
 							option_is(&stream->options, OPT_DELETES, "soft") ? "soft" : "hard"));
-	foreach (cell, preparation.warnings)
+	foreach (cell, list_concat(schema_warnings(plan), preparation.warnings))
 		lines = lappend(lines, psprintf("Warning: %s", ((Warning *) lfirst(cell))->message));
 
 	target_close(target);

@@ -55,7 +55,7 @@ known_gap(const StreamPlan *plan)
 		return psprintf("sessions cache values of sequence %s, and use them out of order. At the "
 						"source, run: ALTER SEQUENCE %s CACHE 1;",
 						stamp->sequence, stamp->sequence);
-	if (stamp->kind == STAMP_SEQUENCE && !stamp->sequence_only_rises)
+	if (stamp->sequence != NULL && !stamp->sequence_only_rises)
 		return psprintf("sequence %s descends or cycles. Choose another column, or %s",
 						stamp->sequence, alternatives(plan));
 	if (cursor_misses_repeated_hour(plan->cursor))
@@ -109,9 +109,14 @@ judge_guarantee(const StreamPlan *plan)
 				"no default or trigger sets %s. Late commits are caught if writers take its value "
 				"from the source's clock or a sequence, in the writing transaction. Otherwise set a lookback, or %s",
 				name, alternatives(plan)));
-	return verdict(VERDICT_OK, psprintf("%s sets %s, so a late commit is caught",
+	return verdict(VERDICT_OK, psprintf("%s sets %s, so a late commit is caught%s",
 										stamp->kind == STAMP_TRIGGER ? "a trigger"
 										: stamp->kind == STAMP_CLOCK ? "the source's clock"
 																	 : "a sequence",
-										name));
+										name,
+										plan->cursor->kind == CURSOR_TIME &&
+												plan->cursor->column->base_type != TIMESTAMPTZOID
+											? psprintf(", if all writers use time zone %s",
+													   plan->cursor->time_zone)
+											: ""));
 }

@@ -81,17 +81,22 @@ earlier_transactions(const Horizon *horizon)
 	return horizon->before ? horizon->before->transactions : NIL;
 }
 
+static bool
+follows_clock(const StreamPlan *plan)
+{
+	return plan->cursor->kind == CURSOR_TIME || plan->stamp.kind == STAMP_CLOCK;
+}
+
 /* A number that is yet to be drawn will be above the checkpoint, but a time may be fixed already.
  */
 static bool
-may_write_late(const StreamPlan *plan, const OpenTransaction *transaction, int waiting_pid)
+may_write_late(const StreamPlan *plan, const OpenTransaction *transaction)
 {
 	if (transaction->is_writer)
 		return true;
 	if (transaction->is_own || plan->stamp.kind == STAMP_SEQUENCE)
 		return false;
-	return plan->cursor->kind == CURSOR_TIME || plan->stamp.kind == STAMP_CLOCK ||
-		   plan->reader->source != NULL || transaction->pid != waiting_pid;
+	return follows_clock(plan) || !transaction->is_caller;
 }
 
 static List *
@@ -101,8 +106,14 @@ list_possible_writers(const Horizon *horizon, int waiting_pid)
 	ListCell *cell;
 
 	foreach (cell, listed)
-		if (!may_write_late(horizon->plan, lfirst(cell), waiting_pid))
+	{
+		OpenTransaction *transaction = lfirst(cell);
+
+		transaction->is_caller = horizon->plan->table->is_in_this_database &&
+								 !transaction->is_writer && transaction->pid == waiting_pid;
+		if (!may_write_late(horizon->plan, transaction))
 			listed = foreach_delete_current(listed, cell);
+	}
 	return listed;
 }
 
@@ -159,7 +170,7 @@ set_first_floor(const Horizon *horizon, OpenTransaction *transaction)
 		transaction->floor = by_start;
 	else if (by_start != NULL)
 		transaction->floor = cursor_lower_floor(cursor, transaction->floor, by_start);
-	else if (cursor->kind == CURSOR_TIME && transaction->pid != 0 && predecessor != NULL &&
+	else if (follows_clock(horizon->plan) && transaction->pid != 0 && predecessor != NULL &&
 			 predecessor->generation < MAX_GENERATIONS)
 	{
 		transaction->floor = cursor_lower_floor(cursor, transaction->floor, predecessor->floor);
@@ -267,9 +278,9 @@ was_open(const Horizon *horizon, const OpenTransaction *earlier)
 }
 
 static bool
-was_writing(const Horizon *horizon, const OpenTransaction *earlier)
+was_not_the_caller(const Horizon *horizon, const OpenTransaction *earlier)
 {
-	return earlier->is_writer;
+	return !earlier->is_caller;
 }
 
 /* Those of the transactions that pass filter, and of any that were too young to be listed. */
@@ -280,7 +291,8 @@ late_rows(const Horizon *horizon, TransactionFilter filter)
 	LateRows late = {0};
 	ListCell *cell;
 
-	if (horizon_follows_xids(horizon->plan))
+	/* A table that has just stopped being a copy may still have its last copied rows. */
+	if (horizon_follows_xids(horizon->plan) || before->follows_xids)
 		return (LateRows){true, before->skipped_below,
 						  filter == has_ended
 							  ? xids_lowest_ended(&before->xids, &horizon->now->xids)
@@ -288,7 +300,7 @@ late_rows(const Horizon *horizon, TransactionFilter filter)
 	if (!cursor_is_time_or_number(horizon->plan->cursor))
 		return late;
 
-	if (filter != was_writing)
+	if (filter != was_not_the_caller)
 		add_late_rows(horizon, &late, before->floor, xids_first_unseen(&before->xids));
 	foreach (cell, before->transactions)
 	{
@@ -316,7 +328,11 @@ rows_late_or_in_range(const Horizon *horizon, LateRows late, char *in_range, boo
 	const StreamPlan *plan = horizon->plan;
 	bool can_filter = trusts_xids && plan->table->shows_xmin &&
 					  source_state_continues_xids(horizon->before, horizon->now);
-	char *is_recent = xids_written_since(plan->reader, can_filter ? late.lowest_xid : 0);
+	char *is_recent;
+
+	/* A late row must come with the newer ones of its key, or it would replace them. */
+	can_filter &= plan_key_is_unique(plan) || horizon_follows_xids(plan);
+	is_recent = xids_written_since(plan->reader, can_filter ? late.lowest_xid : 0);
 
 	if (plan->cursor->kind == CURSOR_XMIN)
 		return is_recent;
@@ -358,9 +374,12 @@ horizon_newer_rows(const Horizon *horizon)
 {
 	const StreamPlan *plan = horizon->plan;
 	const Cursor *cursor = plan->cursor;
-	LateRows late = late_rows(horizon, was_writing);
+	LateRows late = late_rows(horizon, was_not_the_caller);
 	char *is_late = "false";
 
+	/* All of a day's changes have the same date. */
+	if (!late.exist && cursor->column != NULL && cursor->column->base_type == DATEOID)
+		late = (LateRows){true, horizon->checkpoint};
 	if (late.exist && plan->table->shows_xmin &&
 		source_state_continues_xids(horizon->before, horizon->now))
 		is_late = xids_written_after(plan->reader, &horizon->before->xids);

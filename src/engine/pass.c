@@ -9,7 +9,6 @@
 #include "common/settings.h"
 #include "engine/continuity.h"
 #include "engine/deletes.h"
-#include "engine/guarantee.h"
 #include "engine/pass.h"
 #include "source/deparse.h"
 
@@ -45,45 +44,20 @@ warn_of_unsafe_cursors(const StreamPlan *plan, const CursorMarks *marks)
 					 : ""));
 }
 
-/* Columns are matched by name on each run, so say what that leaves out. */
 static List *
-schema_warnings(const StreamPlan *plan, const Target *target)
+key_warnings(const StreamPlan *plan)
 {
 	const Stream *stream = plan->stream;
-	List *current = source_column_names(plan->table->columns);
-	char *accept = psprintf("To accept that, run: SELECT incsync_alter_stream(%s, '{}');",
-							quote_literal_cstr(stream_name(stream)));
-	List *warnings = NIL;
-	ListCell *cell;
 
-	foreach (cell, plan_uncopied_columns(plan, target))
-		if (!names_contain(stream->source_columns, lfirst(cell)))
-			warnings =
-				lappend(warnings,
-						make_warning(psprintf("new source column \"%s\" is not copied",
-											  (char *) lfirst(cell)),
-									 psprintf("To copy it, add it to %s and call incsync_reset. %s",
-											  target->sql_name, accept)));
-
-	foreach (cell, stream->source_columns)
-		if (!names_contain(current, lfirst(cell)) && target_has_column(target, lfirst(cell)))
-			warnings = lappend(
-				warnings, make_warning(psprintf("source column \"%s\" is gone, so its copy is no "
-												"longer updated",
-												(char *) lfirst(cell)),
-									   accept));
-
-	if (stream_option(stream, OPT_UPSERT_KEY) == NULL &&
-		(plan->table->unique_keys != NIL || plan->table->primary_key != NIL) &&
-		!plan_key_is_unique(plan))
-		warnings = lappend(
-			warnings,
-			make_warning(
-				psprintf("upsert key (%s) is not kept unique at the source, so rows that share "
-						 "it become one",
-						 join_identifiers(stream->key_columns)),
-				"Give the destination the source's key, or set upsert_key to accept that."));
-	return warnings;
+	if (stream_option(stream, OPT_UPSERT_KEY) != NULL ||
+		(plan->table->unique_keys == NIL && plan->table->primary_key == NIL) ||
+		plan_key_is_unique(plan))
+		return NIL;
+	return list_make1(make_warning(
+		psprintf(
+			"upsert key (%s) is not kept unique at the source, so rows that share it become one",
+			join_identifiers(stream->key_columns)),
+		"Give the destination the source's key, or set upsert_key to accept that."));
 }
 
 static void
@@ -162,6 +136,12 @@ check_saved_state(const Preparation *preparation)
 				overwrite_hint(plan->stream)));
 		checkpoint->pass = NULL;
 	}
+
+	/* The rows that it has delivered lack the new column. */
+	if (checkpoint->pass != NULL && checkpoint->pass->source_state != NULL &&
+		source_state_gained_column(source_state_from_json(checkpoint->pass->source_state),
+								   preparation->now))
+		checkpoint->pass = NULL;
 
 	horizon = current_horizon(preparation);
 	(void) heed(preparation, continuity_of_destination(&horizon, checkpoint, preparation->target,
@@ -248,20 +228,28 @@ choose_rows(const Preparation *preparation, Pass *pass)
 {
 	const Cursor *cursor = preparation->plan->cursor;
 	const Checkpoint *checkpoint = preparation->checkpoint;
+	SourceState *at_start = source_state_from_json(pass->source_state);
 
 	pass->reads_all =
 		checkpoint->value == NULL && (checkpoint->overwriting || !cursor_has_values(cursor));
+
+	/* Newer rows may need newer parents again.  What this leaves out, the next pass reads. */
+	if (cursor->kind == CURSOR_XMIN && pass->awaits_parents && at_start != NULL &&
+		at_start->xids.own == 0 && !checkpoint->overwriting)
+		pass->conditions = list_make1(psprintf(
+			"NOT %s", xids_written_since(cursor->reader, xids_first_unseen(&at_start->xids))));
 	if (pass->reads_all)
 		return;
 
 	if (checkpoint->value != NULL)
 	{
-		SourceState *at_start = source_state_from_json(pass->source_state);
 		Horizon horizon =
 			horizon_after(preparation->plan, checkpoint, at_start ? at_start : preparation->now);
 
-		pass->conditions = list_make1(horizon_rows_to_read(
-			&horizon, pass->from, source_state_continues_xids(horizon.now, preparation->now)));
+		pass->conditions = lappend(
+			pass->conditions,
+			horizon_rows_to_read(&horizon, pass->from,
+								 source_state_continues_xids(horizon.now, preparation->now)));
 	}
 	if (cursor_has_values(cursor))
 		pass->conditions =
@@ -283,7 +271,9 @@ pass_prepare(const StreamPlan *plan, PassRequest *request)
 							   source_state_observe(plan->reader, plan->table),
 							   witness_columns(plan, target)};
 
-	request->warnings = schema_warnings(plan, target);
+	request->warnings = key_warnings(plan);
+	source_state_note_columns(preparation.now, preparation.witness_columns.content);
+	preparation.now->follows_xids = horizon_follows_xids(plan);
 	if (request->overwrite)
 	{
 		checkpoint_start_over(checkpoint);
@@ -298,7 +288,6 @@ pass_prepare(const StreamPlan *plan, PassRequest *request)
 	choose_rows(&preparation, checkpoint->pass);
 
 	checkpoint->cursor_type = cursor_type_name(plan->cursor);
-	checkpoint->gapless = finding_ok(judge_guarantee(plan));
 	checkpoint->destination_storage = target_storage(target);
 	checkpoint->destination_has_rows &=
 		checkpoint->value != NULL || checkpoint->pass->position != NIL;

@@ -13,23 +13,29 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "catalog/dependencies.h"
 #include "catalog/locks.h"
+#include "catalog/schedules.h"
 #include "common/attempt.h"
 #include "common/pause.h"
 #include "engine/deletes.h"
+#include "engine/evolve.h"
 #include "engine/failure.h"
 #include "engine/pass.h"
 #include "engine/progress.h"
+#include "engine/rediscover.h"
+#include "engine/resolve.h"
 #include "engine/run.h"
+#include "sink/sequences.h"
 
 #define FIRST_BACKOFF_MS 1000
 #define LONGEST_BACKOFF_MS 60000
 
 typedef struct Run
 {
-	const Stream *stream;
+	const Stream *stream; /* with the options of this run */
+	const RunRequest *request;
 	const RunHost *host;
-	int waiting_pid;
 	RunRecord *record;
 	Progress progress;
 	char *result; /* set when the run has succeeded */
@@ -53,6 +59,7 @@ typedef struct Run
 	RowFocus focus;
 	RunCounts step_counts;
 	bool pass_is_over;
+	bool stream_has_changed;
 } Run;
 
 static void
@@ -77,8 +84,28 @@ raise_warning(Run *run, const Warning *warning)
 	context = MemoryContextSwitchTo(run->memory);
 	run->record->warnings = lappend(run->record->warnings, pstrdup(warning->message));
 	MemoryContextSwitchTo(context);
-	ereport(WARNING, (errmsg("stream \"%s\": %s", stream_name(run->stream), warning->message),
-					  warning->hint ? errhint("%s", warning->hint) : 0));
+	ereport(warning->is_routine ? NOTICE : WARNING,
+			(errmsg("stream \"%s\": %s", stream_name(run->stream), warning->message),
+			 warning->hint ? errhint("%s", warning->hint) : 0));
+}
+
+static void
+raise_warnings(Run *run, const List *warnings)
+{
+	ListCell *cell;
+
+	foreach (cell, warnings)
+		raise_warning(run, lfirst(cell));
+}
+
+static void
+use_stream(Run *run, const Stream *stored)
+{
+	Stream *stream = palloc(sizeof(Stream));
+
+	*stream = *stored;
+	options_apply(&stream->options, run->request->options, SCOPE_ONE_RUN);
+	run->stream = stream;
 }
 
 static char *
@@ -107,19 +134,52 @@ announce_pass(Run *run, const Pass *pass)
 						pass->reads_all ? "" : pass->to)));
 }
 
+/* All that a group's own run does. */
+static void
+rediscover_if_due(void *argument)
+{
+	Run *run = argument;
+	ListCell *cell;
+
+	if (standing_of(run->stream->id)->rediscover_at <= GetCurrentTimestamp())
+		foreach (cell, rediscover(stream_reload(run->stream->id)))
+			raise_warning(run, discovery_warning(lfirst(cell)));
+}
+
+/* This may change the stream and its destination, which must then commit before any row is read. */
+static void
+open_plan(void *argument)
+{
+	Run *run = argument;
+	RoleSwitch caller = stream_act_as_owner(run->stream);
+	List *warnings = NIL;
+
+	run->stream_has_changed = stream_is_unresolved(run->stream);
+	if (run->stream_has_changed)
+		resolve_waiting_stream(run->stream);
+	else
+	{
+		run->plan = plan_open(run->stream);
+		run->stream_has_changed = schema_evolve(run->plan, &warnings);
+	}
+	raise_warnings(run, warnings);
+	role_leave(caller);
+}
+
 static void
 prepare_pass(void *argument)
 {
 	Run *run = argument;
 	RoleSwitch caller = stream_act_as_owner(run->stream);
-	PassRequest request = {run->must_overwrite, true, run->waiting_pid, &run->focus};
+	PassRequest request = {run->must_overwrite, true, run->request->waiting_pid, &run->focus};
 	Pass *pass;
-	ListCell *cell;
 
-	run->plan = plan_open(run->stream);
 	run->checkpoint = pass_prepare(run->plan, &request);
-	foreach (cell, request.warnings)
-		raise_warning(run, lfirst(cell));
+	raise_warnings(run, request.warnings);
+	if (run->checkpoint->overwriting && !run->request->mode.overwrite)
+		raise_warning(run,
+					  make_routine_warning(
+						  "finishing an earlier overwrite, which incsync_reset would abandon"));
 
 	pass = run->checkpoint->pass;
 	pass->into_empty &= !run->must_merge;
@@ -184,6 +244,14 @@ rows_left_in_run(const Run *run)
 	return limit > 0 ? limit - run->record->counts.read : PG_INT64_MAX;
 }
 
+/* At a worker's commit, their errors could be neither explained nor retried. */
+static void
+check_deferred_constraints(const Run *run)
+{
+	if (run->host != NULL)
+		spi_query("SET CONSTRAINTS ALL IMMEDIATE", 0, NULL);
+}
+
 /* The destination is opened anew, since it may change whenever no transaction locks it. */
 static void
 write_chunk(void *argument)
@@ -200,6 +268,7 @@ write_chunk(void *argument)
 
 	transfer_rows(run, target, scan,
 				  table_sink_open(target, plan_write_method(run->plan, target, pass), &run->focus));
+	check_deferred_constraints(run);
 	keep_position(run, pass, scan_position(scan));
 	pass->rows += run->step_counts.read;
 	if (!checkpoint->destination_has_rows)
@@ -208,6 +277,8 @@ write_chunk(void *argument)
 	run->pass_is_over = scan_reached_end(scan);
 	if (!run->pass_is_over && run->progress.rows_estimated == 0)
 		run->progress.rows_estimated = pass_estimate_rows(run->plan, pass);
+	if (run->pass_is_over && option_bool(&run->stream->options, OPT_SYNC_SEQUENCES))
+		sequences_advance(target);
 
 	target_close(target);
 	role_leave(caller);
@@ -220,9 +291,17 @@ apply_deletes(void *argument)
 	RoleSwitch caller = stream_act_as_owner(run->stream);
 	Checkpoint *checkpoint = run->checkpoint;
 
-	run->step_counts.deleted = deletes_apply(run->plan, checkpoint, &run->focus);
+	run->step_counts.deleted =
+		deletes_apply(run->plan, checkpoint, run->request->mode.has_peers, &run->focus);
+	check_deferred_constraints(run);
 	checkpoint->deletes_checked_at =
 		MemoryContextStrdup(run->try_memory, checkpoint->deletes_checked_at);
+	if (checkpoint->deletes_pending && !run->request->mode.has_peers)
+		raise_warning(
+			run,
+			make_warning(
+				"some deleted rows stay, because rows of another stream's destination refer to them",
+				"Turn on deletes for that stream too, and run both with incsync_run_all."));
 	role_leave(caller);
 }
 
@@ -255,14 +334,20 @@ save_step(Run *run, bool is_last)
 	totals->updated += run->step_counts.updated;
 	totals->deleted += run->step_counts.deleted;
 	totals->chunks += run->step_counts.chunks;
-	checkpoint_save(run->stream, run->checkpoint);
+	if (run->checkpoint != NULL)
+	{
+		SourceFacts facts = source_facts(run->plan);
+
+		checkpoint_save(run->stream, run->checkpoint);
+		checkpoint_save_source_facts(run->stream, &facts);
+		run->must_overwrite = false;
+	}
 	run_record_save(run->record);
 	if (is_last)
-		run->result = keep_for_record(run, run_record_succeed(run->record));
+		run->result =
+			keep_for_record(run, run_record_succeed(run->record, run->checkpoint != NULL));
 	MemoryContextSwitchTo(context);
-
 	commit_if_hosted(run);
-	run->must_overwrite = false;
 }
 
 static void
@@ -287,7 +372,8 @@ run_chunk(Run *run)
 	if (run->pass_is_over)
 	{
 		checkpoint_end_pass(checkpoint);
-		is_last = !deletes_are_due(run->stream, checkpoint) ||
+		checkpoint->deletes_pending &= checkpoint->overwriting || stream_removes_rows(run->stream);
+		is_last = !deletes_are_due(run->stream, checkpoint, run->request->mode.is_scheduled) ||
 				  (run->loaded_whole_pass && !checkpoint->overwriting);
 	}
 	else
@@ -312,14 +398,17 @@ run_deletes(Run *run)
 	if (error != NULL)
 		return error;
 
-	run->checkpoint->overwriting &= !run->pass_is_over;
+	run->checkpoint->overwriting &= !run->pass_is_over || run->checkpoint->deletes_pending;
 	save_step(run, run->pass_is_over);
 	run->must_make_room = false;
 	run->made_no_room = run->step_counts.deleted == 0;
 	return NULL;
 }
 
-/* Also drops the last try's connection, which may be in the middle of a result. */
+/*
+ * Without an error or a result, it is to be called again.  Also drops the last try's
+ * connection, which may be in the middle of a result.
+ */
 static ErrorData *
 try_to_finish(Run *run)
 {
@@ -329,7 +418,16 @@ try_to_finish(Run *run)
 	run->position_memory = NULL;
 	run->checkpoint = NULL;
 
-	error = try_step(run, prepare_pass, run->try_memory);
+	error = try_step(run, run->stream->is_group ? rediscover_if_due : open_plan, run->try_memory);
+	if (error == NULL && (run->stream->is_group || run->stream_has_changed))
+	{
+		save_step(run, run->stream->is_group);
+		use_stream(run, stream_reload(run->stream->id));
+		return NULL;
+	}
+
+	if (error == NULL)
+		error = try_step(run, prepare_pass, run->try_memory);
 	if (error == NULL && run->must_make_room)
 		error = run_deletes(run);
 	while (error == NULL && run->result == NULL)
@@ -355,6 +453,44 @@ work_around_conflict(Run *run)
 			   (checkpoint->overwriting || stream_removes_rows(run->stream)) && !run->made_no_room;
 }
 
+static bool
+stop_for_missing_table(Run *run)
+{
+	char *message = psprintf("source table %s does not exist, so the stream waits for it",
+							 stream_option(run->stream, OPT_SOURCE_TABLE));
+
+	if (!stream_waits_for_table(run->stream))
+		return false;
+
+	raise_warning(run, standing_of(run->stream->id)->table_missing ? make_routine_warning(message)
+																   : make_warning(message, NULL));
+	checkpoint_save_source_facts(run->stream, &(SourceFacts){.table_missing = true});
+	schedule_next_rediscovery(run->stream);
+	save_step(run, true);
+	return true;
+}
+
+/* On a busy source, a child's newest rows refer to rows that its parent has yet to read. */
+static bool
+stop_for_parents(Run *run)
+{
+	Pass *pass = run->checkpoint ? run->checkpoint->pass : NULL;
+
+	if (pass == NULL || pass->awaits_parents || run->must_make_room ||
+		!run->request->mode.has_peers || !stream_has_parent(run->stream, true))
+		return false;
+
+	raise_warning(
+		run,
+		make_routine_warning(
+			"some rows need newer rows of a referenced table, and come once its stream has run again"));
+	pass->awaits_parents = true;
+	pass->order = keep_for_record(run, pass->order);
+	run->step_counts = (RunCounts){0};
+	save_step(run, true);
+	return true;
+}
+
 /* The jitter keeps streams that failed together from coming back together. */
 static void
 back_off(Run *run, const ErrorData *error)
@@ -378,21 +514,38 @@ back_off(Run *run, const ErrorData *error)
 	pause_for(delay);
 }
 
+/* Returns whether the run has either ended, or found another way to go on. */
+static bool
+work_around(Run *run, const ErrorData *error)
+{
+	if (error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION ||
+		error->sqlerrcode == ERRCODE_EXCLUSION_VIOLATION)
+		return work_around_conflict(run);
+	if (error->sqlerrcode == ERRCODE_FOREIGN_KEY_VIOLATION)
+		return stop_for_parents(run);
+	return error_is_missing_table(error) && stop_for_missing_table(run);
+}
+
+static bool
+may_retry(const Run *run, const ErrorData *error)
+{
+	return failure_is_passing(error) &&
+		   run->faults < option_int(&run->stream->options, OPT_RETRIES) &&
+		   !(run->request->mode.is_second_try && run->record->counts.chunks == 0);
+}
+
 static void
 run_until_finished(void *argument)
 {
 	Run *run = argument;
-	ErrorData *error;
 
-	while ((error = try_to_finish(run)) != NULL)
+	while (run->result == NULL)
 	{
-		bool is_conflict = error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION ||
-						   error->sqlerrcode == ERRCODE_EXCLUSION_VIOLATION;
+		ErrorData *error = try_to_finish(run);
 
-		if (is_conflict && work_around_conflict(run))
+		if (error == NULL || work_around(run, error))
 			continue;
-		if (!failure_is_passing(error) ||
-			run->faults >= option_int(&run->stream->options, OPT_RETRIES))
+		if (!may_retry(run, error))
 			ReThrowError(error);
 		back_off(run, error);
 	}
@@ -409,15 +562,15 @@ report_summary(const Run *run)
 				stream_name(run->stream), (long long) counts->read, (long long) counts->inserted,
 				(long long) counts->updated, (long long) unchanged_rows(counts),
 				counts->deleted > 0 ? psprintf(", " INT64_FORMAT " deleted", counts->deleted) : ""),
-		 run->pass_is_over
+		 rows_left_in_run(run) > 0 || run->pass_is_over
 			 ? 0
 			 : errdetail("The run stopped at max_run_rows. The next one goes on from there.")));
 }
 
 static void
-start_run(Run *run, const char *started_by)
+start_run(Run *run)
 {
-	run->record->id = run_record_start(run->stream, started_by);
+	run->record->id = run_record_start(run->stream, run->request->started_by, &run->request->mode);
 	run->progress = (Progress){
 		.stream_id = run->stream->id,
 		.owner = run->stream->owner,
@@ -437,24 +590,25 @@ start_run(Run *run, const char *started_by)
 char *
 run_stream(const Stream *stream, const RunRequest *request, RunRecord *record)
 {
-	Run run = {.stream = stream,
+	Run run = {.request = request,
 			   .host = request->host,
-			   .waiting_pid = request->waiting_pid,
 			   .record = record,
-			   .must_overwrite = request->overwrite,
+			   .must_overwrite = request->mode.overwrite,
 			   .memory = CurrentMemoryContext};
 	ErrorContextCallback callback;
 
+	use_stream(&run, stream);
 	run.try_memory = AllocSetContextCreate(run.memory, "incsync try", ALLOCSET_DEFAULT_SIZES);
 	run.step_memory = AllocSetContextCreate(run.memory, "incsync step", ALLOCSET_DEFAULT_SIZES);
 	stream_context_push(&callback, stream_name(stream));
 	stream_lock(stream->id, LOCK_RUNNING, run.host != NULL);
 
-	start_run(&run, request->started_by);
-	if (!finish_within(option_milliseconds(&stream->options, OPT_TIMEOUT), run_until_finished,
+	start_run(&run);
+	if (!finish_within(option_milliseconds(&run.stream->options, OPT_TIMEOUT), run_until_finished,
 					   &run))
-		report_timeout(stream);
-	report_summary(&run);
+		report_timeout(run.stream);
+	if (run.checkpoint != NULL)
+		report_summary(&run);
 
 	MemoryContextDelete(run.step_memory);
 	MemoryContextDelete(run.try_memory);

@@ -16,7 +16,8 @@ typedef struct RunHost
 typedef struct RunRequest
 {
 	const char *started_by;
-	bool overwrite;
+	RunMode mode;
+	const char *options; /* JSON, for this run only */
 	const RunHost *host;
 	int waiting_pid; /* of the caller that waits for a host */
 } RunRequest;

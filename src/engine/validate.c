@@ -5,7 +5,6 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
-#include "parser/parse_coerce.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
@@ -126,19 +125,6 @@ check_columns(Validation *validation)
 	return detail;
 }
 
-/* As INSERT would judge it.  A type that is not built in can only be tried, through text. */
-static bool
-can_assign(const SourceColumn *column, Oid type)
-{
-	Oid source_type = column->base_type;
-
-	if (!type_is_built_in(type) || TypeCategory(type) == TYPCATEGORY_STRING)
-		return true;
-	if (!type_is_built_in(source_type))
-		return TypeCategory(type) == TYPCATEGORY_ARRAY;
-	return can_coerce_type(1, &source_type, &type, COERCION_ASSIGNMENT);
-}
-
 static char *
 check_types(Validation *validation)
 {
@@ -154,7 +140,7 @@ check_types(Validation *validation)
 		int32 typmod = attribute->atttypmod;
 		Oid type = getBaseTypeAndTypmod(attribute->atttypid, &typmod);
 
-		if (!can_assign(column, type))
+		if (!column_can_be_assigned(column, type))
 			ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
 							errmsg("column \"%s\" is of type %s at the source, but %s in %s",
 								   column->name, column->type_label, label, target->sql_name),

@@ -54,13 +54,13 @@ compare_and_repair(void *argument)
 	Comparison *comparison =
 		comparison_begin(plan, COMPARE_ROWS, verifier->repairs ? RowExclusiveLock : AccessShareLock,
 						 &verifier->focus);
-	Extras *extras = comparison_find_extras(comparison);
+	Extras *extras = comparison_find_extras(comparison, false);
 	Audit audit = {.repairs = verifier->repairs};
 
 	if (verifier->repairs && stream_removes_rows(stream))
 	{
 		deletes_check_possible(stream, comparison->target, false);
-		result->repaired = deletes_remove(comparison, extras, true);
+		result->repaired = deletes_remove(comparison, extras, true, NIL);
 	}
 	result->repaired += comparison_audit(comparison, undelivered_rows(plan, checkpoint), &audit);
 	if (result->repaired > 0)

@@ -8,6 +8,7 @@ typedef struct Warning
 {
 	char *message;
 	const char *hint; /* may be NULL */
+	bool is_routine;  /* only a NOTICE */
 } Warning;
 
 static inline Warning *
@@ -16,6 +17,15 @@ make_warning(char *message, const char *hint)
 	Warning *warning = palloc(sizeof(Warning));
 
 	*warning = (Warning){message, hint};
+	return warning;
+}
+
+static inline Warning *
+make_routine_warning(char *message)
+{
+	Warning *warning = make_warning(message, NULL);
+
+	warning->is_routine = true;
 	return warning;
 }
 

@@ -60,14 +60,15 @@ choose_name(const char *typed)
 	return best;
 }
 
-static char *
-column_definition(const NewColumn *column)
+/* With its collation. */
+char *
+column_type_sql(const NewColumn *column)
 {
 	Oid usual_collation = get_typcollation(column->type);
 	bool collate = OidIsValid(column->collation) && OidIsValid(usual_collation) &&
 				   column->collation != usual_collation;
 
-	return psprintf("%s %s%s%s", quote_identifier(column->name),
+	return psprintf("%s%s%s",
 					format_type_extended(column->type, column->typmod,
 										 FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY),
 					collate ? " COLLATE " : "",
@@ -85,7 +86,10 @@ destination_create(const char *typed, const List *columns, const List *key_names
 
 	name->schema = get_namespace_name(schema);
 	foreach (cell, columns)
-		definitions = lappend(definitions, column_definition(lfirst(cell)));
+		definitions =
+			lappend(definitions,
+					psprintf("%s %s", quote_identifier(((const NewColumn *) lfirst(cell))->name),
+							 column_type_sql(lfirst(cell))));
 
 	spi_query(psprintf("CREATE TABLE %s (%s, PRIMARY KEY (%s))", table_sql_name(name),
 					   join_strings(definitions, ", "), join_identifiers(key_names)),

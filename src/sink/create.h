@@ -17,4 +17,6 @@ typedef struct NewColumn
 	Oid collation; /* InvalidOid for that of the type */
 } NewColumn;
 
+extern char *column_type_sql(const NewColumn *column);
+
 #endif

@@ -53,6 +53,9 @@ find_extra_keys(Sink *sink)
 						 extra_keys_statement(extras->target, extras->conditions), &receiver.base);
 	settings_pop(level);
 
+	if (extras->unmarks_present)
+		(void) stage_execute(extras->keys, extras->descriptor, unmark_statement(extras->target),
+							 NULL);
 	tuplestore_end(extras->keys);
 	extras->keys = receiver.found;
 }
@@ -73,9 +76,9 @@ extras_open(const Target *target, const List *conditions)
 	return extras;
 }
 
-/* In one statement, so that rows may refer to each other.  A trigger may spare some. */
+/* In one statement, so that rows may refer to each other.  Only those that meet conditions go. */
 int64
-extras_remove(Extras *extras, bool only_marks)
+extras_remove(Extras *extras, bool only_marks, const List *conditions)
 {
 	int level;
 	int64 removed;
@@ -86,7 +89,7 @@ extras_remove(Extras *extras, bool only_marks)
 	level = settings_push();
 	settings_set("jit", "off");
 	removed = stage_execute(extras->keys, extras->descriptor,
-							remove_statement(extras->target, only_marks), NULL);
+							remove_statement(extras->target, only_marks, conditions), NULL);
 	settings_pop(level);
 	return removed;
 }

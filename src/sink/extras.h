@@ -12,6 +12,7 @@ typedef struct Extras
 {
 	Sink sink;
 	RowTally tally;
+	bool unmarks_present; /* clear the mark of a soft delete from keys that the source has */
 
 	const Target *target;
 	const List *conditions;
@@ -21,7 +22,7 @@ typedef struct Extras
 } Extras;
 
 extern Extras *extras_open(const Target *target, const List *conditions);
-extern int64 extras_remove(Extras *extras, bool only_marks);
+extern int64 extras_remove(Extras *extras, bool only_marks, const List *conditions);
 extern void extras_close(Extras *extras);
 
 #endif

@@ -249,14 +249,29 @@ extra_keys_statement(const Target *target, const List *conditions)
 					join_strings(right, ", "));
 }
 
-/* Deletes the rows whose keys are staged, or marks them as deleted. */
-char *
-remove_statement(const Target *target, bool only_marks)
+static char *
+set_mark_statement(const Target *target, const char *value, const char *where)
 {
+	return psprintf("UPDATE %s AS d SET " DELETED_AT_COLUMN " = %s FROM " STAGE_NAME
+					" AS b WHERE %s",
+					target_own_rows(target), value, where);
+}
+
+/* Deletes the rows whose keys are staged and that meet conditions, or marks them as deleted. */
+char *
+remove_statement(const Target *target, bool only_marks, const List *conditions)
+{
+	char *where = join_strings(lcons(key_match(target), list_copy(conditions)), " AND ");
+
 	if (only_marks)
-		return psprintf("UPDATE %s AS d SET " DELETED_AT_COLUMN " = pg_catalog.clock_timestamp()"
-						" FROM " STAGE_NAME " AS b WHERE %s",
-						target_own_rows(target), key_match(target));
+		return set_mark_statement(target, "pg_catalog.clock_timestamp()", where);
 	return psprintf("DELETE FROM %s AS d USING " STAGE_NAME " AS b WHERE %s",
-					target_own_rows(target), key_match(target));
+					target_own_rows(target), where);
+}
+
+char *
+unmark_statement(const Target *target)
+{
+	return set_mark_statement(
+		target, "NULL", psprintf("%s AND d." DELETED_AT_COLUMN " IS NOT NULL", key_match(target)));
 }

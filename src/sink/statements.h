@@ -21,6 +21,7 @@ extern char *insert_statement(const Target *target, bool on_conflict);
 
 extern ChecksumRows stored_rows(const Target *target, bool without_marked);
 extern char *extra_keys_statement(const Target *target, const List *conditions);
-extern char *remove_statement(const Target *target, bool only_marks);
+extern char *remove_statement(const Target *target, bool only_marks, const List *conditions);
+extern char *unmark_statement(const Target *target);
 
 #endif

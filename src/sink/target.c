@@ -54,6 +54,12 @@ target_open(const Stream *stream, LOCKMODE lock)
 	target->stream = stream;
 	if (OidIsValid(stream->destination))
 		target->relation = try_relation_open(stream->destination, lock);
+	else if (stream_is_unresolved(stream))
+		ereport(ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				 errmsg("stream \"%s\" has no destination yet, since it waits for its source table",
+						stream_name(stream)),
+				 errhint("Once that exists, call incsync_run or incsync_rediscover.")));
 	if (target->relation == NULL)
 		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_TABLE),
 						errmsg("destination %s of stream \"%s\" was dropped", last_name,

@@ -13,7 +13,7 @@ static const char sessions_query[] =
 	" FROM pg_locks l LEFT JOIN pg_stat_get_activity(NULL) a ON a.pid = l.pid"
 	" WHERE l.pid IS NOT NULL AND (a.datid IS NULL OR (a.usesysid IS NOT NULL"
 	"  AND a.datid = (SELECT oid FROM pg_database WHERE datname = current_database())))"
-	" GROUP BY l.virtualtransaction, l.pid, a.xact_start"
+	" GROUP BY l.virtualtransaction, l.pid, a.xact_start, a.query_start"
 	" HAVING bool_or(l.locktype = 'virtualxid' AND l.mode = 'ExclusiveLock' AND l.granted)";
 
 /* Comes second, since a transaction joins this list before it leaves the other. */
@@ -52,8 +52,9 @@ List *
 activity_list_transactions(const Cursor *cursor, const XidSnapshot *xids)
 {
 	Reader *reader = cursor->reader;
-	char *floor =
-		cursor->kind == CURSOR_TIME ? cursor_value_before(cursor, "a.xact_start") : "NULL";
+	char *floor = cursor->kind == CURSOR_TIME
+					  ? cursor_value_before(cursor, "LEAST(a.xact_start, a.query_start)")
+					  : "NULL";
 	List *results = reader->methods->query(reader, QUERY_CATALOG,
 										   list_make3("SELECT pg_stat_clear_snapshot()",
 													  psprintf(sessions_query, floor),

@@ -21,6 +21,9 @@
 	" WHERE a.attrelid = " table_oid " AND a.attnum > 0 AND NOT a.attisdropped) ranked" \
 	" WHERE rank IS NOT NULL ORDER BY rank, attnum LIMIT 1"
 
+#define IS_USERS_OWN \
+	"NOT c.relispartition AND n.nspname !~ '^pg_' AND n.nspname NOT IN ('information_schema', 'incsync')"
+
 static const char tables_query[] =
 	"SELECT format('%%I.%%I', n.nspname, c.relname),"
 	" CASE c.relkind WHEN 'r' THEN 'table' WHEN 'p' THEN 'partitioned table' WHEN 'v' THEN 'view'"
@@ -39,8 +42,7 @@ static const char tables_query[] =
 	" FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace"
 	" LEFT JOIN LATERAL (" LIKELY_CURSOR(
 		"c.oid") ") likely ON true"
-				 " WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT c.relispartition"
-				 " AND n.nspname !~ '^pg_' AND n.nspname NOT IN ('information_schema', 'incsync')"
+				 " WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND " IS_USERS_OWN
 				 " AND has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT')"
 				 " ORDER BY n.nspname, c.relname";
 
@@ -77,4 +79,42 @@ suggest_cursor(Reader *reader, const SourceTable *table)
 	TextRows *rows = reader_query(reader, QUERY_CATALOG, psprintf(LIKELY_CURSOR("%u"), table->oid));
 
 	return rows->nrows > 0 ? rows_text(rows, 0, 0) : NULL;
+}
+
+/* Plain tables and the roots of partitioned ones, readable or not. */
+List *
+discover_base_tables(Reader *reader, bool *is_this_database)
+{
+	List *results = reader->methods->query(
+		reader, QUERY_CATALOG,
+		list_make2(psprintf("SELECT %s", this_database_condition()),
+				   "SELECT n.nspname, c.relname, c.oid, ARRAY(SELECT attname FROM pg_attribute"
+				   "  WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped)"
+				   " FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace"
+				   " WHERE c.relkind IN ('r', 'p') AND " IS_USERS_OWN
+				   " ORDER BY n.nspname, c.relname"));
+	const TextRows *rows = lsecond(results);
+	List *tables = NIL;
+
+	*is_this_database = rows_bool(linitial(results), 0, 0);
+	for (int row = 0; row < rows->nrows; row++)
+	{
+		BaseTable *table = palloc(sizeof(BaseTable));
+
+		*table = (BaseTable){{rows_required(rows, row, 0), rows_required(rows, row, 1)},
+							 (Oid) rows_int(rows, row, 2),
+							 list_from_array_text(rows_text(rows, row, 3))};
+		if (!list_member_ptr(table->columns, NULL))
+			tables = lappend(tables, table);
+	}
+	return tables;
+}
+
+char *
+discover_current_schema(Reader *reader)
+{
+	char *schema =
+		rows_text(reader_query(reader, QUERY_DATA, "SELECT pg_catalog.current_schema()"), 0, 0);
+
+	return schema ? schema : "public";
 }

@@ -10,7 +10,8 @@
 /* A trigger counts if its code assigns to the column, or if its arguments name it. */
 static const char column_query[] =
 	"SELECT CASE WHEN a.attgenerated = '' THEN lower(pg_get_expr(d.adbin, d.adrelid)) END,"
-	" EXISTS (SELECT FROM pg_trigger t WHERE t.tgrelid = a.attrelid AND t.tgtype & 3 = 3"
+	" (SELECT string_agg((SELECT prosrc FROM pg_proc WHERE oid = t.tgfoid) || encode(t.tgargs, 'escape'), ' ')"
+	"  FROM pg_trigger t WHERE t.tgrelid = a.attrelid AND t.tgtype & 3 = 3"
 	"  AND t.tgenabled IN ('O', 'A')"
 	"  AND (a.attname = ANY (string_to_array(encode(t.tgargs, 'escape'), chr(92) || '000'))"
 	"   OR strpos(translate(lower((SELECT prosrc FROM pg_proc WHERE oid = t.tgfoid)),"
@@ -22,7 +23,11 @@ static const char column_query[] =
 
 static const char sequence_query[] =
 	"SELECT seqrelid::regclass, seqcache > 1, seqincrement > 0 AND NOT seqcycle"
-	" FROM pg_sequence WHERE seqrelid = ANY (ARRAY(%s))";
+	" FROM pg_sequence WHERE seqrelid = ANY (ARRAY(%s)) ORDER BY 2 DESC, 3";
+static const char named_sequence[] =
+	"SELECT c.oid FROM pg_sequence JOIN pg_class c ON c.oid = seqrelid,"
+	" regexp_matches(%s, $$nextval *[(] *'([^']*)'$$, 'gi') m"
+	" WHERE lower(c.relname) = lower(translate(substring(m[1] FROM '[^.]*$'), '\"', ''))";
 static const char identity_sequence[] =
 	"SELECT objid FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = %u"
 	" AND refobjsubid = %d AND classid = 'pg_class'::regclass AND deptype = 'i'";
@@ -41,12 +46,7 @@ static const char destination_query[] =
 static char *
 relations_array(const SourceTable *table)
 {
-	List *oids = NIL;
-	ListCell *cell;
-
-	foreach (cell, table->relations)
-		oids = lappend(oids, int_to_text(lfirst_oid(cell)));
-	return psprintf("'{%s}'::oid[]", join_strings(oids, ","));
+	return psprintf("'%s'::oid[]", oids_to_array_text(table->relations));
 }
 
 static bool
@@ -67,21 +67,19 @@ is_copy(const Cursor *cursor, const TextRows *copiers, Stamp *stamp)
 		0, 0);
 }
 
-static void
-examine_sequence(const Cursor *cursor, const TextRows *column, Stamp *stamp)
+/* candidates is SQL for their OIDs.  Returns whether there is one, and notes the worst. */
+static bool
+examine_sequence(const Cursor *cursor, const char *candidates, Stamp *stamp)
 {
-	char *candidates = rows_bool(column, 0, 2)
-						   ? psprintf(identity_sequence, cursor->table->oid, cursor->column->number)
-						   : psprintf(default_sequence, (Oid) rows_int(column, 0, 3));
 	TextRows *rows =
 		reader_query(cursor->reader, QUERY_CATALOG, psprintf(sequence_query, candidates));
 
 	if (rows->nrows == 0)
-		return;
-	stamp->kind = STAMP_SEQUENCE;
+		return false;
 	stamp->sequence = rows_required(rows, 0, 0);
 	stamp->sequence_is_cached = rows_bool(rows, 0, 1);
 	stamp->sequence_only_rises = rows_bool(rows, 0, 2);
+	return true;
 }
 
 static bool
@@ -124,8 +122,21 @@ stamp_examine(const Cursor *cursor)
 	else if (reads_clock(expression))
 		stamp.kind = STAMP_CLOCK;
 	else if (rows_bool(column, 0, 2) || strstr(expression, "nextval(") != NULL)
-		examine_sequence(cursor, column, &stamp);
-	else if (rows_bool(column, 0, 1))
+	{
+		char *candidates =
+			rows_bool(column, 0, 2)
+				? psprintf(identity_sequence, cursor->table->oid, cursor->column->number)
+				: psprintf(default_sequence, (Oid) rows_int(column, 0, 3));
+
+		stamp.kind = examine_sequence(cursor, candidates, &stamp) ? STAMP_SEQUENCE : STAMP_UNKNOWN;
+	}
+	else if (rows_text(column, 0, 1) != NULL)
+	{
 		stamp.kind = STAMP_TRIGGER;
+		if (cursor->kind != CURSOR_TIME)
+			(void) examine_sequence(
+				cursor, psprintf(named_sequence, quote_literal_cstr(rows_text(column, 0, 1))),
+				&stamp);
+	}
 	return stamp;
 }

@@ -5,6 +5,7 @@
 
 #include "common/document.h"
 #include "source/state.h"
+#include "source/types.h"
 
 /* A server discards its statistics whenever it starts by replaying WAL. */
 #define SERVER_COLUMNS \
@@ -47,6 +48,47 @@ source_state_continues_xids(const SourceState *before, const SourceState *now)
 		   before->xids.next <= now->xids.next;
 }
 
+void
+source_state_note_columns(SourceState *state, const List *columns)
+{
+	ListCell *cell;
+
+	foreach (cell, columns)
+	{
+		const SourceColumn *column = lfirst(cell);
+
+		if (column->is_absent)
+			continue;
+		state->column_types =
+			lappend(state->column_types,
+					psprintf("%s %s", column->name,
+							 type_is_integer(column->base_type) ? "integer"
+																: column->base_type_name.table));
+		state->column_numbers =
+			lappend(state->column_numbers, psprintf("%s %d", column->name, column->number));
+	}
+}
+
+static bool
+has_all(const List *names, const List *wanted)
+{
+	ListCell *cell;
+
+	foreach (cell, wanted)
+		if (!names_contain(names, lfirst(cell)))
+			return false;
+	return true;
+}
+
+/* Whether a copied column is new, has another type, or was dropped and added again. */
+bool
+source_state_gained_column(const SourceState *before, const SourceState *now)
+{
+	return before->column_types != NIL && (!has_all(before->column_types, now->column_types) ||
+										   (same_text(before->identity, now->identity) &&
+											!has_all(before->column_numbers, now->column_numbers)));
+}
+
 static char *
 number_member(const char *key, uint64 number)
 {
@@ -61,7 +103,8 @@ transaction_to_json(const OpenTransaction *transaction)
 							   document_text_member("floor", transaction->floor));
 
 	return document_object(
-		list_concat(members, list_make4(number_member("lowest_xid", transaction->lowest_xid),
+		list_concat(members, list_make5(number_member("is_caller", transaction->is_caller),
+										number_member("lowest_xid", transaction->lowest_xid),
 										number_member("is_writer", transaction->is_writer),
 										number_member("is_own", transaction->is_own),
 										number_member("generation", transaction->generation))));
@@ -79,6 +122,7 @@ transaction_from_json(Document *object)
 		.lowest_xid = document_number(object, "lowest_xid"),
 		.is_writer = document_number(object, "is_writer") != 0,
 		.is_own = document_number(object, "is_own") != 0,
+		.is_caller = document_number(object, "is_caller") != 0,
 		.generation = (int) document_number(object, "generation"),
 	};
 	return transaction;
@@ -114,6 +158,10 @@ source_state_to_json(const SourceState *state)
 										document_texts_member("witness_key", witness->key),
 										document_text_member("witness_cursor", witness->cursor),
 										document_text_member("witness_version", witness->version)));
+	members = list_concat(
+		members, list_make3(number_member("follows_xids", state->follows_xids),
+							document_texts_member("column_types", state->column_types),
+							document_texts_member("column_numbers", state->column_numbers)));
 	return document_object(members);
 }
 
@@ -141,6 +189,9 @@ source_state_from_json(const char *json)
 		.xids.own = document_number(object, "own_xid"),
 		.xids.of_standby = document_number(object, "is_standby") != 0,
 		.floor = document_text(object, "floor"),
+		.follows_xids = document_number(object, "follows_xids") != 0,
+		.column_types = document_texts(object, "column_types"),
+		.column_numbers = document_texts(object, "column_numbers"),
 		.skipped_below = document_text(object, "skipped_below"),
 		.witness.key_order = document_text(object, "witness_order"),
 		.witness.key = document_texts(object, "witness_key"),

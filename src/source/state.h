@@ -14,6 +14,7 @@ typedef struct OpenTransaction
 	int pid;		   /* 0 if it is prepared */
 	bool is_writer;	   /* has written, or drawn from a sequence */
 	bool is_own;	   /* the run is part of it, and so sees its rows */
+	bool is_caller;	   /* it only waits for the run */
 	char *floor;	   /* the lowest cursor value that it can write; NULL for any */
 	uint64 lowest_xid; /* that its rows can have */
 	int generation;	   /* how many transactions of its process have handed floor down */
@@ -35,6 +36,9 @@ typedef struct SourceState
 	char *recovered_at; /* changes at a crash, a restore or a failover */
 	List *storage;		/* as in SourceTable */
 	XidSnapshot xids;
+	bool follows_xids;
+	List *column_types;	  /* "name type" of each copied column */
+	List *column_numbers; /* "name number" */
 
 	char *floor; /* of transactions that begin later */
 	List *transactions;
@@ -44,6 +48,8 @@ typedef struct SourceState
 
 extern SourceState *source_state_observe(Reader *reader, const SourceTable *table);
 extern bool source_state_continues_xids(const SourceState *before, const SourceState *now);
+extern void source_state_note_columns(SourceState *state, const List *columns);
+extern bool source_state_gained_column(const SourceState *before, const SourceState *now);
 extern char *source_state_to_json(const SourceState *state);
 extern SourceState *source_state_from_json(const char *json);
 

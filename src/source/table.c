@@ -7,8 +7,14 @@
 #include "catalog/pg_am.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_type.h"
+#include "commands/dbcommands.h"
+#include "miscadmin.h"
 #include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/timestamp.h"
 
+#include "common/attempt.h"
+#include "common/settings.h"
 #include "source/table.h"
 #include "source/types.h"
 
@@ -27,7 +33,7 @@ static const char table_query[] =
 	"  AND has_function_privilege('pg_prepared_xact'::regproc, 'EXECUTE')"
 	"  AND has_function_privilege('pg_stat_get_activity'::regproc, 'EXECUTE'),"
 	" has_function_privilege('pg_control_system'::regproc, 'EXECUTE')"
-	"  AND has_function_privilege('pg_stat_get_archiver'::regproc, 'EXECUTE'), pg_is_in_recovery()"
+	"  AND has_function_privilege('pg_stat_get_archiver'::regproc, 'EXECUTE'), pg_is_in_recovery(), %s"
 	" FROM pg_class c WHERE c.oid = %s";
 
 /* An extension's type keeps its operators in the extension's schema. */
@@ -66,7 +72,9 @@ static const char relations_query[] =
 	"   JOIN pg_depend d ON d.objid = w.oid"
 	"    AND d.classid = 'pg_rewrite'::regclass AND d.refclassid = 'pg_class'::regclass"
 	"   WHERE w.ev_class = r.oid) next(oid))"
-	" SELECT " RELATION_COLUMNS " FROM reads JOIN pg_class c USING (oid) ORDER BY 1";
+	" SELECT " RELATION_COLUMNS
+	", (SELECT min(i.xmin::text) FROM pg_inherits i WHERE inhrelid = c.oid)"
+	" FROM reads JOIN pg_class c USING (oid) ORDER BY 1";
 
 static void
 report_missing_table(const Reader *reader, const char *name)
@@ -77,6 +85,22 @@ report_missing_table(const Reader *reader, const char *name)
 							reader->source ? quote_literal_cstr(reader->source) : "")));
 }
 
+bool
+error_is_missing_table(const ErrorData *error)
+{
+	return error_raised_by(error, "report_missing_table");
+}
+
+/* SQL that is true only here, not on a standby or a copy of this server. */
+char *
+this_database_condition(void)
+{
+	return psprintf(
+		"pg_postmaster_start_time() = %s AND current_database() = %s",
+		quote_literal_cstr(value_to_fixed_text(TimestampTzGetDatum(PgStartTime), TIMESTAMPTZOID)),
+		quote_literal_cstr(get_database_name(MyDatabaseId)));
+}
+
 static char *
 lookup_expression(const char *sql_name)
 {
@@ -85,7 +109,7 @@ lookup_expression(const char *sql_name)
 
 /* The qualified SQL name of a table as a user typed it, by the source's search_path. */
 char *
-source_table_resolve(Reader *reader, const char *typed)
+source_table_resolve(Reader *reader, const char *typed, bool missing_ok)
 {
 	List *lookups = NIL;
 	ListCell *cell;
@@ -101,6 +125,8 @@ source_table_resolve(Reader *reader, const char *typed)
 								 " ON n.oid OPERATOR(pg_catalog.=) c.relnamespace"
 								 " WHERE c.oid OPERATOR(pg_catalog.=) COALESCE(%s)",
 								 join_strings(lookups, ", ")));
+	if (rows->nrows == 0 && missing_ok)
+		return NULL;
 	if (rows->nrows == 0)
 		report_missing_table(reader, typed);
 
@@ -168,13 +194,14 @@ add_keys(SourceTable *table, const TextRows *rows)
 
 /* A materialized view gets a new file at each refresh, which is no sign of trouble. */
 static void
-add_relation(SourceTable *table, const TextRows *rows, int row)
+add_relation(SourceTable *table, const TextRows *rows, int row, const char *attachment)
 {
 	char kind = rows_required(rows, row, 1)[0];
 
 	table->relations = lappend_oid(table->relations, (Oid) rows_int(rows, row, 0));
 	if (kind == RELKIND_RELATION)
-		table->storage = lappend(table->storage, psprintf("%s:%s", rows_required(rows, row, 0),
+		table->storage = lappend(table->storage, psprintf("%s/%s:%s", rows_required(rows, row, 0),
+														  attachment ? attachment : "",
 														  rows_required(rows, row, 2)));
 	table->reads_foreign |= kind == RELKIND_FOREIGN_TABLE;
 	table->reads_matview |= kind == RELKIND_MATVIEW;
@@ -189,17 +216,17 @@ add_relations(Reader *reader, SourceTable *table, const TextRows *summary)
 	if (table->kind == RELKIND_VIEW || table->has_children)
 		rows = reader_query(reader, QUERY_CATALOG, psprintf(relations_query, table->oid));
 	for (int row = 0; row < rows->nrows; row++)
-		add_relation(table, rows, row);
+		add_relation(table, rows, row, rows == summary ? NULL : rows_text(rows, row, 4));
 }
 
 SourceTable *
 source_table_describe(Reader *reader, const char *sql_name)
 {
 	char *lookup = lookup_expression(sql_name);
-	List *results = reader->methods->query(reader, QUERY_CATALOG,
-										   list_make3(psprintf(table_query, lookup),
-													  psprintf(columns_query, lookup),
-													  psprintf(unique_keys_query, lookup)));
+	List *results = reader->methods->query(
+		reader, QUERY_CATALOG,
+		list_make3(psprintf(table_query, this_database_condition(), lookup),
+				   psprintf(columns_query, lookup), psprintf(unique_keys_query, lookup)));
 	TextRows *summary = linitial(results);
 	TextRows *columns = lsecond(results);
 	SourceTable *table = palloc0(sizeof(SourceTable));
@@ -217,6 +244,7 @@ source_table_describe(Reader *reader, const char *sql_name)
 	table->may_list_transactions = rows_bool(summary, 0, 8);
 	table->may_identify_server = rows_bool(summary, 0, 9);
 	table->is_on_standby = rows_bool(summary, 0, 10);
+	table->is_in_this_database = rows_bool(summary, 0, 11);
 
 	if (strchr(READABLE_KINDS, table->kind) == NULL || table->is_temporary)
 		ereport(
@@ -317,6 +345,17 @@ source_column_names(const List *columns)
 	foreach (cell, columns)
 		names = lappend(names, ((SourceColumn *) lfirst(cell))->name);
 	return names;
+}
+
+List *
+source_column_types(const List *columns)
+{
+	List *labels = NIL;
+	ListCell *cell;
+
+	foreach (cell, columns)
+		labels = lappend(labels, ((SourceColumn *) lfirst(cell))->type_label);
+	return labels;
 }
 
 /* Saved values of the column keep their place in its order while this stays the same. */

@@ -33,14 +33,15 @@ typedef struct SourceTable
 	bool has_children; /* by inheritance or partitioning */
 	bool is_temporary;
 	bool is_on_standby;
-	int64 estimated_rows; /* -1 if unknown */
+	bool is_in_this_database; /* also through a connection */
+	int64 estimated_rows;	  /* -1 if unknown */
 	List *columns;
 	List *primary_key; /* of SourceColumn; NIL if there is none */
 	List *unique_keys; /* lists of SourceColumn, with the primary key first */
 
 	/* Through views and children. */
 	List *relations; /* OIDs */
-	List *storage;	 /* "oid:file" for each table that holds rows, by rising OID */
+	List *storage;	 /* "oid/attachment:file" for each table that holds rows, by rising OID */
 	bool reads_foreign;
 	bool reads_matview;
 	bool shows_xmin;
@@ -50,7 +51,9 @@ typedef struct SourceTable
 	bool may_identify_server;
 } SourceTable;
 
-extern char *source_table_resolve(Reader *reader, const char *typed);
+extern char *source_table_resolve(Reader *reader, const char *typed, bool missing_ok);
+extern bool error_is_missing_table(const ErrorData *error);
+extern char *this_database_condition(void);
 extern SourceTable *source_table_describe(Reader *reader, const char *sql_name);
 extern bool source_column_is_indexed(Reader *reader, const SourceTable *table,
 									 const SourceColumn *column);
@@ -60,6 +63,7 @@ extern SourceColumn *source_column_feeding(const SourceTable *table, const RowSh
 										   int column);
 extern SourceColumn *source_column_get(const SourceTable *table, const char *typed);
 extern List *source_column_names(const List *columns);
+extern List *source_column_types(const List *columns);
 extern char *source_column_ordering(const SourceColumn *column);
 extern void source_column_order_bytewise(SourceColumn *column);
 extern List *source_row_identity(const SourceTable *table);

@@ -10,6 +10,7 @@
 #include "catalog/pg_type.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
+#include "parser/parse_coerce.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
@@ -175,4 +176,17 @@ local_collation_of(const SourceColumn *column)
 							CStringGetDatum(column->collation.table), Int32GetDatum(encodings[i]),
 							ObjectIdGetDatum(get_namespace_oid(column->collation.schema, true)));
 	return collation;
+}
+
+/* As INSERT would judge it.  A type that is not built in can only be tried, through text. */
+bool
+column_can_be_assigned(const SourceColumn *column, Oid type)
+{
+	Oid source_type = column->base_type;
+
+	if (!type_is_built_in(type) || TypeCategory(type) == TYPCATEGORY_STRING)
+		return true;
+	if (!type_is_built_in(source_type))
+		return TypeCategory(type) == TYPCATEGORY_ARRAY;
+	return can_coerce_type(1, &source_type, &type, COERCION_ASSIGNMENT);
 }

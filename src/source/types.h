@@ -17,6 +17,7 @@ extern bool type_is_built_in(Oid type);
 extern bool type_is_integer(Oid type);
 extern bool type_has_portable_binary(Oid type);
 extern bool column_has_base_type(const SourceColumn *column, Oid type);
+extern bool column_can_be_assigned(const SourceColumn *column, Oid type);
 
 extern LocalType local_type_of(Reader *reader, const SourceColumn *column);
 extern Oid local_collation_of(const SourceColumn *column);

@@ -14,6 +14,7 @@ extern void channel_send_result(const char *result);
 /* In the caller. */
 typedef struct Outcome
 {
+	int64 run_id; /* 0 if the run has no record */
 	char *result;
 	ErrorData *error;
 } Outcome;

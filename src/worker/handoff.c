@@ -1,10 +1,11 @@
 /*
- * Having a background worker do a run, and waiting for it.
+ * Having a background worker do a run, with or without waiting for it.
  */
 #include "postgres.h"
 
 #include <signal.h>
 
+#include "access/xact.h"
 #include "miscadmin.h"
 #include "storage/ipc.h"
 #include "storage/latch.h"
@@ -14,7 +15,6 @@
 #include "utils/wait_event.h"
 
 #include "catalog/locks.h"
-#include "common/compat.h"
 #include "worker/channel.h"
 #include "worker/handoff.h"
 #include "worker/job.h"
@@ -39,44 +39,39 @@ nap(void)
 }
 
 static dsm_segment *
-create_job(const Stream *stream, bool overwrite, const char *options)
+create_call(const char *options)
 {
 	size_t options_bytes = strlen(options) + 1;
-	dsm_segment *segment = dsm_create(JOB_QUEUE_BYTES + offsetof(Job, options) + options_bytes, 0);
-	Job *job = job_of_segment(segment);
+	dsm_segment *segment =
+		dsm_create(CALL_QUEUE_BYTES + offsetof(Call, options) + options_bytes, 0);
+	Call *call = call_of_segment(segment);
 
-	job->database = MyDatabaseId;
-	job->owner = stream->owner;
-	job->stream_id = stream->id;
-	namestrcpy(&job->started_by, GetUserNameFromId(GetUserId(), false));
-	job->overwrite = overwrite;
-	job->caller_pid = MyProcPid;
-	job->lock_timeout = LockTimeout;
-	pg_atomic_init_u32(&job->cancelled, false);
-	memcpy(job->options, options, options_bytes);
+	call->caller_pid = MyProcPid;
+	call->lock_timeout = LockTimeout;
+	pg_atomic_init_u32(&call->cancelled, false);
+	pg_atomic_init_u64(&call->run_id, 0);
+	memcpy(call->options, options, options_bytes);
 
-	shm_mq_set_receiver(shm_mq_create(dsm_segment_address(segment), JOB_QUEUE_BYTES), MyProc);
+	shm_mq_set_receiver(shm_mq_create(dsm_segment_address(segment), CALL_QUEUE_BYTES), MyProc);
 	return segment;
 }
 
+static Job
+describe_job(JobKind kind, const Stream *stream, const RunMode *mode)
+{
+	Job job = {kind, MyDatabaseId, stream->owner, stream->id, *mode};
+
+	namestrcpy(&job.started_by, GetUserNameFromId(GetUserId(), false));
+	return job;
+}
+
 static BackgroundWorkerHandle *
-launch_worker(const Stream *stream, dsm_segment *segment)
+launch_worker(const Stream *stream, const Job *job, dsm_handle call)
 {
 	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), SLOT_WAIT_MS);
 	BackgroundWorkerHandle *handle;
-	BackgroundWorker worker = {
-		.bgw_name = "incsync worker",
-		.bgw_type = "incsync worker",
-		.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
-		.bgw_start_time = BgWorkerStart_RecoveryFinished,
-		.bgw_restart_time = BGW_NEVER_RESTART,
-		.bgw_library_name = "incsync",
-		.bgw_function_name = "incsync_worker_main",
-		.bgw_main_arg = UInt32GetDatum(dsm_segment_handle(segment)),
-		.bgw_notify_pid = MyProcPid,
-	};
 
-	while (!RegisterDynamicBackgroundWorker(&worker, &handle))
+	while ((handle = try_start_job(job, call)) == NULL)
 	{
 		if (GetCurrentTimestamp() >= deadline)
 			ereport(
@@ -104,7 +99,15 @@ cancel_worker(int code, Datum argument)
 	BgwHandleStatus status;
 	pid_t pid;
 
-	pg_atomic_write_u32(&job_of_segment(handoff->segment)->cancelled, true);
+	/* In a shutdown, the worker's own signal should come first: the run is interrupted, not
+	 * cancelled. */
+	if (proc_exit_inprogress)
+	{
+		ResetLatch(MyLatch);
+		nap();
+	}
+
+	pg_atomic_write_u32(&call_of_segment(handoff->segment)->cancelled, true);
 	shm_mq_detach(handoff->queue);
 
 	while ((status = GetBackgroundWorkerPid(handoff->worker, &pid)) != BGWH_STOPPED &&
@@ -130,40 +133,49 @@ wait_for_outcome(Handoff *handoff, Outcome *outcome)
 	(void) WaitForBackgroundWorkerShutdown(handoff->worker);
 }
 
-/* Returns the text form of an incsync.run_result, or raises the run's error. */
-char *
-run_in_worker(const Stream *stream, bool overwrite, const char *options)
+/* The outcome has either the text form of an incsync.run_result, or the run's error. */
+Outcome
+run_in_worker(const Stream *stream, const RunMode *mode, const char *options)
 {
+	Job job = describe_job(JOB_CALLED, stream, mode);
 	Handoff handoff;
 	Outcome outcome;
 
-	if (WORKER_NEEDS_LOGIN && !role_can_login(stream->owner))
-		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-						errmsg("the owner of stream \"%s\" cannot log in", stream_name(stream)),
-						errdetail("Before PostgreSQL 17, a background worker needs that."),
-						errhint("Run: ALTER ROLE %s LOGIN; or call incsync_run inside a "
-								"transaction block.",
-								role_sql_name(stream->owner))));
+	stream_require_worker_owner(stream);
 
 	/* Do the waiting here, where it takes no worker slot. */
 	stream_lock(stream->id, LOCK_CALLER_QUEUE, false);
 	stream_lock(stream->id, LOCK_STREAM, false);
 	stream_unlock(stream->id, LOCK_STREAM, false);
 
-	handoff.segment = create_job(stream, overwrite, options);
+	handoff.segment = create_call(options);
 	handoff.queue = shm_mq_attach(dsm_segment_address(handoff.segment), handoff.segment, NULL);
-	handoff.worker = launch_worker(stream, handoff.segment);
+	handoff.worker = launch_worker(stream, &job, dsm_segment_handle(handoff.segment));
 	shm_mq_set_handle(handoff.queue, handoff.worker);
 	wait_for_outcome(&handoff, &outcome);
+	outcome.run_id = (int64) pg_atomic_read_u64(&call_of_segment(handoff.segment)->run_id);
 	dsm_detach(handoff.segment);
 	stream_unlock(stream->id, LOCK_CALLER_QUEUE, false);
 
-	if (outcome.result == NULL && outcome.error != NULL)
-		ThrowErrorData(outcome.error);
-	if (outcome.result == NULL)
+	if (outcome.result != NULL)
+		outcome.error = NULL;
+	else if (outcome.error == NULL)
 		ereport(ERROR,
 				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				 errmsg("the worker of stream \"%s\" exited without a result", stream_name(stream)),
 				 errhint("See the server log, then run the stream again.")));
-	return outcome.result;
+	return outcome;
+}
+
+/* If this transaction has written, the run begins once it commits, so that it sees the stream. */
+void
+start_in_worker(const Stream *stream, bool overwrite)
+{
+	Job job = describe_job(JOB_STARTED, stream, &(RunMode){.overwrite = overwrite});
+	pid_t pid;
+
+	stream_require_worker_owner(stream);
+	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
+		job.after_commit_of = GetCurrentTransactionId();
+	(void) WaitForBackgroundWorkerStartup(launch_worker(stream, &job, DSM_HANDLE_INVALID), &pid);
 }

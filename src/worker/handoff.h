@@ -1,11 +1,13 @@
 /*
- * Having a background worker do a run, and waiting for it.
+ * Having a background worker do a run.
  */
 #ifndef INCSYNC_HANDOFF_H
 #define INCSYNC_HANDOFF_H
 
-#include "catalog/streams.h"
+#include "catalog/runs.h"
+#include "worker/channel.h"
 
-extern char *run_in_worker(const Stream *stream, bool overwrite, const char *options);
+extern Outcome run_in_worker(const Stream *stream, const RunMode *mode, const char *options);
+extern void start_in_worker(const Stream *stream, bool overwrite);
 
 #endif

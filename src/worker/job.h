@@ -1,34 +1,42 @@
 /*
- * What a caller tells the worker that does its run, in dynamic shared memory.
+ * Starting background workers, and what a waiting caller shares with its own.
  */
 #ifndef INCSYNC_JOB_H
 #define INCSYNC_JOB_H
 
 #include "port/atomics.h"
+#include "postmaster/bgworker.h"
 #include "storage/shm_mq.h"
 
-#define JOB_QUEUE_BYTES ((Size) 64 * 1024)
+#include "schedule/board.h"
 
-/* The queue comes first in the segment, then the job. */
-typedef struct Job
+#define CALL_QUEUE_BYTES ((Size) 64 * 1024)
+
+/* In dynamic shared memory: the queue comes first, then this. */
+typedef struct Call
 {
-	Oid database;
-	Oid owner;
-	int32 stream_id;
-	NameData started_by;
-	bool overwrite;
 	int caller_pid;
 	int lock_timeout;
 	pg_atomic_uint32 cancelled;
+	pg_atomic_uint64 run_id;			 /* set by the worker as it ends */
 	char options[FLEXIBLE_ARRAY_MEMBER]; /* JSON */
-} Job;
+} Call;
 
-static inline Job *
-job_of_segment(dsm_segment *segment)
+static inline Call *
+call_of_segment(dsm_segment *segment)
 {
-	return (Job *) ((char *) dsm_segment_address(segment) + JOB_QUEUE_BYTES);
+	return (Call *) ((char *) dsm_segment_address(segment) + CALL_QUEUE_BYTES);
 }
 
+extern BackgroundWorker describe_process(const char *name, const char *function, Datum argument);
+extern BackgroundWorkerHandle *try_start_job(const Job *job, dsm_handle call);
+
+extern void process_connect(Oid database, Oid role);
+extern void process_begin_transaction(void);
+extern void process_commit_transaction(void);
+extern void process_set(const char *name, const char *value);
+
 extern PGDLLEXPORT void incsync_worker_main(Datum argument);
+extern PGDLLEXPORT void incsync_scheduler_main(Datum argument);
 
 #endif

@@ -3,120 +3,135 @@
  */
 #include "postgres.h"
 
+#include "access/transam.h"
 #include "access/xact.h"
-#include "mb/pg_wchar.h"
 #include "miscadmin.h"
+#include "pgstat.h"
 #include "storage/ipc.h"
+#include "storage/lmgr.h"
 #include "storage/proc.h"
 #include "tcop/tcopprot.h"
-#include "utils/guc.h"
 #include "utils/memutils.h"
-#include "utils/snapmgr.h"
 
 #include "catalog/locks.h"
+#include "catalog/schedules.h"
 #include "common/attempt.h"
-#include "common/compat.h"
 #include "common/query.h"
 #include "engine/failure.h"
 #include "engine/run.h"
 #include "worker/channel.h"
 #include "worker/job.h"
+#include "worker/run_all.h"
 
-static Job *job;
+static Job job;
+static Call *call; /* NULL unless a caller waits */
 static RunRecord record;
+static bool record_is_committed;
 static bool outcome_is_recorded;
-
-static void
-begin_transaction(void)
-{
-	SetCurrentStatementStartTimestamp();
-	StartTransactionCommand();
-	PushActiveSnapshot(GetTransactionSnapshot());
-	MemoryContextSwitchTo(TopMemoryContext);
-}
-
-static void
-commit_transaction(void)
-{
-	PopActiveSnapshot();
-	CommitTransactionCommand();
-}
+static emit_log_hook_type next_log_hook;
 
 /* The caller also sends a signal, but cannot before this process has started. */
 static void
 exchange_with_caller(void)
 {
+	if (call == NULL)
+		return;
+
 	channel_flush();
-	if (pg_atomic_read_u32(&job->cancelled))
+	if (pg_atomic_read_u32(&call->cancelled))
 		ereport(ERROR, (errcode(ERRCODE_QUERY_CANCELED),
 						errmsg("canceling statement due to user request")));
 }
 
 static void
-commit_chunk(void)
+commit_step(void)
 {
-	commit_transaction();
+	process_commit_transaction();
+	record_is_committed = true;
 	pgstat_report_stat(false);
-	begin_transaction();
+	process_begin_transaction();
 }
 
-static const RunHost host = {.commit = commit_chunk, .between_batches = exchange_with_caller};
+static const RunHost host = {.commit = commit_step, .between_batches = exchange_with_caller};
+
+/* The job may have waited in a queue, while the stream was run, paused or dropped. */
+static bool
+scheduled_job_still_stands(void)
+{
+	const Standing *standing =
+		stream_try_lock_for_session(job.stream_id) ? standing_of(job.stream_id) : NULL;
+
+	return standing != NULL && standing->owner == job.owner &&
+		   standing->last_started_at == job.last_started_at && !standing->is_paused &&
+		   (standing->schedule != NULL || job.mode.until_done);
+}
+
+static bool
+job_still_stands(void)
+{
+	if (job.kind == JOB_SCHEDULED)
+		return scheduled_job_still_stands();
+	if (!TransactionIdIsValid(job.after_commit_of))
+		return true;
+
+	XactLockTableWait(job.after_commit_of, NULL, NULL, XLTW_None);
+	return TransactionIdDidCommit(job.after_commit_of);
+}
 
 static void
-force_setting(const char *name, const char *value)
+announce_stream(const Stream *stream)
 {
-	SetConfigOption(name, value, PGC_USERSET, PGC_S_SESSION);
-}
-
-static void
-connect_as_owner(void)
-{
-	BackgroundWorkerInitializeConnectionByOid(job->database, job->owner, WORKER_CONNECTION_FLAGS);
-
-	force_setting("default_transaction_isolation", "read committed");
-	force_setting("default_transaction_read_only", "off");
-	force_setting("lock_timeout", int_to_text(job->lock_timeout));
-	force_setting("application_name", "incsync");
-
-	begin_transaction();
-	force_setting("role", "none");
-	force_setting("client_encoding", GetDatabaseEncodingName());
-}
-
-static Stream *
-claim_stream(void)
-{
-	Stream *stream;
-
-	exchange_with_caller();
-	stream_lock(job->stream_id, LOCK_STREAM, true);
-	stream = stream_reload(job->stream_id);
-	if (stream->owner != job->owner)
+	if (stream->owner != job.owner)
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_IN_USE),
 						errmsg("stream \"%s\" got a new owner while its run was starting",
 							   stream_name(stream)),
 						errhint("Run it again.")));
 
-	options_apply(&stream->options, job->options, SCOPE_ONE_RUN);
-
-	/* For deferred triggers, which fire outside the steps of the run. */
-	force_setting("search_path", stream_option(stream, OPT_SEARCH_PATH));
+	/* For deferred triggers that fire at a commit, outside the steps of the run. */
+	process_set("search_path", stream_option(stream, OPT_SEARCH_PATH));
 	pgstat_report_activity(STATE_RUNNING, psprintf("incsync stream \"%s\"", stream_name(stream)));
-	return stream;
+}
+
+static void
+do_job(void)
+{
+	RunRequest request = {NameStr(job.started_by), job.mode, call ? call->options : "{}", &host,
+						  call ? call->caller_pid : 0};
+	Stream *stream;
+	char *result;
+
+	exchange_with_caller();
+	if (!job_still_stands())
+		return;
+
+	stream_lock(job.stream_id, LOCK_STREAM, true);
+	stream = stream_reload(job.stream_id);
+	announce_stream(stream);
+
+	if (stream->is_group && job.kind == JOB_STARTED)
+	{
+		stream_unlock(job.stream_id, LOCK_STREAM, true);
+		(void) run_group(stream, job.mode.overwrite, "{}");
+		return;
+	}
+
+	result = run_stream(stream, &request, &record);
+	if (call != NULL)
+		channel_send_result(result);
 }
 
 static void
 record_failure(const char *status, int sqlstate, const char *message)
 {
-	if (outcome_is_recorded || record.id == 0)
+	if (outcome_is_recorded || !record_is_committed)
 		return;
 	outcome_is_recorded = true;
 
 	HOLD_INTERRUPTS();
 	AbortOutOfAnyTransaction();
-	begin_transaction();
+	process_begin_transaction();
 	run_record_fail(&record, status, sqlstate, message);
-	commit_transaction();
+	process_commit_transaction();
 	RESUME_INTERRUPTS();
 }
 
@@ -143,36 +158,73 @@ handle_error(void)
 				   error_summary(error));
 }
 
+/* Otherwise the stream would stay due, and nobody would learn why it does not run. */
+static void
+post_early_failure(ErrorData *report)
+{
+	if (report->elevel >= ERROR && !record_is_committed && report->message != NULL)
+	{
+		emit_log_hook = next_log_hook;
+		board_post_failure(&job, report->sqlerrcode, report->message);
+	}
+	if (next_log_hook != NULL)
+		next_log_hook(report);
+}
+
+/* Runs once the stream's lock is free, which is after the run's last commit. */
+static void
+post_end_of_job(int code, Datum argument)
+{
+	board_post_change();
+}
+
+/* Returns false if the caller has given up. */
+static bool
+attach_to_caller(dsm_handle handle)
+{
+	dsm_segment *segment = dsm_attach(handle);
+
+	if (segment == NULL)
+		return false;
+
+	call = call_of_segment(segment);
+	shm_mq_set_sender(dsm_segment_address(segment), MyProc);
+	channel_attach(shm_mq_attach(dsm_segment_address(segment), segment, NULL));
+	process_set("lock_timeout", int_to_text(call->lock_timeout));
+	return true;
+}
+
 void
 incsync_worker_main(Datum argument)
 {
-	dsm_segment *segment;
-
 	pqsignal(SIGTERM, die);
 	BackgroundWorkerUnblockSignals();
+	memcpy(&job, MyBgworkerEntry->bgw_extra, sizeof(job));
 
-	/* Gone only if the caller has given up. */
-	segment = dsm_attach(DatumGetUInt32(argument));
-	if (segment == NULL)
+	if (job.kind == JOB_CALLED && !attach_to_caller(DatumGetUInt32(argument)))
 		return;
+	if (job.kind == JOB_SCHEDULED)
+	{
+		next_log_hook = emit_log_hook;
+		emit_log_hook = post_early_failure;
+	}
 
-	job = job_of_segment(segment);
-	shm_mq_set_sender(dsm_segment_address(segment), MyProc);
-	channel_attach(shm_mq_attach(dsm_segment_address(segment), segment, NULL));
-	connect_as_owner();
+	before_shmem_exit(post_end_of_job, 0);
+	process_connect(job.database, job.owner);
 	before_shmem_exit(record_termination, 0);
 
 	PG_TRY();
 	{
-		RunRequest request = {NameStr(job->started_by), job->overwrite, &host, job->caller_pid};
-
-		channel_send_result(run_stream(claim_stream(), &request, &record));
+		do_job();
 		outcome_is_recorded = true;
-		commit_transaction();
+		process_commit_transaction();
 	}
 	PG_CATCH();
 	{
 		handle_error();
 	}
 	PG_END_TRY();
+
+	if (call != NULL && record_is_committed)
+		pg_atomic_write_u64(&call->run_id, record.id);
 }

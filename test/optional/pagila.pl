@@ -5,7 +5,7 @@ use warnings;
 use IncsyncTest ':all';
 use Test::More;
 
-my ($src, $dst) = start_pair();
+my ($src, $dst) = start_pair("shared_preload_libraries = 'incsync'");
 IPC::Run::run([ 'gzip', '-dc', $ENV{PAGILA} ], '|', [ qw(psql -Xq -v ON_ERROR_STOP=1 -d), $src->connstr('postgres') ], '>', \my $ignored)
   or die "could not load $ENV{PAGILA}";
 
@@ -36,5 +36,39 @@ sql($src, "UPDATE film SET rating = 'NC-17', release_year = 1999, special_featur
 sync_and_compare('after changes');
 is(sql($dst, 'SELECT count(DISTINCT stream) FROM incsync.runs WHERE cursor_from IS NOT NULL AND rows_inserted + rows_updated > 0'),
 	15, 'every table had changes to merge');
+
+# Into a copy of its schema, foreign keys and all, on a schedule.
+sql($dst, 'SELECT incsync_drop_stream(name) FROM incsync.streams; CREATE DATABASE mirror');
+IPC::Run::run([ qw(pg_dump --schema-only), $src->connstr('postgres') ], '|', [ qw(psql -Xq -v ON_ERROR_STOP=1 -d), $dst->connstr('mirror') ], '>', \$ignored)
+  or die 'could not copy the schema';
+sql($dst, "CREATE EXTENSION incsync; SELECT incsync_create_source('remote', \$\$@{[ $src->connstr('postgres') ]}\$\$)", database => 'mirror');
+
+for my $schema (qw(public created))
+{
+	sql($dst, qq{SELECT incsync_create_stream('$schema', 'remote', 'public.*', '$schema.{stream_table}', 'last_update', schedule => '1s',
+		options => '{"deletes": "hard", "sync_sequences": true}')}, database => 'mirror');
+}
+
+sub mirrors_become_equal
+{
+	my ($label) = @_;
+	for my $table (map { s/^public\.//r } sort keys %cursors)
+	{
+		my $fingerprint = 'SELECT md5(string_agg(t::text, chr(10) ORDER BY t::text COLLATE "C")) FROM';
+		my $expected    = sql($src, "$fingerprint $table t");
+		ok($dst->poll_query_until('mirror', "$fingerprint $_.$table t", $expected), "$_.$table $label") for qw(public created);
+	}
+}
+
+mirrors_become_equal('by one wildcard statement');
+$_->stop for $src, $dst;
+$_->start for $dst, $src;
+sql($src, "DELETE FROM payment WHERE customer_id < 5 OR rental_id IN (SELECT rental_id FROM rental WHERE customer_id < 5);
+	DELETE FROM rental WHERE customer_id < 5; DELETE FROM customer WHERE customer_id < 5;
+	WITH a AS (INSERT INTO country (country) VALUES ('Atlantis') RETURNING country_id) INSERT INTO city (city, country_id) SELECT 'Poseidonia', country_id FROM a;
+	UPDATE payment SET amount = amount + 1 WHERE customer_id = 9; UPDATE actor SET last_name = 'X', last_update = now() WHERE actor_id < 9");
+mirrors_become_equal('after a restart of both servers');
+is(sql($dst, "SELECT count(*) > 30, (SELECT last_value FROM country_country_id_seq) FROM pg_constraint WHERE contype = 'f'", database => 'mirror'),
+	't|' . sql($src, 'SELECT max(country_id) FROM country'), 'with its foreign keys in force, and its sequences advanced');
 
 done_testing();

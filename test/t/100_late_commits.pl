@@ -134,23 +134,42 @@ with_sources 'the newest rows are deleted' => sub {
 	syncs($src, 'so that the late row is the largest');
 };
 
-with_sources 'transactions of one query string' => sub {
+my $one_string = 'BEGIN; SELECT pg_advisory_xact_lock(1); COMMIT; BEGIN; SELECT pg_advisory_xact_lock(2); INSERT INTO src.t VALUES (0); COMMIT';
+for my $case (
+	[ 'timestamptz DEFAULT now()',                       $one_string ],
+	[ 'bigint DEFAULT extract(epoch FROM now()) * 1000', $one_string ],
+	[ 'timestamptz DEFAULT statement_timestamp()',
+		'DO $$BEGIN PERFORM pg_advisory_xact_lock(1); COMMIT; PERFORM pg_advisory_xact_lock(2); INSERT INTO src.t VALUES (0); END$$' ])
+{
+	with_sources "transactions that share the stamp of a $case->[0]" => sub {
+		my ($src, $from) = @_;
+		sql($src, "CREATE TABLE src.t (id int PRIMARY KEY, c $case->[0]); INSERT INTO src.t VALUES (-1)");
+		create_stream($dst, $from, 't');
+		run_stream($dst, 't');
+		my @gates  = map { begin_session($src, "SELECT pg_advisory_xact_lock($_)") } 1, 2;
+		my $script = start_in_background($src, $case->[1]);
+		for my $gate (1, 2)
+		{
+			wait_for($src, "EXISTS (SELECT FROM pg_locks WHERE objid = $gate AND NOT granted)");
+			overtake($src, $gate);
+			$gates[ $gate - 1 ]->();
+		}
+		$script->();
+		syncs($src, "keep the first one's floor");
+	};
+}
+
+with_sources 'rows that share a key' => sub {
 	my ($src, $from) = @_;
-	sql($src, "$by_time; $old_rows");
-	create_stream($dst, $from, 't');
+	sql($src, "$by_sequence; INSERT INTO src.t VALUES (0, 'other')");
+	create_stream($dst, $from, 't', "upsert_key => 'v'");
 	run_stream($dst, 't');
-	my @gates  = map { begin_session($src, "SELECT pg_advisory_xact_lock($_)") } 1, 2;
-	my $script = start_in_background($src,
-		'BEGIN; SELECT pg_advisory_xact_lock(1); COMMIT; BEGIN; SELECT pg_advisory_xact_lock(2); INSERT INTO src.t VALUES (0); COMMIT');
-	for my $gate (1, 2)
-	{
-		wait_for($src, "EXISTS (SELECT FROM pg_locks WHERE objid = $gate AND NOT granted)");
-		overtake($src, $gate);
-		$gates[ $gate - 1 ]->() if $gate == 1;
-	}
-	$gates[1]->();
-	$script->();
-	syncs($src, "share the first one's now()");
+	my $session = begin_session($src, "SELECT nextval('src.t_c_seq')");
+	sql($src, "INSERT INTO src.t VALUES (1, 'key'), (2, 'other')");
+	run_stream($dst, 't');
+	$session->("INSERT INTO src.t VALUES (3, 'key', currval('src.t_c_seq'))");
+	run_stream($dst, 't');
+	is(sql($dst, "SELECT id FROM dst.t WHERE v = 'key'"), 1, 'a late one does not replace one with a higher cursor');
 };
 
 with_sources 'a view' => sub {
@@ -212,7 +231,8 @@ subtest "a stream that reads another's destination" => sub {
 	run_stream($dst, 't');
 	for my $stream (qw(here there))
 	{
-		is(run_counts($dst, $stream), '2|1|0|1', 'reads little more than the late row');
+		is(run_counts($dst, $stream), '2|1|0|1', 'reads little more than the late row, also once the first stream is gone');
+		sql($dst, "SELECT incsync_drop_stream('t', true)");
 		same_rows($source, 'src.t', $dst, "dst.$stream", 'which reaches both destinations');
 	}
 };
@@ -238,6 +258,9 @@ with_sources 'the verdict' => sub {
 		[ 'timestamptz); CREATE TRIGGER t BEFORE UPDATE ON src.t FOR EACH ROW EXECUTE FUNCTION src.touch()', qr/^t\|a trigger/ ],
 		[ 'bigint GENERATED ALWAYS AS IDENTITY (CACHE 20))',                                           qr/^f\|.*ALTER SEQUENCE src.t_c_seq CACHE 1;/ ],
 		[ 'serial); ALTER SEQUENCE src.t_c_seq CYCLE',                                                 qr/^f\|.*cycles/ ],
+		[ q{int); CREATE SEQUENCE src.q CACHE 9 OWNED BY src.t.c; CREATE FUNCTION src.draw() RETURNS trigger LANGUAGE plpgsql AS
+			$$BEGIN NEW.c = nextval('src.q'); RETURN NEW; END$$; CREATE TRIGGER t BEFORE INSERT ON src.t FOR EACH ROW EXECUTE FUNCTION src.draw()},
+			qr/^f\|.*src.q CACHE 1;/ ],
 		[ 'uuid)',                                                                                     qr/^f\|.*xmin/ ],
 		[ "timestamptz DEFAULT '2020-01-01')",                                                         qr/^\|no default or trigger/ ])
 	{

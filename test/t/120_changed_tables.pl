@@ -77,6 +77,21 @@ with_sources 'a source that starts anew' => sub {
 		is_reported($src, @$case);
 	}
 
+	for my $case ([ 'ERROR', 3 ], [ 'WARNING', 120 ])
+	{
+		start_synced($src, $from);
+		sql($src, 'ALTER TABLE src.t ADD at timestamptz DEFAULT now()');
+		sql($dst, q{SELECT incsync_alter_stream('t', '{"cursor_column": "at"}')});
+		run_stream($dst, 't');
+		sql($src, 'TRUNCATE src.t RESTART IDENTITY;' . fill($case->[1], 'other'));
+		is_reported($src, $case->[0], 'with a newer time on each reused id');
+	}
+
+	start_synced($src, $from);
+	sql($dst, "SELECT incsync_reset('t', 95)");
+	sql($src, 'TRUNCATE src.t RESTART IDENTITY;' . fill(10, 'other'));
+	is_reported($src, 'ERROR', 'after a reset that only goes back');
+
 	start_synced($src, $from, "cursor_column => 'xmin'");
 	sql($src, 'TRUNCATE src.t RESTART IDENTITY;' . fill(10, 'other'));
 	is_reported($src, 'WARNING', 'under xmin');
@@ -105,7 +120,16 @@ with_sources 'upkeep' => sub {
 	is_quiet($src, 'VACUUM FULL of the destination');
 
 	start_synced($src, $from);
-	sql($dst, "TRUNCATE dst.t; SELECT incsync_reset('t'), incsync_reset('t', 95)");
+	sql($dst, "UPDATE dst.t SET v = 'as a trigger might'");
+	sql($src, 'VACUUM FULL src.t');
+	is_quiet($src, 'VACUUM FULL where values differ anyway');
+
+	start_synced($src, $from);
+	sql($src, "$delete_newest; ALTER TABLE src.t ALTER c TYPE bigint");
+	like(run_stream($dst, 't'), qr/99 read, 0 inserted, 0 updated/, 'a rewrite without the newest row is no error');
+
+	start_synced($src, $from);
+	like((try_sql($dst, "TRUNCATE dst.t; SELECT incsync_reset('t', 95)"))[1], qr/WARNING: .*will skip rows below 95/, 'a reset warns of an emptied destination');
 	run_stream($dst, 't');
 	sql($src, 'VACUUM FULL src.t');
 	is_quiet($src, 'VACUUM FULL after a reset that skipped rows');
@@ -119,9 +143,20 @@ with_sources 'partitions' => sub {
 	run_stream($dst, 't');
 	sql($src, 'TRUNCATE src.a; CREATE TABLE src.c PARTITION OF src.t FOR VALUES FROM (500) TO (900)');
 	is_quiet($src, 'truncating an old one and adding a new one');
+	my $session = begin_session($src, 'SELECT txid_current()');
+	run_stream($dst, 't');
 	sql($src, "CREATE TABLE src.old (LIKE src.t); INSERT INTO src.old VALUES (-5, 'old'); ALTER TABLE src.t ATTACH PARTITION src.old DEFAULT");
 	like(run_stream($dst, 't'), qr/WARNING: .*gained a partition/, 'attaching one with old rows is reported');
 	is(sql($dst, 'SELECT v FROM dst.t WHERE c = -5'), 'old', 'and they arrive');
+	$session->();
+
+	sql($dst, q{TRUNCATE dst.t; SELECT incsync_alter_stream('t', '{"cursor_column": "xmin"}')});
+	run_stream($dst, 't', '"max_run_rows": 5');
+	sql($src, 'ALTER TABLE src.t DETACH PARTITION src.b');
+	run_stream($dst, 't');
+	sql($src, 'ALTER TABLE src.t ATTACH PARTITION src.b FOR VALUES FROM (50) TO (500)');
+	run_stream($dst, 't');
+	same_rows($src, 'src.t', $dst, 'dst.t', 'so do those of one that was away for part of a pass');
 };
 
 with_sources 'a destination that lost its rows' => sub {

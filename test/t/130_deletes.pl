@@ -69,6 +69,13 @@ with_sources 'soft deletes' => sub {
 	sql($src, "INSERT INTO src.t VALUES (10, 10, md5('10'))");
 	is(run_counts($dst, 't'), '1|0|1|0', 'the same row returns');
 	is(sql($dst, $marked),    '|',       'and is cleared');
+
+	sql($src, 'DELETE FROM src.t WHERE id IN (1, 2)');
+	run_stream($dst, 't');
+	sql($src, "INSERT INTO src.t VALUES (1, 1, md5('1'))");
+	run_stream($dst, 't');
+	like(sql($dst, $marked), qr/^\{2\}/, 'also with its old cursor value');
+	is(deleted_by_run(q{true, '{"deletes": "ignore"}'}), 1, 'without soft deletes, an overwrite removes marked rows');
 };
 
 with_sources 'a unique value that passes to a new row' => sub {
@@ -165,10 +172,10 @@ with_sources 'verify' => sub {
 	run_stream($dst, 't');
 	same_rows($src, 'src.t', $dst, 'dst.t', 'then all is equal');
 
-	my $session = begin_session($src, "INSERT INTO src.t VALUES (5002, 5002, 'late')");
+	my $session = begin_session($src);
 	sql($src, "INSERT INTO src.t VALUES (5003, 5003, 'early')");
 	run_stream($dst, 't');
-	$session->();
+	$session->("INSERT INTO src.t VALUES (5002, 5002, 'late')");
 	is(verify($dst, 't'), '0|0|0|0', 'a late commit is a newer change too');
 
 	sql($dst, q{SELECT incsync_alter_stream('t', '{"cursor_column": "xmin"}')});
@@ -176,6 +183,16 @@ with_sources 'verify' => sub {
 	sql($src, "UPDATE src.t SET v = 'newer' WHERE id = 7");
 	sql($dst, "UPDATE dst.t SET v = 'wrong' WHERE id % 2 = 0");
 	is(verify($dst, 't', 1), '0|0|2501|2501', 'under xmin, and with many differences');
+};
+
+with_sources 'verify with a date cursor' => sub {
+	my ($src, $from) = @_;
+	sql($src, 'CREATE TABLE src.t (id int PRIMARY KEY, c date, v int); INSERT INTO src.t VALUES (1, current_date), (2, current_date)');
+	create_stream($dst, $from, 't');
+	run_stream($dst, 't');
+	sql($src, 'INSERT INTO src.t SELECT 3, max(c) FROM src.t; UPDATE src.t SET v = 1 WHERE id = 1');
+	sql($dst, 'DELETE FROM dst.t WHERE id = 2');
+	is(verify($dst, 't'), '1|0|0|0', "tells the day's later changes from a lost row");
 };
 
 with_sources 'verify where checksums cannot be compared' => sub {

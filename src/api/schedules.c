@@ -1,0 +1,200 @@
+/*
+ * SQL functions for schedules, and the trigger on their table.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/namespace.h"
+#include "commands/trigger.h"
+#include "executor/spi.h"
+#include "funcapi.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/timestamp.h"
+
+#include "api/arguments.h"
+#include "catalog/schedules.h"
+#include "common/names.h"
+#include "schedule/board.h"
+#include "schedule/edit.h"
+#include "schedule/timetable.h"
+
+#define DEFAULT_NEXT_RUNS 5
+#define MAX_NEXT_RUNS 100000
+#define LAST_YEAR_DISTANCE (USECS_PER_DAY * 365 * 8000)
+
+PG_FUNCTION_INFO_V1(incsync_schedule);
+PG_FUNCTION_INFO_V1(incsync_unschedule);
+PG_FUNCTION_INFO_V1(incsync_pause);
+PG_FUNCTION_INFO_V1(incsync_resume);
+PG_FUNCTION_INFO_V1(incsync_next_runs);
+PG_FUNCTION_INFO_V1(incsync_check_schedule);
+
+/* None of these waits for a run to end. */
+Datum
+incsync_schedule(PG_FUNCTION_ARGS)
+{
+	Options options = {0};
+	Stream *stream;
+
+	begin_writing_call("incsync_schedule");
+	stream = stream_get(required_text(fcinfo, 0, "stream"));
+	options_set(&options, OPT_SCHEDULE, required_text(fcinfo, 1, "schedule"));
+	options_apply(&options, options_json(fcinfo, 2), SCOPE_SCHEDULE);
+	schedule_set(stream, &options);
+	PG_RETURN_VOID();
+}
+
+Datum
+incsync_unschedule(PG_FUNCTION_ARGS)
+{
+	begin_writing_call("incsync_unschedule");
+	schedule_unset(stream_get(required_text(fcinfo, 0, "stream")));
+	PG_RETURN_VOID();
+}
+
+static void
+set_paused(const char *pattern, bool is_paused)
+{
+	List *streams = streams_matching(pattern);
+	List *groups = NIL;
+	ListCell *cell;
+
+	if (streams == NIL)
+		ereport(NOTICE, (errmsg("none of your streams matches \"%s\"", pattern)));
+
+	foreach (cell, streams)
+	{
+		const Stream *stream = lfirst(cell);
+
+		if (stream->is_group)
+			groups = lappend_int(groups, stream->id);
+		schedule_set_paused(stream, is_paused, list_member_int(groups, stream->group_id));
+		if (is_paused)
+			continue;
+
+		schedule_release(stream);
+		if (stream->group_id != 0 && !list_member_int(groups, stream->group_id) &&
+			standing_of(stream->id)->is_paused)
+			ereport(NOTICE,
+					(errmsg("stream \"%s\" stays paused with its group", stream_name(stream))));
+	}
+	board_post_change_at_commit();
+}
+
+Datum
+incsync_pause(PG_FUNCTION_ARGS)
+{
+	begin_writing_call("incsync_pause");
+	set_paused(required_text(fcinfo, 0, "pattern"), true);
+	PG_RETURN_VOID();
+}
+
+Datum
+incsync_resume(PG_FUNCTION_ARGS)
+{
+	begin_writing_call("incsync_resume");
+	set_paused(required_text(fcinfo, 0, "pattern"), false);
+	PG_RETURN_VOID();
+}
+
+static void
+check_next_runs_arguments(const Timetable *timetable, TimestampTz after, int count)
+{
+	if (timetable_follows_upstream(timetable))
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("schedule upstream has no times of its own"),
+						errhint("Ask for those of the streams that feed it.")));
+	if (count < 0 || count > MAX_NEXT_RUNS)
+		ereport(ERROR,
+				(errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("invalid count: %d", count),
+				 errhint("Give a number from 0 to %d.", MAX_NEXT_RUNS)));
+	if (after < -LAST_YEAR_DISTANCE / 4 || after > LAST_YEAR_DISTANCE)
+		ereport(ERROR, (errcode(ERRCODE_DATETIME_VALUE_OUT_OF_RANGE),
+						errmsg("argument \"after\" is out of range"),
+						errhint("Give a time between the years 2 and 9990.")));
+	timetable_require_firing(timetable);
+}
+
+Datum
+incsync_next_runs(PG_FUNCTION_ARGS)
+{
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	const Timetable *timetable =
+		timetable_parse(required_text(fcinfo, 0, "schedule"), options_json(fcinfo, 3));
+	TimestampTz after = PG_ARGISNULL(1) ? GetCurrentTimestamp() : PG_GETARG_TIMESTAMPTZ(1);
+	int count = PG_ARGISNULL(2) ? DEFAULT_NEXT_RUNS : PG_GETARG_INT32(2);
+	TimestampTz time = after;
+
+	check_next_runs_arguments(timetable, after, count);
+	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
+	while (count-- > 0 && (time = timetable_next(timetable, after, time)) <= LAST_YEAR_DISTANCE)
+		tuplestore_putvalues(result->setResult, result->setDesc,
+							 (Datum[]){TimestampTzGetDatum(time)}, (bool[]){false});
+	return (Datum) 0;
+}
+
+static char *
+column_text(const TriggerData *trigger, HeapTuple row, const char *name)
+{
+	TupleDesc descriptor = RelationGetDescr(trigger->tg_relation);
+
+	return row ? SPI_getvalue(row, descriptor, SPI_fnumber(descriptor, name)) : NULL;
+}
+
+static HeapTuple
+stamp_changed_at(const TriggerData *trigger, HeapTuple row)
+{
+	TupleDesc descriptor = RelationGetDescr(trigger->tg_relation);
+	int column = SPI_fnumber(descriptor, "changed_at");
+
+	return heap_modify_tuple_by_cols(row, descriptor, 1, &column,
+									 (Datum[]){TimestampTzGetDatum(GetCurrentTimestamp())},
+									 (bool[]){false});
+}
+
+static HeapTuple
+check_row(const TriggerData *trigger, HeapTuple old, HeapTuple row)
+{
+	char *stream = column_text(trigger, row, "stream");
+	char *schedule = column_text(trigger, row, "schedule");
+	char *options = column_text(trigger, row, "options");
+	const char *obstacle = board_obstacle();
+
+	/* The constraints refuse these. */
+	if (stream == NULL || schedule == NULL || options == NULL)
+		return row;
+
+	(void) stream_get(stream);
+	if (same_text(schedule, column_text(trigger, old, "schedule")) &&
+		same_text(options, column_text(trigger, old, "options")))
+		return row;
+
+	schedule_check(schedule, options);
+	if (obstacle != NULL)
+		ereport(WARNING,
+				(errmsg("no scheduler is running, so stream \"%s\" does not run by itself", stream),
+				 errhint("To start one, %s.", obstacle)));
+	return stamp_changed_at(trigger, row);
+}
+
+/* A restore turns check_function_bodies off, and may load the schedules before their streams. */
+Datum
+incsync_check_schedule(PG_FUNCTION_ARGS)
+{
+	const TriggerData *trigger = (TriggerData *) fcinfo->context;
+
+	if (!CALLED_AS_TRIGGER(fcinfo) ||
+		RelationGetRelid(trigger->tg_relation) !=
+			get_relname_relid("schedules", get_namespace_oid("incsync", false)) ||
+		!TRIGGER_FIRED_FOR_ROW(trigger->tg_event))
+		ereport(ERROR, (errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
+						errmsg("incsync.check_schedule is only for incsync.schedules")));
+
+	board_post_change_at_commit();
+	if (TRIGGER_FIRED_BY_UPDATE(trigger->tg_event))
+		return PointerGetDatum(check_row(trigger, trigger->tg_trigtuple, trigger->tg_newtuple));
+	return PointerGetDatum(check_function_bodies ? check_row(trigger, NULL, trigger->tg_trigtuple)
+												 : trigger->tg_trigtuple);
+}

@@ -1,0 +1,20 @@
+/*
+ * Which streams must run before which.
+ */
+#ifndef INCSYNC_DEPENDENCIES_H
+#define INCSYNC_DEPENDENCIES_H
+
+#include "catalog/streams.h"
+
+typedef struct Dependency
+{
+	int32 parent;
+	int32 child;
+	bool by_foreign_key; /* else the child reads the parent's destination */
+} Dependency;
+
+extern List *dependencies_of_all(void);
+extern bool stream_has_parent(const Stream *stream, bool only_by_foreign_key);
+extern List *stream_unreferenced_conditions(const Stream *stream);
+
+#endif

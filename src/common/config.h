@@ -1,0 +1,13 @@
+/*
+ * The server settings incsync.*.
+ */
+#ifndef INCSYNC_CONFIG_H
+#define INCSYNC_CONFIG_H
+
+extern bool config_scheduler;
+extern int config_max_workers;
+
+extern void config_define(void);
+extern const char *config_run_retention(void);
+
+#endif

@@ -1,0 +1,134 @@
+/*
+ * Patterns that match table names, and templates that make them.  Both follow SQL
+ * quoting: a part in double quotes keeps its letter case, and has no wildcards.
+ */
+#include "postgres.h"
+
+#include "lib/stringinfo.h"
+#include "parser/scansup.h"
+#include "utils/builtins.h"
+
+#include "common/pattern.h"
+
+static List *
+name_parts(const char *typed)
+{
+	List *parts = split_outside_quotes(typed, '.');
+
+	if (list_length(parts) > 2 || names_contain(parts, ""))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_INVALID_NAME), errmsg("invalid table name \"%s\"", typed),
+			 errhint(
+				 "Write table or schema.table, and put a part that contains a dot in double quotes.")));
+	return parts;
+}
+
+static char *
+folded(const char *text)
+{
+	return downcase_identifier(text, (int) strlen(text), false, false);
+}
+
+bool
+is_table_pattern(const char *typed)
+{
+	ListCell *cell;
+
+	foreach (cell, split_outside_quotes(typed, '.'))
+		if (unquote(lfirst(cell)) == NULL && strpbrk(lfirst(cell), "*?") != NULL)
+			return true;
+	return false;
+}
+
+bool
+pattern_has_schema(const char *typed)
+{
+	return list_length(name_parts(typed)) == 2;
+}
+
+static bool
+part_matches(const char *part, const char *name)
+{
+	const char *exact = unquote(part);
+
+	return exact ? strcmp(exact, name) == 0
+				 : glob_matches(folded(part), name) || glob_matches(part, name);
+}
+
+/* A pattern without a schema matches in any. */
+bool
+pattern_matches_table(const char *typed, const TableName *name)
+{
+	List *parts = name_parts(typed);
+
+	return part_matches(llast(parts), name->table) &&
+		   (list_length(parts) == 1 || part_matches(linitial(parts), name->schema));
+}
+
+static bool
+mentions(const char *typed, const char *variable)
+{
+	return strstr(folded(typed), variable) != NULL;
+}
+
+/* Braces in a quoted name are the name's own, unless they hold a variable. */
+bool
+is_template(const char *typed)
+{
+	return mentions(typed, "{stream_") ||
+		   (strchr(typed, '{') != NULL && strchr(typed, '"') == NULL);
+}
+
+bool
+template_has_table(const char *typed)
+{
+	return mentions(typed, TABLE_VARIABLE);
+}
+
+static const char *
+expand_part(const char *part, const char *stream, const TableName *source)
+{
+	const char *const variables[][2] = {{"{stream_name}", stream},
+										{"{stream_schema}", source->schema},
+										{TABLE_VARIABLE, source->table}};
+	const char *next = unquote(part) ? unquote(part) : folded(part);
+	StringInfoData name;
+
+	initStringInfo(&name);
+	while (*next)
+	{
+		int i = 0;
+
+		while (i < lengthof(variables) &&
+			   pg_strncasecmp(next, variables[i][0], strlen(variables[i][0])) != 0)
+			i++;
+		if (i == lengthof(variables) && *next == '{' && unquote(part) == NULL)
+			ereport(ERROR,
+					(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+					 errmsg("unknown variable in destination \"%s\"", part),
+					 errhint("The variables are {stream_name}, {stream_schema} and " TABLE_VARIABLE
+							 ".")));
+
+		if (i == lengthof(variables))
+			appendStringInfoChar(&name, *next++);
+		else
+		{
+			appendStringInfoString(&name, variables[i][1]);
+			next += strlen(variables[i][0]);
+		}
+	}
+	return quote_identifier(name.data);
+}
+
+/* The name, as SQL.  A variable's value stays one name, whatever it contains. */
+char *
+template_expand(const char *typed, const char *stream, const TableName *source)
+{
+	List *parts = name_parts(typed);
+	ListCell *cell;
+
+	foreach (cell, parts)
+		lfirst(cell) = pstrdup(expand_part(lfirst(cell), stream, source));
+	return join_strings(parts, ".");
+}

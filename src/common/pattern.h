@@ -1,0 +1,19 @@
+/*
+ * Patterns that match table names, and templates that make them.
+ */
+#ifndef INCSYNC_PATTERN_H
+#define INCSYNC_PATTERN_H
+
+#include "common/names.h"
+
+#define TABLE_VARIABLE "{stream_table}"
+
+extern bool is_table_pattern(const char *typed);
+extern bool pattern_has_schema(const char *typed);
+extern bool pattern_matches_table(const char *typed, const TableName *name);
+
+extern bool is_template(const char *typed);
+extern bool template_has_table(const char *typed);
+extern char *template_expand(const char *typed, const char *stream, const TableName *source);
+
+#endif

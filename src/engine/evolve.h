@@ -1,0 +1,13 @@
+/*
+ * What a stream does when the columns of its source change.
+ */
+#ifndef INCSYNC_EVOLVE_H
+#define INCSYNC_EVOLVE_H
+
+#include "engine/plan.h"
+#include "engine/warning.h"
+
+extern bool schema_evolve(const StreamPlan *plan, List **warnings);
+extern List *schema_warnings(const StreamPlan *plan);
+
+#endif

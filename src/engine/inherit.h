@@ -1,0 +1,14 @@
+/*
+ * Which options a member takes from its group.
+ */
+#ifndef INCSYNC_INHERIT_H
+#define INCSYNC_INHERIT_H
+
+#include "catalog/streams.h"
+
+extern void member_inherit(Stream *member, const Stream *group, const List *columns,
+						   const bool *changed);
+extern void member_override(Stream *member);
+extern bool member_uses_fallback(const Stream *group, const List *columns);
+
+#endif

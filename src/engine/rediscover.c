@@ -1,0 +1,320 @@
+/*
+ * Keeping a group's members in step with the tables of its source, and waking streams that wait.
+ */
+#include "postgres.h"
+
+#include "utils/memutils.h"
+
+#include "catalog/schedules.h"
+#include "common/attempt.h"
+#include "common/document.h"
+#include "common/pattern.h"
+#include "engine/failure.h"
+#include "engine/inherit.h"
+#include "engine/rediscover.h"
+#include "engine/resolve.h"
+#include "schedule/board.h"
+#include "sink/create.h"
+#include "source/discover.h"
+
+#define ADDED "added"
+#define APPEARED "appeared"
+#define REMOVED "removed"
+#define DROPPED "dropped"
+#define LEFT_OUT "left out"
+
+#define DROPPED_DETAIL "its stream waits for it, and its copy stays"
+
+typedef struct Search
+{
+	const Stream *group;
+	List *members;
+	bool starts_new_members;
+	List *discoveries;
+	List *absences; /* discoveries that are reported only once */
+} Search;
+
+typedef struct Candidate
+{
+	const Search *search;
+	const BaseTable *table;
+	Stream member;
+	bool has_own_stream;
+} Candidate;
+
+static Discovery *
+make_discovery(const char *stream, const char *table, const char *change, const char *detail)
+{
+	Discovery *discovery = palloc(sizeof(Discovery));
+
+	*discovery = (Discovery){copy_text(stream), copy_text(table), change, copy_text(detail)};
+	return discovery;
+}
+
+Warning *
+discovery_warning(const Discovery *discovery)
+{
+	Warning *warning = make_warning(psprintf("table %s %s%s%s%s", discovery->table,
+											 same_text(discovery->change, APPEARED) ? "" : "was ",
+											 discovery->change, discovery->detail ? ": " : "",
+											 discovery->detail ? discovery->detail : ""),
+									NULL);
+
+	warning->is_routine =
+		!same_text(discovery->change, DROPPED) && !same_text(discovery->change, LEFT_OUT);
+	return warning;
+}
+
+static bool
+group_covers(const Stream *group, const TableName *name)
+{
+	const char *excluded = stream_option(group, OPT_EXCLUDE_TABLES);
+	ListCell *cell;
+
+	if (!pattern_matches_table(stream_option(group, OPT_SOURCE_TABLE), name))
+		return false;
+	foreach (cell, excluded ? split_column_list(excluded) : NIL)
+		if (*(char *) lfirst(cell) != '\0' && pattern_matches_table(lfirst(cell), name))
+			return false;
+	return true;
+}
+
+/* A group that reads this database must not take up its own copies. */
+static List *
+list_covered_tables(const Search *search)
+{
+	RoleSwitch caller = stream_act_as_owner(search->group);
+	StreamPlan *plan = plan_connect(search->group);
+	bool is_this_database;
+	List *tables = discover_base_tables(plan->reader, &is_this_database);
+	List *copies = NIL;
+	ListCell *cell;
+
+	plan_close(plan);
+	role_leave(caller);
+
+	foreach (cell, is_this_database ? search->members : NIL)
+		copies = lappend_oid(copies, ((const Stream *) lfirst(cell))->destination);
+	foreach (cell, tables)
+		if (!group_covers(search->group, &((BaseTable *) lfirst(cell))->name) ||
+			list_member_oid(copies, ((BaseTable *) lfirst(cell))->oid))
+			tables = foreach_delete_current(tables, cell);
+	return tables;
+}
+
+/* Returns whether another stream copies the same table to the same place. */
+static bool
+look_at_destination(const Stream *member)
+{
+	RoleSwitch caller = stream_act_as_owner(member);
+	Stream probe = *member;
+	ListCell *cell;
+
+	probe.destination = destination_find(stream_option(member, OPT_DESTINATION));
+	role_leave(caller);
+
+	foreach (cell, OidIsValid(probe.destination) ? streams_sharing_destination(&probe) : NIL)
+	{
+		const Stream *other = lfirst(cell);
+
+		if (streams_do_the_same(&probe, other))
+			return true;
+		if (other->group_id == member->group_id)
+			ereport(ERROR, (errcode(ERRCODE_DUPLICATE_TABLE),
+							errmsg("table %s has the same destination",
+								   stream_option(other, OPT_SOURCE_TABLE)),
+							errhint("Put {stream_schema} in the group's destination.")));
+	}
+	return false;
+}
+
+static void
+create_member(void *argument)
+{
+	Candidate *candidate = argument;
+	const Stream *group = candidate->search->group;
+	Stream *member = &candidate->member;
+	bool all[OPTION_COUNT];
+
+	memset(all, true, sizeof(all));
+	all[OPT_OWNER] = false;
+	*member = (Stream){.owner = group->owner, .group_id = group->id};
+	member->options.values[OPT_SOURCE_TABLE] = table_sql_name(&candidate->table->name);
+	member_inherit(member, group, candidate->table->columns, all);
+
+	candidate->has_own_stream = look_at_destination(member);
+	if (candidate->has_own_stream)
+		return;
+	store_new_stream(member);
+	if (candidate->search->starts_new_members)
+		schedule_request_run(member);
+}
+
+/* Whether the error says something about the table, rather than about the moment. */
+static bool
+error_leaves_table_out(const ErrorData *error)
+{
+	int category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
+
+	return !failure_is_passing(error) && category != ERRCODE_OPERATOR_INTERVENTION &&
+		   category != ERRCODE_INSUFFICIENT_RESOURCES && category != ERRCODE_CONNECTION_EXCEPTION;
+}
+
+static void
+add_member(Search *search, const BaseTable *table)
+{
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "incsync member", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext context = MemoryContextSwitchTo(scratch);
+	Candidate candidate = {search, table};
+	ErrorData *error = attempt(create_member, &candidate);
+	const char *name = table_sql_name(&table->name);
+
+	MemoryContextSwitchTo(context);
+	if (error != NULL && !error_leaves_table_out(error))
+		ReThrowError(error);
+
+	if (error != NULL)
+		search->absences = lappend(
+			search->absences,
+			make_discovery(stream_name(search->group), name, LEFT_OUT,
+						   error_raised_by(error, "resolve_key")
+							   ? "it has no primary key, and the group no upsert_key that fits it"
+							   : error_summary(error)));
+	else if (!candidate.has_own_stream)
+		search->discoveries = lappend(
+			search->discoveries,
+			make_discovery(stream_name(&candidate.member), name, ADDED,
+						   member_uses_fallback(search->group, table->columns)
+							   ? psprintf("it has no column %s, so its cursor is %s",
+										  stream_option(search->group, OPT_CURSOR_COLUMN),
+										  stream_option(&candidate.member, OPT_CURSOR_COLUMN))
+							   : NULL));
+	MemoryContextDelete(scratch);
+}
+
+static void
+give_up_member(Search *search, const Stream *member)
+{
+	const char *table = stream_option(member, OPT_SOURCE_TABLE);
+
+	if (group_covers(search->group, linitial(table_name_spellings(table))))
+	{
+		checkpoint_save_source_facts(member, &(SourceFacts){.table_missing = true});
+		search->absences = lappend(
+			search->absences, make_discovery(stream_name(member), table, DROPPED, DROPPED_DETAIL));
+		return;
+	}
+	stream_delete(stream_lock_and_reload(member));
+	search->discoveries = lappend(
+		search->discoveries, make_discovery(stream_name(member), table, REMOVED,
+											"the group no longer covers it, and its copy stays"));
+}
+
+static const Stream *
+find_member(const List *members, const char *table)
+{
+	ListCell *cell;
+
+	foreach (cell, members)
+		if (strcmp(stream_option(lfirst(cell), OPT_SOURCE_TABLE), table) == 0)
+			return lfirst(cell);
+	return NULL;
+}
+
+static Discovery *
+wake_stream(const Stream *stream, bool starts)
+{
+	checkpoint_save_source_facts(stream, &(SourceFacts){0});
+	if (starts)
+		schedule_request_run(stream);
+	return make_discovery(stream_name(stream), stream_option(stream, OPT_SOURCE_TABLE), APPEARED,
+						  NULL);
+}
+
+/* Save the absences, and report those that have begun or ended. */
+static void
+compare_absences(Search *search, const List *present)
+{
+	List *members = NIL;
+	Document *previous;
+	ListCell *cell;
+
+	foreach (cell, search->absences)
+		members = lappend(members, document_text_member(((Discovery *) lfirst(cell))->table,
+														((Discovery *) lfirst(cell))->detail));
+	previous = document_parse(stream_swap_left_out(search->group, document_object(members)));
+
+	foreach (cell, search->absences)
+		if (!same_text(document_text(previous, ((Discovery *) lfirst(cell))->table),
+					   ((Discovery *) lfirst(cell))->detail))
+			search->discoveries = lappend(search->discoveries, lfirst(cell));
+	foreach (cell, present)
+		if (document_text(previous, stream_option(lfirst(cell), OPT_SOURCE_TABLE)) != NULL)
+			search->discoveries =
+				lappend(search->discoveries, wake_stream(lfirst(cell), search->starts_new_members));
+}
+
+/* Members go first, since one may hold the destination of a new table. */
+static List *
+rediscover_group(const Stream *group)
+{
+	Search search = {group, streams_of_group(group), standing_of(group->id)->schedule != NULL};
+	List *new_tables = NIL;
+	List *present = NIL;
+	ListCell *cell;
+
+	foreach (cell, list_covered_tables(&search))
+	{
+		const Stream *member =
+			find_member(search.members, table_sql_name(&((BaseTable *) lfirst(cell))->name));
+
+		if (member != NULL)
+			present = lappend(present, unconstify(Stream *, member));
+		else
+			new_tables = lappend(new_tables, lfirst(cell));
+	}
+
+	foreach (cell, list_difference_ptr(search.members, present))
+		give_up_member(&search, lfirst(cell));
+	foreach (cell, new_tables)
+		add_member(&search, lfirst(cell));
+	compare_absences(&search, present);
+	return search.discoveries;
+}
+
+static List *
+rediscover_table(const Stream *stream)
+{
+	RoleSwitch caller = stream_act_as_owner(stream);
+	StreamPlan *plan = plan_connect(stream);
+	bool exists =
+		source_table_resolve(plan->reader, stream_option(stream, OPT_SOURCE_TABLE), true) != NULL;
+
+	plan_close(plan);
+	role_leave(caller);
+
+	if (exists != standing_of(stream->id)->table_missing)
+		return NIL;
+	if (!exists)
+	{
+		checkpoint_save_source_facts(stream, &(SourceFacts){.table_missing = true});
+		return list_make1(make_discovery(
+			stream_name(stream), stream_option(stream, OPT_SOURCE_TABLE), DROPPED, DROPPED_DETAIL));
+	}
+
+	if (stream_is_unresolved(stream))
+		resolve_waiting_stream(stream);
+	return list_make1(wake_stream(stream_reload(stream->id), true));
+}
+
+/* For a group, or a stream that waits for its table.  The caller holds its lock. */
+List *
+rediscover(const Stream *stream)
+{
+	List *discoveries = stream->is_group ? rediscover_group(stream) : rediscover_table(stream);
+
+	schedule_next_rediscovery(stream);
+	board_post_change_at_commit();
+	return discoveries;
+}

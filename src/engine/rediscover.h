@@ -1,0 +1,22 @@
+/*
+ * Keeping a group's members in step with the tables of its source, and waking streams that wait.
+ */
+#ifndef INCSYNC_REDISCOVER_H
+#define INCSYNC_REDISCOVER_H
+
+#include "catalog/streams.h"
+#include "engine/warning.h"
+
+/* A row of incsync_rediscover. */
+typedef struct Discovery
+{
+	const char *stream;
+	const char *table;
+	const char *change;
+	const char *detail; /* may be NULL */
+} Discovery;
+
+extern List *rediscover(const Stream *stream);
+extern Warning *discovery_warning(const Discovery *discovery);
+
+#endif

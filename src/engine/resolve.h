@@ -1,0 +1,14 @@
+/*
+ * Checking a stream's definition against the real tables, and storing it.
+ */
+#ifndef INCSYNC_RESOLVE_H
+#define INCSYNC_RESOLVE_H
+
+#include "engine/plan.h"
+
+extern SourceFacts source_facts(const StreamPlan *plan);
+extern void store_new_stream(Stream *stream);
+extern void store_changed_stream(const Stream *before, Stream *after);
+extern void resolve_waiting_stream(const Stream *stream);
+
+#endif

@@ -1,0 +1,236 @@
+/*
+ * When each stream of this database is due.
+ *
+ * No due time is stored.  Each follows from the schedule and from when the stream last ran,
+ * so any number of missed ticks makes one run, and an edit counts from its commit.
+ */
+#include "postgres.h"
+
+#include "catalog/locks.h"
+#include "common/attempt.h"
+#include "common/names.h"
+#include "schedule/agenda.h"
+#include "schedule/board.h"
+
+static void
+parse_schedule(void *argument)
+{
+	AgendaItem *item = argument;
+
+	item->timetable = timetable_parse(item->standing->schedule, item->standing->schedule_options);
+}
+
+/* A restore checks no schedule, and a time zone can vanish.  Neighbours often share theirs. */
+static void
+find_timetable(AgendaItem *item, const AgendaItem *previous)
+{
+	const Standing *standing = item->standing;
+	ErrorData *error;
+
+	if (standing->schedule == NULL)
+		return;
+
+	if (previous != NULL && same_text(previous->standing->schedule, standing->schedule) &&
+		same_text(previous->standing->schedule_options, standing->schedule_options))
+	{
+		item->timetable = previous->timetable;
+		item->schedule_error = previous->schedule_error;
+		return;
+	}
+
+	error = attempt(parse_schedule, item);
+	if (error != NULL && error->sqlerrcode != ERRCODE_INVALID_PARAMETER_VALUE)
+		ReThrowError(error);
+	item->schedule_error = error ? error->message : NULL;
+}
+
+/* A run that has ended since the standing was read has let go of its lock too, so look again. */
+static void
+find_activity(AgendaItem *item)
+{
+	item->is_running = stream_is_locked(item->standing->id, LOCK_RUNNING);
+	if (!item->is_running && same_text(item->standing->last_status, "running"))
+	{
+		const Standing *again = standing_of(item->standing->id);
+
+		if (again == NULL)
+			return;
+		item->was_cut_off = same_text(again->last_status, "running") &&
+							again->last_started_at == item->standing->last_started_at;
+		item->is_running = same_text(again->last_status, "running") && !item->was_cut_off;
+		item->standing = again;
+	}
+}
+
+static bool
+last_run_was(const AgendaItem *item, const char *status)
+{
+	return same_text(item->was_cut_off ? "interrupted" : item->standing->last_status, status);
+}
+
+static TimestampTz
+next_tick(const AgendaItem *item, TimestampTz now)
+{
+	const Standing *standing = item->standing;
+	TimestampTz anchor = standing->schedule_changed_at;
+	TimestampTz tick;
+
+	/* The clock has been set back. */
+	if (standing->last_scheduled_at > now + USECS_PER_MINUTE)
+		return now;
+
+	tick = timetable_next(item->timetable, anchor, Max(anchor, standing->last_scheduled_at));
+	if (tick <= now && timetable_is_closed(item->timetable, now))
+		return timetable_next(item->timetable, anchor, now);
+	return tick;
+}
+
+/* Whether the last run has left work that does not wait for a tick. */
+static bool
+has_unfinished_work(const AgendaItem *item)
+{
+	const Standing *standing = item->standing;
+	bool was_interrupted = last_run_was(item, "interrupted");
+
+	if (standing->wants_run)
+		return true;
+	if (item->timetable != NULL &&
+		(was_interrupted || (standing->has_pass && last_run_was(item, "succeeded"))))
+		return true;
+	return standing->in_first_copy && (standing->has_pass || was_interrupted) &&
+		   !last_run_was(item, "cancelled") && standing->last_started_at < board_started_at();
+}
+
+/* As soon as its window allows.  Until then, it ranks by how long it has been idle. */
+static void
+call_for_run(AgendaItem *item, TimestampTz now)
+{
+	TimestampTz due = Max(item->standing->last_finished_at, item->standing->schedule_changed_at);
+
+	if (item->timetable != NULL && timetable_is_closed(item->timetable, now))
+		due = timetable_next_open(item->timetable, now);
+	else if (due > now || due == DT_NOBEGIN)
+		due = now;
+	item->due = Min(item->due, due);
+}
+
+static void
+follow_upstream(AgendaItem *item, TimestampTz now)
+{
+	ListCell *cell;
+
+	foreach (cell, list_concat_copy(item->node.feeders, item->node.referenced))
+		item->upstream_successes += ((AgendaItem *) lfirst(cell))->standing->successes;
+	if (item->upstream_successes == item->standing->upstream_seen && !last_run_was(item, "failed"))
+		return;
+
+	if (timetable_next_open(item->timetable, now) == now)
+		call_for_run(item, now);
+	else
+		item->due = Min(item->due, timetable_next_open(item->timetable, now));
+}
+
+static void
+find_own_due_time(AgendaItem *item, TimestampTz now)
+{
+	const Standing *standing = item->standing;
+
+	item->due = NEVER;
+	if (standing->is_group ? item->timetable != NULL
+						   : standing->table_missing && standing->group_id == 0)
+		item->due = standing->rediscover_at == DT_NOBEGIN ? now : standing->rediscover_at;
+	if (standing->is_group)
+		return;
+
+	if (item->timetable != NULL)
+		item->due = Min(item->due, next_tick(item, now));
+	if (item->timetable != NULL && timetable_follows_upstream(item->timetable))
+		follow_upstream(item, now);
+	if (!item->is_running && has_unfinished_work(item))
+		call_for_run(item, now);
+}
+
+static bool
+is_stopped_for_parents(const AgendaItem *item)
+{
+	return item->standing->awaits_parents && last_run_was(item, "succeeded");
+}
+
+/* A child may need newer rows of its parent, or may have let go of rows that the parent must
+ * delete. */
+static void
+call_for_parents(const AgendaItem *child, TimestampTz now)
+{
+	ListCell *cell;
+
+	foreach (cell, child->node.referenced)
+	{
+		AgendaItem *parent = lfirst(cell);
+		TimestampTz started_at = parent->standing->last_started_at;
+
+		if (parent->timetable != NULL &&
+			((is_stopped_for_parents(child) && started_at < child->standing->last_finished_at) ||
+			 (parent->standing->deletes_pending && started_at < child->standing->last_deleted_at)))
+			call_for_run(parent, now);
+	}
+}
+
+/* A stream waits for one pass of each parent at most, and not for one that fails. */
+static const AgendaItem *
+find_parent_to_wait_for(const AgendaItem *item, TimestampTz now)
+{
+	const Standing *own = item->standing;
+	bool follows_upstream = item->timetable != NULL && timetable_follows_upstream(item->timetable);
+	TimestampTz since = is_stopped_for_parents(item)
+							? own->last_finished_at
+							: Max(own->last_started_at, own->schedule_changed_at);
+	ListCell *cell;
+
+	foreach (cell,
+			 list_concat_copy(item->node.referenced, follows_upstream ? item->node.feeders : NIL))
+	{
+		const AgendaItem *parent = lfirst(cell);
+		const Standing *standing = parent->standing;
+		bool has_had_its_turn = standing->fresh_as_of > since ||
+								(standing->failures > 0 && standing->last_finished_at > since);
+
+		if ((parent->is_running || agenda_is_due(parent, now)) && !has_had_its_turn)
+			return parent;
+	}
+	return NULL;
+}
+
+/* All streams, whoever owns them, parents first. */
+List *
+agenda_load(TimestampTz now)
+{
+	List *items = NIL;
+	ListCell *cell;
+
+	foreach (cell, standings_of_all())
+	{
+		AgendaItem *item = palloc0(sizeof(AgendaItem));
+
+		item->standing = lfirst(cell);
+		item->node.stream_id = item->standing->id;
+		find_activity(item);
+		find_timetable(item, items ? llast(items) : NULL);
+		items = lappend(items, item);
+	}
+
+	items = graph_sort(items);
+	foreach (cell, items)
+	{
+		find_own_due_time(lfirst(cell), now);
+		call_for_parents(lfirst(cell), now);
+	}
+	foreach (cell, items)
+	{
+		AgendaItem *item = lfirst(cell);
+
+		if (!item->is_running)
+			item->due = Max(item->due, item->standing->retry_at);
+		item->waits_for = find_parent_to_wait_for(item, now);
+	}
+	return items;
+}

@@ -1,0 +1,33 @@
+/*
+ * When each stream of this database is due.  The scheduler and incsync.status both ask this.
+ */
+#ifndef INCSYNC_AGENDA_H
+#define INCSYNC_AGENDA_H
+
+#include "catalog/schedules.h"
+#include "schedule/graph.h"
+#include "schedule/timetable.h"
+
+typedef struct AgendaItem
+{
+	GraphNode node;
+	const Standing *standing;
+	const Timetable *timetable; /* NULL without a valid schedule */
+	const char *schedule_error;
+	bool is_running;
+	bool was_cut_off; /* its last run died without a word */
+	int64 upstream_successes;
+
+	TimestampTz due; /* as if it were neither paused nor held; NEVER if nothing calls for a run */
+	const struct AgendaItem *waits_for;
+} AgendaItem;
+
+static inline bool
+agenda_is_due(const AgendaItem *item, TimestampTz now)
+{
+	return item->due <= now && !item->standing->is_paused && !item->standing->is_held;
+}
+
+extern List *agenda_load(TimestampTz now);
+
+#endif

@@ -1,0 +1,76 @@
+/*
+ * The shared memory through which the launcher hears from schedulers, workers and sessions.
+ * Without shared_preload_libraries there is none, and what would be posted is dropped.
+ */
+#ifndef INCSYNC_BOARD_H
+#define INCSYNC_BOARD_H
+
+#include "datatype/timestamp.h"
+#include "nodes/pg_list.h"
+
+#include "catalog/runs.h"
+
+#define MAX_PLANNED_JOBS 128
+
+typedef enum JobKind
+{
+	JOB_CALLED,	 /* its caller waits */
+	JOB_STARTED, /* by incsync_start */
+	JOB_SCHEDULED
+} JobKind;
+
+/* What a worker is to do.  It must fit in bgw_extra. */
+typedef struct Job
+{
+	JobKind kind;
+	Oid database;
+	Oid owner;
+	int32 stream_id;
+	RunMode mode;
+	NameData started_by;
+	TransactionId after_commit_of; /* for JOB_STARTED; may be invalid */
+	TimestampTz
+		last_started_at; /* for JOB_SCHEDULED, which is void once the stream has run again */
+} Job;
+
+typedef struct PlannedJob
+{
+	Job job;
+	TimestampTz due;
+	uint32 source;		 /* a hash of its name */
+	bool shares_workers; /* with the streams of other sources */
+} PlannedJob;
+
+/* A scheduler's answer for its database. */
+typedef struct DatabasePlan
+{
+	bool has_extension;
+	TimestampTz next_due; /* of the streams that are not among the jobs */
+	int njobs;
+	PlannedJob jobs[MAX_PLANNED_JOBS];
+} DatabasePlan;
+
+/* Of a scheduled worker that got no run record written. */
+typedef struct StartFailure
+{
+	Job job;
+	int sqlstate;
+	char message[200];
+} StartFailure;
+
+extern void board_request_memory(void);
+extern const char *board_obstacle(void);
+extern TimestampTz board_started_at(void);
+
+extern void board_attach_launcher(void);
+extern void board_post_change(void);
+extern void board_post_change_at_commit(void);
+extern List *board_take_changes(bool *overflowed);
+
+extern void board_post_plan(const DatabasePlan *plan);
+extern bool board_take_plan(Oid database, DatabasePlan *plan);
+
+extern void board_post_failure(const Job *job, int sqlstate, const char *message);
+extern List *board_take_failures(void);
+
+#endif

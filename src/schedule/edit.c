@@ -1,0 +1,86 @@
+/*
+ * Setting and removing a stream's schedule.
+ */
+#include "postgres.h"
+
+#include "catalog/dependencies.h"
+#include "catalog/schedules.h"
+#include "schedule/board.h"
+#include "schedule/edit.h"
+#include "schedule/timetable.h"
+
+void
+schedule_check(const char *schedule, const char *options_json)
+{
+	timetable_require_firing(timetable_parse(schedule, options_json));
+}
+
+static void
+remark_on_schedule(const Stream *stream)
+{
+	const Standing *standing = standing_of(stream->id);
+
+	if (standing->is_paused)
+		ereport(NOTICE,
+				(errmsg("stream \"%s\" stays paused until incsync_resume", stream_name(stream))));
+	if (timetable_follows_upstream(
+			timetable_parse(standing->schedule, standing->schedule_options)) &&
+		!stream->is_group && !stream_has_parent(stream, false))
+		ereport(WARNING,
+				(errmsg("no stream feeds stream \"%s\", so its schedule does not fire yet",
+						stream_name(stream)),
+				 errhint("Schedule upstream is for a stream that reads another's destination.")));
+}
+
+/* Replaces any that it has. */
+void
+schedule_set(const Stream *stream, const Options *options)
+{
+	ListCell *cell;
+
+	schedule_check(option_text(options, OPT_SCHEDULE), options_to_json(options, SCOPE_SCHEDULE));
+	stream_require_worker_owner(stream);
+	schedule_save(stream, options);
+	foreach (cell,
+			 lcons(unconstify(Stream *, stream), stream->is_group ? streams_of_group(stream) : NIL))
+		schedule_release(lfirst(cell));
+	remark_on_schedule(stream);
+}
+
+void
+schedule_unset(const Stream *stream)
+{
+	if (!schedule_delete(stream))
+		ereport(NOTICE,
+				(errmsg("stream \"%s\" has no schedule of its own, skipping", stream_name(stream)),
+				 stream->group_id != 0
+					 ? errhint("To stop one member of a group, use incsync_pause.")
+					 : 0));
+	board_post_change_at_commit();
+}
+
+/* Apply those of a stream's given options that belong to its schedule. */
+void
+schedule_merge(const Stream *stream, const Options *changes)
+{
+	Options options = {0};
+
+	if (!options_any_given(changes, SCOPE_SCHEDULE))
+		return;
+
+	(void) schedule_load(stream, &options);
+	for (OptionId id = 0; id < OPTION_COUNT; id++)
+		if (changes->given[id] && option_is_of_schedule(id))
+			options.values[id] = changes->values[id];
+
+	if (options.values[OPT_SCHEDULE] != NULL)
+		schedule_set(stream, &options);
+	else if (changes->given[OPT_SCHEDULE])
+		schedule_unset(stream);
+	else
+		ereport(ERROR,
+				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				 errmsg("stream \"%s\" has no schedule for a timezone or window to apply to",
+						stream_name(stream)),
+				 errhint("Give it one too. For the time zone of a cursor, use cursor_timezone.")));
+}

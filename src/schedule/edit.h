@@ -1,0 +1,14 @@
+/*
+ * Setting and removing a stream's schedule.
+ */
+#ifndef INCSYNC_EDIT_H
+#define INCSYNC_EDIT_H
+
+#include "catalog/streams.h"
+
+extern void schedule_set(const Stream *stream, const Options *options);
+extern void schedule_unset(const Stream *stream);
+extern void schedule_merge(const Stream *stream, const Options *changes);
+extern void schedule_check(const char *schedule, const char *options_json);
+
+#endif

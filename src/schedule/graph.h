@@ -1,0 +1,21 @@
+/*
+ * Streams in an order in which each comes after those that it depends on.
+ */
+#ifndef INCSYNC_GRAPH_H
+#define INCSYNC_GRAPH_H
+
+#include "nodes/pg_list.h"
+
+/* The first field of whatever is sorted. */
+typedef struct GraphNode
+{
+	int32 stream_id;
+	List *referenced; /* nodes whose destinations its foreign keys refer to */
+	List *feeders;	  /* nodes whose destinations it reads */
+	bool is_visited;
+	bool is_placed;
+} GraphNode;
+
+extern List *graph_sort(const List *nodes);
+
+#endif

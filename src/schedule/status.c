@@ -1,0 +1,149 @@
+/*
+ * A stream's state in a word, and why it is not being kept fresh.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/acl.h"
+
+#include "common/names.h"
+#include "schedule/board.h"
+#include "schedule/status.h"
+
+/* A run that is due normally starts within milliseconds. */
+#define OVERDUE_AFTER (5 * USECS_PER_SEC)
+
+/* A group has the last of these that it or any member has, but for paused, held and waiting. */
+typedef enum State
+{
+	STATE_IS_WAITING,
+	STATE_IS_OK,
+	STATE_IS_NEW,
+	STATE_IS_RUNNING,
+	STATE_IS_FAILING,
+	STATE_IS_PAUSED,
+	STATE_IS_HELD
+} State;
+
+static const char *const state_names[] = {"waiting", "ok",	   "new", "running",
+										  "failing", "paused", "held"};
+
+static bool
+is_failing(const AgendaItem *item)
+{
+	return item->standing->failures > 0 || item->was_cut_off;
+}
+
+static bool
+is_held(const AgendaItem *item)
+{
+	return item->standing->is_held && (item->standing->schedule != NULL || item->due != NEVER);
+}
+
+static State
+own_state(const AgendaItem *item)
+{
+	const Standing *standing = item->standing;
+
+	if (item->is_running)
+		return STATE_IS_RUNNING;
+	if (is_held(item) || standing->is_paused)
+		return is_held(item) ? STATE_IS_HELD : STATE_IS_PAUSED;
+	if (is_failing(item))
+		return STATE_IS_FAILING;
+	if (standing->table_missing || standing->is_group)
+		return STATE_IS_WAITING;
+	return standing->fresh_as_of == DT_NOBEGIN ? STATE_IS_NEW : STATE_IS_OK;
+}
+
+static char *
+reason_not_started(const AgendaItem *item, TimestampTz now)
+{
+	const Standing *standing = item->standing;
+	const char *obstacle = board_obstacle();
+
+	if (is_held(item))
+		return "this database was restored or copied, so the stream is held until incsync_resume('*')";
+	if (standing->is_paused)
+		return "it is paused until incsync_resume";
+	if (item->schedule_error != NULL)
+		return psprintf("its schedule cannot be used: %s", item->schedule_error);
+	if (item->timetable == NULL && item->due == NEVER)
+		return "it has no schedule";
+	if (obstacle != NULL)
+		return psprintf("no scheduler is running: %s", obstacle);
+	if (item->timetable != NULL && timetable_is_closed(item->timetable, now))
+		return "it is outside its window";
+	if (item->due == NEVER && item->node.feeders == NIL && item->node.referenced == NIL)
+		return "no stream feeds it, so its schedule never fires";
+	if (item->is_running || item->due > now - OVERDUE_AFTER)
+		return NULL;
+	if (item->waits_for == NULL)
+		return "it is due, and waits for a worker or for a transaction that has used it";
+	if (!has_privs_of_role(GetUserId(), item->waits_for->standing->owner))
+		return "it is due, and waits for another role's stream";
+	return psprintf("it is due, and waits for stream \"%s\"", item->waits_for->standing->name);
+}
+
+static List *
+own_reasons(const AgendaItem *item, TimestampTz now)
+{
+	const Standing *standing = item->standing;
+	char *not_started = reason_not_started(item, now);
+	List *reasons = not_started ? list_make1(not_started) : NIL;
+
+	if (is_failing(item))
+		reasons = lappend(reasons, item->was_cut_off ? "its last run was interrupted"
+													 : "its last run failed: see last_error");
+	if (standing->table_missing)
+		reasons =
+			lappend(reasons, psprintf("source table %s does not exist", standing->source_table));
+	if (standing->overwriting)
+		reasons = lappend(reasons, "an overwrite is unfinished, which incsync_reset would abandon");
+	else if (standing->has_pass && standing->in_first_copy)
+		reasons = lappend(reasons, "its first copy is unfinished");
+	if (standing->deletes_pending)
+		reasons = lappend(reasons, "deleted rows stay while another stream's rows refer to them");
+	if (standing->tables_left_out > 0)
+		reasons = lappend(reasons,
+						  psprintf("it leaves out %d of its tables: see incsync.streams.left_out",
+								   standing->tables_left_out));
+	return reasons;
+}
+
+static State
+add_members(const AgendaItem *group, const List *agenda, State state, List **reasons)
+{
+	int counts[lengthof(state_names)] = {0};
+	ListCell *cell;
+
+	foreach (cell, agenda)
+		if (((const AgendaItem *) lfirst(cell))->standing->group_id == group->standing->id)
+			counts[own_state(lfirst(cell))]++;
+
+	for (State each = 0; each < lengthof(state_names); each++)
+	{
+		bool is_trouble = each == STATE_IS_WAITING || each >= STATE_IS_FAILING;
+
+		if (counts[each] > 0 && is_trouble && (each != state || each < STATE_IS_PAUSED))
+			*reasons =
+				lappend(*reasons, psprintf("%d of its members %s %s", counts[each],
+										   counts[each] == 1 ? "is" : "are", state_names[each]));
+		if (counts[each] > 0 && each <= STATE_IS_FAILING)
+			state = Max(state, each);
+	}
+	return state;
+}
+
+StreamStatus
+stream_status(const AgendaItem *item, const List *agenda, TimestampTz now)
+{
+	List *reasons = own_reasons(item, now);
+	State state = own_state(item);
+	bool is_stopped = item->standing->is_paused || item->standing->is_held;
+
+	if (item->standing->is_group)
+		state = add_members(item, agenda, state, &reasons);
+	return (StreamStatus){state_names[state], is_stopped ? NEVER : item->due,
+						  reasons ? join_strings(reasons, "; ") : NULL};
+}

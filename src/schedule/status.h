@@ -1,0 +1,18 @@
+/*
+ * A stream's state in a word, and why it is not being kept fresh.
+ */
+#ifndef INCSYNC_STATUS_H
+#define INCSYNC_STATUS_H
+
+#include "schedule/agenda.h"
+
+typedef struct StreamStatus
+{
+	const char *state;
+	TimestampTz next_run_at;
+	char *reason; /* NULL if all is well */
+} StreamStatus;
+
+extern StreamStatus stream_status(const AgendaItem *item, const List *agenda, TimestampTz now);
+
+#endif

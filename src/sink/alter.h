@@ -1,0 +1,13 @@
+/*
+ * Changing the columns of a destination table, which must not be open.
+ */
+#ifndef INCSYNC_ALTER_H
+#define INCSYNC_ALTER_H
+
+#include "sink/create.h"
+
+extern void destination_add_column(Oid table, const NewColumn *column);
+extern void destination_widen_column(Oid table, const NewColumn *column, const char *time_zone);
+extern void destination_allow_nulls(Oid table, const char *column);
+
+#endif

@@ -1,0 +1,11 @@
+/*
+ * Advancing a destination's sequences past the values that were copied.
+ */
+#ifndef INCSYNC_SEQUENCES_H
+#define INCSYNC_SEQUENCES_H
+
+#include "sink/target.h"
+
+extern void sequences_advance(const Target *target);
+
+#endif

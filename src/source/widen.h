@@ -1,0 +1,11 @@
+/*
+ * Finding a type that holds the values of two others.
+ */
+#ifndef INCSYNC_WIDEN_H
+#define INCSYNC_WIDEN_H
+
+#include "source/types.h"
+
+extern LocalType type_holding_both(LocalType stored, LocalType incoming);
+
+#endif

@@ -1,0 +1,14 @@
+/*
+ * Doing a run that was called for: in a worker if possible, else in the caller's transaction.
+ */
+#ifndef INCSYNC_DISPATCH_H
+#define INCSYNC_DISPATCH_H
+
+#include "worker/handoff.h"
+
+extern const char *reason_to_run_here(const Stream *stream);
+extern void require_fresh_snapshots(const Stream *stream);
+extern Outcome run_here(const char *name, const RunMode *mode, const char *options);
+extern char *run_one(const Stream *stream, bool overwrite, const char *options);
+
+#endif

@@ -1,0 +1,366 @@
+/*
+ * The one permanent process, which starts schedulers and scheduled runs.
+ *
+ * It connects to no database, so it keeps none from being dropped.  To learn what is due in
+ * one, it starts a scheduler there, which answers with a queue of jobs and exits at once.
+ * It alone starts the jobs, so the limit on workers holds over all databases.
+ */
+#include "postgres.h"
+
+#include "access/heapam.h"
+#include "access/htup_details.h"
+#include "access/tableam.h"
+#include "catalog/pg_database.h"
+#include "miscadmin.h"
+#include "postmaster/interrupt.h"
+#include "storage/latch.h"
+#include "tcop/tcopprot.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+#include "utils/wait_event.h"
+
+#include "common/config.h"
+#include "schedule/timetable.h"
+#include "worker/job.h"
+#include "worker/launcher.h"
+
+#define RESTART_SECONDS 5
+#define RETRY_SCHEDULER_AFTER (5 * USECS_PER_SEC)
+#define RETRY_FULL_SLOTS_AFTER (USECS_PER_SEC / 10)
+#define TIDY_EVERY (5 * USECS_PER_MINUTE)
+
+typedef struct Database
+{
+	Oid oid;
+	TimestampTz plan_at;
+	TimestampTz tidy_at;
+	List *queue; /* of PlannedJob, oldest first */
+} Database;
+
+typedef struct RunningJob
+{
+	PlannedJob planned;
+	BackgroundWorkerHandle *handle;
+} RunningJob;
+
+static List *databases = NIL;
+static List *running = NIL;
+static BackgroundWorkerHandle *scheduler = NULL;
+static Oid scheduler_database = InvalidOid;
+
+void
+launcher_register(void)
+{
+	BackgroundWorker worker = describe_process("incsync launcher", "incsync_launcher_main", 0);
+
+	worker.bgw_restart_time = RESTART_SECONDS;
+	worker.bgw_notify_pid = 0;
+	RegisterBackgroundWorker(&worker);
+}
+
+/* A template is left alone, since it cannot be copied while anyone is connected. */
+static List *
+list_connectable_databases(void)
+{
+	List *oids = NIL;
+	Relation relation;
+	TableScanDesc scan;
+	HeapTuple tuple;
+
+	process_begin_transaction();
+	MemoryContextSwitchTo(CurTransactionContext);
+	relation = table_open(DatabaseRelationId, AccessShareLock);
+	scan = table_beginscan_catalog(relation, 0, NULL);
+	while ((tuple = heap_getnext(scan, ForwardScanDirection)) != NULL)
+	{
+		Form_pg_database form = (Form_pg_database) GETSTRUCT(tuple);
+
+		if (form->datallowconn && !form->datistemplate && form->datconnlimit >= -1)
+			oids = lappend_oid(oids, form->oid);
+	}
+	table_endscan(scan);
+	table_close(relation, AccessShareLock);
+
+	MemoryContextSwitchTo(TopMemoryContext);
+	oids = list_copy(oids);
+	process_commit_transaction();
+	MemoryContextSwitchTo(TopMemoryContext);
+	return oids;
+}
+
+static Database *
+find_database(Oid oid)
+{
+	ListCell *cell;
+
+	foreach (cell, databases)
+		if (((Database *) lfirst(cell))->oid == oid)
+			return lfirst(cell);
+	return NULL;
+}
+
+static void
+plan_again(Oid oid)
+{
+	Database *database = find_database(oid);
+	TimestampTz now = GetCurrentTimestamp();
+
+	if (database == NULL)
+	{
+		database = palloc(sizeof(Database));
+		*database = (Database){oid, now, now};
+		databases = lappend(databases, database);
+	}
+	database->plan_at = Min(database->plan_at, now);
+}
+
+/* Frees the list. */
+static void
+plan_each_again(List *oids)
+{
+	ListCell *cell;
+
+	foreach (cell, oids)
+		plan_again(lfirst_oid(cell));
+	list_free(oids);
+}
+
+static void
+forget_database(Database *database)
+{
+	databases = list_delete_ptr(databases, database);
+	list_free_deep(database->queue);
+	pfree(database);
+}
+
+static bool
+has_stopped(BackgroundWorkerHandle *handle)
+{
+	pid_t pid;
+
+	return GetBackgroundWorkerPid(handle, &pid) == BGWH_STOPPED;
+}
+
+static void
+reap_jobs(void)
+{
+	ListCell *cell;
+
+	foreach (cell, running)
+	{
+		RunningJob *job = lfirst(cell);
+
+		if (!has_stopped(job->handle))
+			continue;
+		plan_again(job->planned.job.database);
+		running = foreach_delete_current(running, cell);
+		pfree(job->handle);
+		pfree(job);
+	}
+}
+
+static void
+accept_plan(Database *database, const DatabasePlan *plan)
+{
+	list_free_deep(database->queue);
+	database->queue = NIL;
+	for (int i = 0; i < plan->njobs; i++)
+		database->queue = lappend(database->queue, memcpy(palloc(sizeof(PlannedJob)),
+														  &plan->jobs[i], sizeof(PlannedJob)));
+
+	/* A change that came while the scheduler ran may have been the extension's first stream. */
+	if (!plan->has_extension && database->plan_at == NEVER)
+		forget_database(database);
+	else
+		database->plan_at = Min(database->plan_at, Min(plan->next_due, database->tidy_at));
+}
+
+static void
+reap_scheduler(void)
+{
+	static DatabasePlan plan;
+	Database *database = find_database(scheduler_database);
+	List *connectable;
+
+	if (scheduler == NULL || !has_stopped(scheduler))
+		return;
+	pfree(scheduler);
+	scheduler = NULL;
+
+	if (board_take_plan(database->oid, &plan))
+	{
+		accept_plan(database, &plan);
+		return;
+	}
+
+	connectable = list_connectable_databases();
+	if (list_member_oid(connectable, database->oid))
+		database->plan_at = GetCurrentTimestamp() + RETRY_SCHEDULER_AFTER;
+	else
+		forget_database(database);
+	list_free(connectable);
+}
+
+/* Failing streams get half the workers at most, and one source not the last of them. */
+static bool
+may_start(const PlannedJob *candidate)
+{
+	int failing = 0;
+	int of_same_source = 0;
+	ListCell *cell;
+
+	foreach (cell, running)
+	{
+		const PlannedJob *other = &((const RunningJob *) lfirst(cell))->planned;
+		bool same_database = other->job.database == candidate->job.database;
+
+		if (same_database && other->job.stream_id == candidate->job.stream_id)
+			return false;
+		failing += other->job.mode.is_second_try;
+		of_same_source += same_database && other->source == candidate->source;
+	}
+
+	if (candidate->job.mode.is_second_try && failing >= Max(config_max_workers / 2, 1))
+		return false;
+	return !(candidate->shares_workers || list_length(databases) > 1) ||
+		   of_same_source < Max(config_max_workers - 1, 1);
+}
+
+static PlannedJob *
+first_startable_job(const Database *database)
+{
+	ListCell *cell;
+
+	foreach (cell, database->queue)
+		if (may_start(lfirst(cell)))
+			return lfirst(cell);
+	return NULL;
+}
+
+static TimestampTz
+planning_time(const Database *database)
+{
+	return scheduler != NULL || first_startable_job(database) != NULL ? NEVER : database->plan_at;
+}
+
+static bool
+start_job(Database *database, PlannedJob *planned)
+{
+	BackgroundWorkerHandle *handle = try_start_job(&planned->job, DSM_HANDLE_INVALID);
+	RunningJob *job;
+
+	if (handle == NULL)
+		return false;
+
+	job = palloc(sizeof(RunningJob));
+	*job = (RunningJob){*planned, handle};
+	running = lappend(running, job);
+	database->queue = list_delete_ptr(database->queue, planned);
+	pfree(planned);
+	return true;
+}
+
+static bool
+start_scheduler(Database *database, TimestampTz now)
+{
+	BackgroundWorker worker = describe_process("incsync scheduler", "incsync_scheduler_main",
+											   ObjectIdGetDatum(database->oid));
+	bool tidies = database->tidy_at <= now;
+
+	worker.bgw_extra[0] = (char) tidies;
+	if (!RegisterDynamicBackgroundWorker(&worker, &scheduler))
+		return false;
+
+	scheduler_database = database->oid;
+	database->plan_at = NEVER;
+	if (tidies)
+		database->tidy_at = now + TIDY_EVERY;
+	return true;
+}
+
+/* Start the job or the scheduler that has waited longest.  Returns when to call again. */
+static TimestampTz
+start_next(TimestampTz now)
+{
+	Database *chosen = NULL;
+	TimestampTz earliest = NEVER;
+	PlannedJob *job;
+	ListCell *cell;
+
+	if (!config_scheduler || list_length(running) >= config_max_workers)
+		return NEVER;
+
+	foreach (cell, databases)
+	{
+		TimestampTz time;
+
+		job = first_startable_job(lfirst(cell));
+		time = job ? Min(job->due, now) : planning_time(lfirst(cell));
+		if (time < earliest)
+		{
+			earliest = time;
+			chosen = lfirst(cell);
+		}
+	}
+	if (chosen == NULL || earliest > now)
+		return earliest;
+
+	job = first_startable_job(chosen);
+	return (job ? start_job(chosen, job) : start_scheduler(chosen, now))
+			   ? now
+			   : now + RETRY_FULL_SLOTS_AFTER;
+}
+
+/* A new incsync.run_retention applies at once, and a database may have opened to connections. */
+static void
+reload_settings(void)
+{
+	ListCell *cell;
+
+	ConfigReloadPending = false;
+	ProcessConfigFile(PGC_SIGHUP);
+	foreach (cell, databases)
+		((Database *) lfirst(cell))->tidy_at = DT_NOBEGIN;
+	plan_each_again(list_connectable_databases());
+}
+
+void
+incsync_launcher_main(Datum argument)
+{
+	pqsignal(SIGHUP, SignalHandlerForConfigReload);
+	pqsignal(SIGTERM, die);
+	BackgroundWorkerUnblockSignals();
+	BackgroundWorkerInitializeConnection(NULL, NULL, 0);
+	process_set("default_transaction_isolation", "read committed");
+
+	board_attach_launcher();
+	plan_each_again(list_connectable_databases());
+
+	for (;;)
+	{
+		bool overflowed;
+		TimestampTz now;
+		TimestampTz next;
+
+		CHECK_FOR_INTERRUPTS();
+		if (ConfigReloadPending)
+			reload_settings();
+
+		plan_each_again(board_take_changes(&overflowed));
+		if (overflowed)
+			plan_each_again(list_connectable_databases());
+		reap_jobs();
+		reap_scheduler();
+
+		now = GetCurrentTimestamp();
+		next = start_next(now);
+		if (next <= now)
+			continue;
+
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+						 TimestampDifferenceMilliseconds(now, Min(next, now + TIDY_EVERY)),
+						 PG_WAIT_EXTENSION);
+		ResetLatch(MyLatch);
+	}
+}

@@ -1,0 +1,12 @@
+/*
+ * The one permanent process, which starts schedulers and scheduled runs.
+ */
+#ifndef INCSYNC_LAUNCHER_H
+#define INCSYNC_LAUNCHER_H
+
+#include "fmgr.h"
+
+extern void launcher_register(void);
+extern PGDLLEXPORT void incsync_launcher_main(Datum argument);
+
+#endif

@@ -1,0 +1,13 @@
+/*
+ * Running several streams, one after the other, in the order of their dependencies.
+ */
+#ifndef INCSYNC_RUN_ALL_H
+#define INCSYNC_RUN_ALL_H
+
+#include "catalog/streams.h"
+
+/* Results are the text form of an incsync.run_result. */
+extern List *run_all(const char *pattern, bool raises_error);
+extern char *run_group(const Stream *group, bool overwrite, const char *options);
+
+#endif

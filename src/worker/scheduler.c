@@ -1,0 +1,185 @@
+/*
+ * The short-lived process that tells the launcher what is due in one database.
+ * It runs no user's code: that is for workers, which connect as a stream's owner.
+ */
+#include "postgres.h"
+
+#include "commands/extension.h"
+#include "common/hashfn.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "tcop/tcopprot.h"
+#include "utils/builtins.h"
+#include "utils/timestamp.h"
+
+#include "catalog/locks.h"
+#include "common/names.h"
+#include "schedule/agenda.h"
+#include "worker/job.h"
+
+#define STARTED_BY "scheduler"
+
+/* The launcher plans no other database meanwhile. */
+#define LOCK_TIMEOUT "1s"
+
+/* Not every transaction that locks a stream says when it has ended. */
+#define LOOK_AT_LOCKED_STREAM_AFTER (2 * USECS_PER_SEC)
+
+/* So that the queue has room for streams that the launcher will start sooner. */
+#define MAX_JOBS_OF_A_KIND 32
+
+static void
+record_start_failures(void)
+{
+	ListCell *cell;
+
+	foreach (cell, board_take_failures())
+	{
+		const StartFailure *failure = lfirst(cell);
+		RunRecord record = {0};
+
+		if (!stream_try_lock_for_session(failure->job.stream_id))
+			continue;
+		if (standing_of(failure->job.stream_id) != NULL)
+		{
+			record.id = run_record_start(stream_reload(failure->job.stream_id), STARTED_BY,
+										 &failure->job.mode);
+			run_record_fail(&record, "failed", failure->sqlstate,
+							psprintf("the run's worker could not start: %s", failure->message));
+		}
+		process_commit_transaction();
+		process_begin_transaction();
+		stream_unlock(failure->job.stream_id, LOCK_STREAM, true);
+	}
+}
+
+/* Its lock lasts until this process exits, so the stream is planned the next time. */
+static void
+close_record_after_crash(const Standing *standing)
+{
+	RunRecord record = {0};
+
+	if (!stream_try_lock_for_session(standing->id))
+		return;
+	record.id = run_record_find_stale(standing->name);
+	run_record_fail(&record, "interrupted", ERRCODE_CRASH_SHUTDOWN, "the run was interrupted");
+	if (record.id == 0)
+		stream_unlock(standing->id, LOCK_STREAM, true);
+}
+
+static bool
+has_several_sources(const List *agenda)
+{
+	const Standing *first = NULL;
+	ListCell *cell;
+
+	foreach (cell, agenda)
+	{
+		const AgendaItem *item = lfirst(cell);
+
+		if (item->timetable == NULL || item->standing->is_paused)
+			continue;
+		if (first != NULL && !same_text(first->source, item->standing->source))
+			return true;
+		first = item->standing;
+	}
+	return false;
+}
+
+static PlannedJob
+plan_job(const AgendaItem *item)
+{
+	const Standing *standing = item->standing;
+	const char *source = standing->source ? standing->source : "";
+	PlannedJob planned = {
+		.job = {JOB_SCHEDULED, MyDatabaseId, standing->owner, standing->id,
+				.last_started_at = standing->last_started_at},
+		.job.mode.is_scheduled = true,
+		.job.mode.has_peers = true,
+		.job.mode.until_done = item->timetable == NULL,
+		.job.mode.is_second_try = standing->failures > 0,
+		.job.mode.upstream_seen = item->upstream_successes,
+		.due = item->due,
+		.source = hash_bytes((const unsigned char *) source, (int) strlen(source)),
+	};
+
+	namestrcpy(&planned.job.started_by, STARTED_BY);
+	return planned;
+}
+
+static void
+add_job(DatabasePlan *plan, PlannedJob planned)
+{
+	int of_its_kind = 0;
+
+	for (int i = 0; i < plan->njobs; i++)
+		of_its_kind += planned.job.mode.is_second_try ? plan->jobs[i].job.mode.is_second_try
+													  : !plan->jobs[i].job.mode.is_second_try &&
+															plan->jobs[i].source == planned.source;
+	if (of_its_kind < MAX_JOBS_OF_A_KIND && plan->njobs < MAX_PLANNED_JOBS)
+		plan->jobs[plan->njobs++] = planned;
+}
+
+static int
+compare_due_times(const ListCell *left, const ListCell *right)
+{
+	return timestamp_cmp_internal(((const AgendaItem *) lfirst(left))->due,
+								  ((const AgendaItem *) lfirst(right))->due);
+}
+
+/* The end of a job brings a new plan, for what did not fit and for what waited for that job. */
+static void
+make_plan(DatabasePlan *plan)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	List *agenda = agenda_load(now);
+	bool shares_workers = has_several_sources(agenda);
+	ListCell *cell;
+
+	list_sort(agenda, compare_due_times);
+	foreach (cell, agenda)
+	{
+		const AgendaItem *item = lfirst(cell);
+
+		if (item->was_cut_off)
+			close_record_after_crash(item->standing);
+		if (item->standing->is_paused || item->standing->is_held)
+			continue;
+		if (item->due > now)
+			plan->next_due = Min(plan->next_due, item->due);
+		else if (item->waits_for != NULL || stream_is_locked(item->standing->id, LOCK_STREAM))
+			plan->next_due = Min(plan->next_due, now + LOOK_AT_LOCKED_STREAM_AFTER);
+		else
+		{
+			PlannedJob planned = plan_job(item);
+
+			planned.shares_workers = shares_workers;
+			add_job(plan, planned);
+		}
+	}
+}
+
+void
+incsync_scheduler_main(Datum argument)
+{
+	static DatabasePlan plan = {.next_due = NEVER};
+	bool tidies = MyBgworkerEntry->bgw_extra[0];
+
+	pqsignal(SIGTERM, die);
+	BackgroundWorkerUnblockSignals();
+	process_set("lock_timeout", LOCK_TIMEOUT);
+	process_connect(DatumGetObjectId(argument), InvalidOid);
+	pgstat_report_activity(STATE_RUNNING, "incsync: looking for streams that are due");
+
+	plan.has_extension = OidIsValid(get_extension_oid("incsync", true));
+	if (plan.has_extension)
+	{
+		record_start_failures();
+		make_plan(&plan);
+	}
+	board_post_plan(&plan);
+
+	if (plan.has_extension && tidies)
+		run_records_prune(NULL);
+	process_commit_transaction();
+}

@@ -1,0 +1,181 @@
+# Whole schemas, streams that wait for a table, and the order in which streams run.
+use strict;
+use warnings;
+
+use IncsyncTest ':all';
+use Test::More;
+
+my ($source, $dst) = start_pair("shared_preload_libraries = 'incsync'");
+
+sub with_sources
+{
+	my ($name, $test) = @_;
+	each_source($source, $dst, $name, $test);
+}
+
+sub messages_of
+{
+	my ($statement) = @_;
+	return (try_sql($dst, $statement))[1];
+}
+
+sub members
+{
+	my ($columns) = @_;
+	return sql($dst, "SELECT string_agg(concat_ws(':', $columns), ' ' ORDER BY name COLLATE \"C\") FROM incsync.streams WHERE group_id IS NOT NULL");
+}
+
+sub discoveries
+{
+	return sql($dst, "SELECT string_agg(table_name || ' ' || change, ', ' ORDER BY table_name) FROM incsync_rediscover()");
+}
+
+sub make_rediscovery_due
+{
+	sql($dst, 'UPDATE incsync.checkpoints SET rediscover_at = now() WHERE rediscover_at IS NOT NULL; SELECT pg_reload_conf()');
+}
+
+with_sources 'a wildcard' => sub {
+	my ($src, $from) = @_;
+	sql($src, q{CREATE TABLE src.a (id int PRIMARY KEY, at timestamptz DEFAULT now()); CREATE TABLE src."Odd.*" (id int PRIMARY KEY);
+		CREATE TABLE src.parted (LIKE src.a INCLUDING ALL) PARTITION BY RANGE (id); CREATE TABLE src.part PARTITION OF src.parted DEFAULT;
+		CREATE TABLE src.keyless (at timestamptz); CREATE TABLE src.tmp_1 (id int PRIMARY KEY); CREATE VIEW src.v AS TABLE src.a;
+		INSERT INTO src.a VALUES (1), (2); INSERT INTO src."Odd.*" VALUES (1); INSERT INTO src.parted VALUES (1)});
+	like(messages_of(qq{SELECT incsync_create_stream('g', $from, 'SRC.*', 'dst.{stream_schema}_{stream_table}', 'at', lookback => '1m',
+		options => '{"exclude_tables": ["tmp_*"], "chunk_rows": 5}')}),
+		qr/"Odd.\*" was added: it has no column at, so its cursor is xmin.*WARNING: [^\n]*src.keyless was left out: it has no primary key/s, 'reports fallbacks and tables without a key');
+	is(members('name, destination, cursor_column, lookback'), 'g/src."Odd.*":dst."src_Odd.*":xmin g/src.a:dst.src_a:at:00:01:00 g/src.parted:dst.src_parted:at:00:01:00',
+		'has a member for each table');
+	is(sql($dst, "SELECT stream, status, rows_inserted FROM incsync_run('g')"), 'g|succeeded|4', 'a run gives the totals');
+	is(sql($dst, "SELECT source_rows, missing FROM incsync_verify('g'); SELECT bool_and(ok) FROM incsync_validate('g')"), "4|0\nt", 'so do the checks');
+	like(sql($dst, "SELECT state, gapless, lag < '1 min', reason FROM incsync.status WHERE stream = 'g'"), qr/^ok\|t\|t\|.*leaves out 1 of its tables/, 'and the status');
+
+	sql($dst, q{SELECT incsync_alter_stream('g/src.a', '{"chunk_rows": 9, "cursor_column": "xmin"}'), incsync_alter_stream('g', '{"chunk_rows": 7, "lookback": "2m"}')});
+	is(members("options->>'chunk_rows', lookback"), '7 9 7:00:02:00', 'members inherit what they do not override');
+	sql($dst, q{SELECT incsync_alter_stream('g/src.a', '{"chunk_rows": null, "cursor_column": null}')});
+	is(members("options->>'chunk_rows', lookback"), '7 7:00:02:00 7:00:02:00', 'and again after a reset');
+
+	sql($dst, "SELECT incsync_create_stream('own', $from, 'src.a', 'dst.src_a', mode => 'full'), incsync_drop_stream('g/src.parted')");
+	is(discoveries() . members('name'), 'g/src."Odd.*"', 'an explicit stream beats a member, and a dropped member stays out');
+	sql($dst, q{SELECT incsync_drop_stream('own'), incsync_alter_stream('g', '{"exclude_tables": "Odd*, tmp_?", "name": "h"}')});
+	is(members('name'), 'h/src.a h/src.parted', 'until that changes');
+
+	sql($src, 'CREATE TABLE src.b (id int PRIMARY KEY); ALTER TABLE src.keyless ADD PRIMARY KEY (at); ALTER TABLE src.a RENAME TO tmp_2');
+	like(messages_of("SELECT incsync_run('h')"), qr/^(?!.*ERROR).*WARNING: [^\n]*src.a does not exist/s, 'a dropped table stops no other');
+	is(discoveries(), 'src.a dropped, src.b added, src.keyless added', 'rediscovery reports new and dropped tables');
+	is(discoveries(), '', 'once');
+	is(sql($dst, "SELECT state, (SELECT count(*) FROM dst.src_a) FROM incsync.status WHERE stream = 'h/src.a'"), 'waiting|2', 'the copy stays');
+	sql($src, 'ALTER TABLE src.tmp_2 RENAME TO a');
+	is(discoveries(), 'src.a appeared', 'and the table may return');
+	sql($dst, "SELECT incsync_drop_stream('h')");
+	is(sql($dst, 'SELECT count(*) FROM incsync.streams'), 0, 'members go with their group');
+};
+
+subtest 'patterns and templates' => sub {
+	like(messages_of("SELECT incsync_create_stream('g', NULL, 'src.*', 'dst.t')"),              qr/ERROR: .*\{stream_table\}/s, 'one destination for all is refused');
+	like(messages_of("SELECT incsync_create_stream('g', NULL, 'src.*', 'dst.{table}')"),        qr/ERROR: +unknown variable/,   'and so is a wrong variable');
+	like(messages_of("BEGIN; SELECT incsync_create_stream('g', NULL, 'absent.*'); ROLLBACK"),   qr/WARNING: .*no member/,       'a pattern that matches nothing warns');
+	sql($dst, 'DROP SCHEMA src, dst CASCADE; CREATE SCHEMA src; CREATE TABLE src.t (id int PRIMARY KEY); CREATE TABLE public.t (id int PRIMARY KEY)');
+	like(messages_of("SELECT incsync_create_stream('dst', NULL, '*.*')"), qr/src.t was left out: table public.t has the same destination/, 'two tables never share one');
+	is(discoveries() . members('destination'), 'dst.t', 'and a group does not copy its own copies');
+	sql($dst, "SELECT incsync_drop_stream('dst'); DROP TABLE public.t");
+};
+
+with_sources 'the scheduler rediscovers' => sub {
+	my ($src, $from) = @_;
+	sql($dst, qq{SELECT incsync_create_stream('g', $from, 'src.a*', 'dst.{stream_table}', schedule => '\@yearly', options => '{"rediscovery_interval": "1h"}'),
+		incsync_create_stream('w', $from, 'src.Late', 'dst.late', 'id', options => '{"wait_for_table": true}')});
+	is(sql($dst, "SELECT rediscover_at - now() BETWEEN '47 min' AND '1 h' FROM incsync.checkpoints WHERE stream = 'g'"), 't', 'at its interval');
+	is(sql($dst, "SELECT status FROM incsync_run('w'); SELECT state, last_success_at, reason FROM incsync.status WHERE stream = 'w'"),
+		"succeeded\nwaiting||source table src.Late does not exist", 'a stream can wait for its table');
+	sql($src, 'CREATE TABLE src.a1 (id int PRIMARY KEY); CREATE TABLE src.late (id int PRIMARY KEY); INSERT INTO src.a1 VALUES (1); INSERT INTO src.late VALUES (1)');
+	make_rediscovery_due();
+	wait_for($dst, "count(*) = 3 FROM incsync.status WHERE state = 'ok'");
+	is(sql($dst, 'TABLE dst.a1; TABLE dst.late'), "1\n1", 'and starts new streams at once');
+	sql($dst, "SELECT incsync_drop_stream('g')");
+};
+
+sub create_family
+{
+	my ($src) = @_;
+	for my $place ([ $src, 'src' ], [ $dst, 'dst' ])
+	{
+		my ($node, $schema) = @$place;
+		sql($node, "CREATE TABLE $schema.c_top (id serial PRIMARY KEY);
+			CREATE TABLE $schema.b_middle (id serial PRIMARY KEY, parent int REFERENCES $schema.c_top DEFERRABLE INITIALLY DEFERRED);
+			CREATE TABLE $schema.a_bottom (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, parent int REFERENCES $schema.b_middle ON DELETE RESTRICT) PARTITION BY RANGE (id);
+			CREATE TABLE $schema.a_part PARTITION OF $schema.a_bottom DEFAULT");
+	}
+}
+
+my $add_family = 'WITH t AS (INSERT INTO src.c_top DEFAULT VALUES RETURNING id), m AS (INSERT INTO src.b_middle (parent) SELECT id FROM t RETURNING id)
+	INSERT INTO src.a_bottom (parent) SELECT id FROM m;';
+my $remove_family = join '', map { "DELETE FROM src.$_ WHERE id = (SELECT min(id) FROM src.$_);" } qw(a_bottom b_middle c_top);
+
+sub same_family
+{
+	my ($src, $name) = @_;
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+	same_rows($src, "src.$_", $dst, "dst.$_", "$name: $_") for qw(a_bottom b_middle c_top);
+}
+
+with_sources 'foreign keys' => sub {
+	my ($src, $from) = @_;
+	my $run_all = sub { sql($dst, "SELECT string_agg(concat_ws(' ', stream, status, rows_inserted, rows_deleted), ', ') FROM incsync_run_all(@_)") };
+	create_family($src);
+	sql($src, $add_family x 3);
+	sql($dst, "SELECT incsync_create_stream('copy', NULL, 'dst.a_bottom', 'dst.copy', 'id')");
+	create_stream($dst, $from, $_, q{cursor_column => 'id', options => '{"deletes": "hard", "sync_sequences": true}'}) for qw(a_bottom b_middle c_top);
+	is($run_all->(), 'c_top succeeded 3 0, b_middle succeeded 3 0, a_bottom succeeded 3 0, copy succeeded 3 0', 'parents load first, and readers last');
+	is(sql($dst, "SELECT nextval('dst.c_top_id_seq'), nextval('dst.a_bottom_id_seq'), setval('dst.b_middle_id_seq', 900)"), '4|4|900', 'sequences are advanced');
+
+	sql($src, $remove_family . $add_family);
+	is($run_all->("'?_*'"), 'c_top succeeded 1 1, b_middle succeeded 1 1, a_bottom succeeded 1 1', 'children delete first');
+	is(sql($dst, "SELECT nextval('dst.b_middle_id_seq')"), 901, 'a sequence never goes back');
+
+	sql($src, $add_family);
+	my ($reached, $open) = gate_on_table($dst, 'dst.c_top', 'true');
+	my $run = start_in_background($dst, "SELECT bool_and(status = 'succeeded') FROM incsync_run_all()");
+	$reached->();
+	sql($src, $add_family);
+	$open->();
+	is(($run->())[0], 't', "rows that are newer than their parent's pass do not fail");
+	same_family($src, 'and arrive');
+
+	sql($dst, 'ALTER TABLE dst.b_middle ADD CONSTRAINT small CHECK (id < 7)');
+	sql($src, $add_family);
+	for my $transaction ('', 'BEGIN;')
+	{
+		like(join('', try_sql($dst, "$transaction SELECT stream, status, checkpoint, error_message ~ 'small' FROM incsync_run_all(); END")),
+			qr/^c_top\|succeeded\|7\|\nb_middle\|failed\|6\|t\na_bottom\|failed\|6\|f\ncopy\|succeeded.*WARNING: +stream "b_middle" failed/s,
+			"$transaction it goes on past a failure, and only delivered streams advance");
+	}
+	is(sql($dst, "SELECT consecutive_failures FROM incsync.status WHERE stream = 'b_middle'"), 2, 'each failure is recorded');
+	like(messages_of("SELECT incsync_run_all(raise_on_error => true)"), qr/ERROR: .*"small"/, 'or raised');
+};
+
+with_sources 'a scheduled group with foreign keys, on a busy source' => sub {
+	my ($src, $from) = @_;
+	create_family($src);
+	sql($src, $add_family x 200);
+	my $writer = start_in_background($src, "DO \$\$ BEGIN WHILE to_regclass('src.stop') IS NULL LOOP
+		$add_family $remove_family COMMIT; PERFORM pg_sleep(0.02); END LOOP; END \$\$");
+	sql($dst, qq{SELECT incsync_create_stream('g', $from, 'src.?_*', 'dst.{stream_table}', schedule => '1s',
+		options => '{"deletes": "hard", "delete_interval": 0, "max_delete_fraction": 1}')});
+	wait_for($dst, 'min(id) > 100 FROM dst.c_top');
+	pass('keeps inserting and deleting');
+	sql($src, 'CREATE TABLE src.stop ()');
+	$writer->();
+	my ($first, $last) = split /\|/, sql($src, 'SELECT min(id), max(id) FROM src.c_top');
+	wait_for($dst, "(SELECT min(id) FROM dst.c_top) = $first AND (SELECT max(id) FROM dst.a_bottom) = $last");
+	same_family($src, 'and ends equal');
+
+	sql($dst, "SELECT incsync_unschedule('g')");
+	sql($src, $remove_family x 150);
+	sql($dst, q{SELECT incsync_alter_stream('g', '{"deletes": null}');} . "\nSELECT incsync_start('g', overwrite => true)");
+	wait_for($dst, 'count(*) = 50 FROM dst.c_top');
+	same_family($src, 'an overwrite of the group');
+	sql($dst, "SELECT incsync_drop_stream('g')");
+};
+
+done_testing();
