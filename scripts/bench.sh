@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Times incsync beside its peers on two throwaway clusters. See docs/benchmarks.md.
+# Runs the benchmarks, each on two throwaway clusters. See docs/benchmarks.md.
+# ONLY=speed or ONLY=scheduler runs one of them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -9,10 +10,23 @@ cd "$(dirname "$0")/.."
 install_missing perl libipc-run-perl
 create_sandbox
 
-# No checkpoint or vacuum may fall into one method's turn; the benchmark runs them between turns.
-settings=('max_wal_size = 8GB' 'checkpoint_timeout = 1h' 'autovacuum = off')
-start_cluster source "${settings[@]}" 'wal_level = logical'
-source_port=$port
-start_cluster destination "${settings[@]}" 'wal_retrieve_retry_interval = 10ms'
+# benchmark NAME SOURCE_SETTING [SETTING_OF_BOTH...]
+benchmark() {
+	local name=$1 source_setting=$2 source_port cluster
+	shift 2
+	[ "${ONLY:-$name}" = "$name" ] || return 0
 
-unprivileged perl -I test/perl test/bench/bench.pl "$sandbox" "$source_port" "$port" "$(random_password)"
+	start_cluster "$name-source" "$@" "$source_setting"
+	source_port=$port
+	start_cluster "$name-destination" "$@"
+	unprivileged perl -I test/perl "test/bench/$name.pl" "$sandbox" "$source_port" "$port" "$(random_password)"
+	for cluster in source destination; do
+		unprivileged pg_ctl -s -D "$sandbox/$name-$cluster" -m immediate stop
+	done
+}
+
+# No checkpoint or vacuum may fall into one method's turn; the benchmark runs them between turns.
+benchmark speed 'wal_level = logical' 'max_wal_size = 8GB' 'checkpoint_timeout = 1h' 'autovacuum = off' \
+	'wal_retrieve_retry_interval = 10ms'
+benchmark scheduler "shared_preload_libraries = ''" "shared_preload_libraries = 'incsync'" \
+	'track_commit_timestamp = on'

@@ -5,6 +5,7 @@
 
 #include "catalog/access.h"
 #include "catalog/checkpoints.h"
+#include "common/names.h"
 
 #define STATE_COLUMNS \
 	"checkpoint, cursor_type, source_state, fresh_as_of, destination_storage, " \
@@ -39,7 +40,9 @@ Checkpoint *
 checkpoint_load(const Stream *stream)
 {
 	TextRows *rows = catalog_query(
-		"SELECT " STATE_COLUMNS " FROM incsync.checkpoints WHERE stream = $1", stream_name(stream));
+		"SELECT concat_ws(' ', table_missing, gapless::text, local_sources::oid[]), " STATE_COLUMNS
+		" FROM incsync.checkpoints WHERE stream = $1",
+		stream_name(stream));
 	Checkpoint *checkpoint = palloc0(sizeof(Checkpoint));
 	int column = 0;
 
@@ -47,6 +50,7 @@ checkpoint_load(const Stream *stream)
 	if (rows->nrows == 0)
 		return checkpoint;
 
+	checkpoint->saved_facts = rows_text(rows, 0, column++);
 	checkpoint->value = rows_text(rows, 0, column++);
 	checkpoint->cursor_type = rows_text(rows, 0, column++);
 	checkpoint->source_state = rows_text(rows, 0, column++);
@@ -110,6 +114,16 @@ checkpoint_reset(const Stream *stream, const Checkpoint *checkpoint)
 	catalog_query("UPDATE incsync.checkpoints SET consecutive_failures = 0, last_error = NULL,"
 				  " retry_at = NULL WHERE stream = $1",
 				  stream_name(stream));
+}
+
+/* As of when it was loaded. */
+bool
+checkpoint_has_source_facts(const Checkpoint *checkpoint, const SourceFacts *facts)
+{
+	return same_text(checkpoint->saved_facts,
+					 psprintf("%s %s%s%s", bool_to_text(facts->table_missing),
+							  facts->gapless ? facts->gapless : "", facts->gapless ? " " : "",
+							  oids_to_array_text(facts->local_tables)));
 }
 
 /* Writes nothing if they are as saved. */

@@ -40,6 +40,7 @@ typedef struct Checkpoint
 	char *deletes_checked_at;
 	int64 deletes_took_ms;
 	bool deletes_pending; /* for rows that another stream's rows refer to */
+	char *saved_facts;	  /* to tell whether they need saving */
 	Pass *pass;			  /* NULL unless one is unfinished */
 } Checkpoint;
 
@@ -56,6 +57,7 @@ extern void checkpoint_end_pass(Checkpoint *checkpoint);
 extern void checkpoint_start_over(Checkpoint *checkpoint);
 extern void checkpoint_save(const Stream *stream, const Checkpoint *checkpoint);
 extern void checkpoint_reset(const Stream *stream, const Checkpoint *checkpoint);
+extern bool checkpoint_has_source_facts(const Checkpoint *checkpoint, const SourceFacts *facts);
 extern void checkpoint_save_source_facts(const Stream *stream, const SourceFacts *facts);
 
 #endif

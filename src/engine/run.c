@@ -339,7 +339,8 @@ save_step(Run *run, bool is_last)
 		SourceFacts facts = source_facts(run->plan);
 
 		checkpoint_save(run->stream, run->checkpoint);
-		checkpoint_save_source_facts(run->stream, &facts);
+		if (!checkpoint_has_source_facts(run->checkpoint, &facts))
+			checkpoint_save_source_facts(run->stream, &facts);
 		run->must_overwrite = false;
 	}
 	run_record_save(run->record);

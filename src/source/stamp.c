@@ -7,19 +7,19 @@
 
 #include "source/stamp.h"
 
-/* A trigger counts if its code assigns to the column, or if its arguments name it. */
 static const char column_query[] =
-	"SELECT CASE WHEN a.attgenerated = '' THEN lower(pg_get_expr(d.adbin, d.adrelid)) END,"
-	" (SELECT string_agg((SELECT prosrc FROM pg_proc WHERE oid = t.tgfoid) || encode(t.tgargs, 'escape'), ' ')"
-	"  FROM pg_trigger t WHERE t.tgrelid = a.attrelid AND t.tgtype & 3 = 3"
-	"  AND t.tgenabled IN ('O', 'A')"
-	"  AND (a.attname = ANY (string_to_array(encode(t.tgargs, 'escape'), chr(92) || '000'))"
-	"   OR strpos(translate(lower((SELECT prosrc FROM pg_proc WHERE oid = t.tgfoid)),"
-	"     ' \":' || chr(9) || chr(10), ''),"
-	"    'new.' || translate(lower(a.attname), ' \":', '') || '=') > 0)),"
+	"SELECT CASE WHEN a.attgenerated = '' THEN lower(pg_get_expr(d.adbin, d.adrelid)) END, %s,"
 	" a.attidentity <> '', d.oid"
 	" FROM pg_attribute a LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum"
 	" WHERE a.attrelid = %u AND a.attnum = %d";
+
+/* The code of the triggers that assign to the column, or whose arguments name it. */
+static const char trigger_code[] =
+	"(SELECT string_agg(p.prosrc, ' ') FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid"
+	" WHERE t.tgrelid = a.attrelid AND t.tgtype & 3 = 3 AND t.tgenabled IN ('O', 'A')"
+	" AND (a.attname = ANY (string_to_array(encode(t.tgargs, 'escape'), chr(92) || '000'))"
+	"  OR strpos(translate(lower(p.prosrc), ' \":' || chr(9) || chr(10), ''),"
+	"   'new.' || translate(lower(a.attname), ' \":', '') || '=') > 0))";
 
 static const char sequence_query[] =
 	"SELECT seqrelid::regclass, seqcache > 1, seqincrement > 0 AND NOT seqcycle"
@@ -106,7 +106,8 @@ stamp_examine(const Cursor *cursor)
 	Reader *reader = cursor->reader;
 	List *results = reader->methods->query(
 		reader, QUERY_CATALOG,
-		list_make2(psprintf(column_query, cursor->table->oid, cursor->column->number),
+		list_make2(psprintf(column_query, cursor->table->has_triggers ? trigger_code : "NULL",
+							cursor->table->oid, cursor->column->number),
 				   psprintf(copiers_query, relations_array(cursor->table))));
 	const TextRows *column = linitial(results);
 	const char *expression;

@@ -6,6 +6,7 @@
 #include "access/stratnum.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_class.h"
+#include "catalog/pg_collation.h"
 #include "catalog/pg_type.h"
 #include "commands/dbcommands.h"
 #include "miscadmin.h"
@@ -33,8 +34,15 @@ static const char table_query[] =
 	"  AND has_function_privilege('pg_prepared_xact'::regproc, 'EXECUTE')"
 	"  AND has_function_privilege('pg_stat_get_activity'::regproc, 'EXECUTE'),"
 	" has_function_privilege('pg_control_system'::regproc, 'EXECUTE')"
-	"  AND has_function_privilege('pg_stat_get_archiver'::regproc, 'EXECUTE'), pg_is_in_recovery(), %s"
+	"  AND has_function_privilege('pg_stat_get_archiver'::regproc, 'EXECUTE'), pg_is_in_recovery(), %s, c.relhastriggers"
 	" FROM pg_class c WHERE c.oid = %s";
+
+/* Enough for built-in types.  The full query takes a new connection several milliseconds to plan.
+ */
+static const char plain_columns_query[] =
+	"SELECT attname, attnum, attnotnull, atttypid, atttypmod, format_type(atttypid, atttypmod),"
+	" attcollation FROM pg_attribute WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped"
+	" ORDER BY attnum";
 
 /* An extension's type keeps its operators in the extension's schema. */
 static const char columns_query[] =
@@ -136,10 +144,9 @@ source_table_resolve(Reader *reader, const char *typed, bool missing_ok)
 }
 
 static SourceColumn *
-column_from_row(const TextRows *rows, int row)
+begin_column(const TextRows *rows, int row)
 {
 	SourceColumn *column = palloc0(sizeof(SourceColumn));
-	List *collation = list_from_array_text(rows_text(rows, row, 11));
 
 	column->name = rows_required(rows, row, 0);
 	column->number = (AttrNumber) rows_int(rows, row, 1);
@@ -147,6 +154,34 @@ column_from_row(const TextRows *rows, int row)
 	column->type = (Oid) rows_int(rows, row, 3);
 	column->typmod = (int32) rows_int(rows, row, 4);
 	column->type_label = rows_required(rows, row, 5);
+	return column;
+}
+
+/* NULL unless the OIDs of its type and collation mean the same here. */
+static SourceColumn *
+plain_column_from_row(const TextRows *rows, int row)
+{
+	SourceColumn *column = begin_column(rows, row);
+	Oid collation = (Oid) rows_int(rows, row, 6);
+
+	if (!type_is_built_in(column->type) ||
+		(OidIsValid(collation) && collation != DEFAULT_COLLATION_OID))
+		return NULL;
+
+	column->base_type = column->type;
+	column->base_typmod = column->typmod;
+	column->base_type_name = built_in_type_name(column->type);
+	if (OidIsValid(collation))
+		column->collation = (TableName){"pg_catalog", "default"};
+	return column;
+}
+
+static SourceColumn *
+column_from_row(const TextRows *rows, int row)
+{
+	SourceColumn *column = begin_column(rows, row);
+	List *collation = list_from_array_text(rows_text(rows, row, 11));
+
 	column->base_type = (Oid) rows_int(rows, row, 6);
 	column->base_typmod = (int32) rows_int(rows, row, 7);
 	column->base_type_name.schema = rows_required(rows, row, 8);
@@ -158,6 +193,24 @@ column_from_row(const TextRows *rows, int row)
 	if (list_length(collation) == 2 && linitial(collation) && lsecond(collation))
 		column->collation = (TableName){linitial(collation), lsecond(collation)};
 	return column;
+}
+
+static List *
+read_columns(Reader *reader, const char *lookup, const TextRows *plain)
+{
+	List *columns = NIL;
+	const TextRows *full;
+
+	for (int row = 0; row < plain->nrows; row++)
+		columns = lappend(columns, plain_column_from_row(plain, row));
+	if (!list_member_ptr(columns, NULL))
+		return columns;
+
+	columns = NIL;
+	full = reader_query(reader, QUERY_CATALOG, psprintf(columns_query, lookup));
+	for (int row = 0; row < full->nrows; row++)
+		columns = lappend(columns, column_from_row(full, row));
+	return columns;
 }
 
 /* NIL if the index has a column that the table did not have a moment ago. */
@@ -226,9 +279,8 @@ source_table_describe(Reader *reader, const char *sql_name)
 	List *results = reader->methods->query(
 		reader, QUERY_CATALOG,
 		list_make3(psprintf(table_query, this_database_condition(), lookup),
-				   psprintf(columns_query, lookup), psprintf(unique_keys_query, lookup)));
+				   psprintf(plain_columns_query, lookup), psprintf(unique_keys_query, lookup)));
 	TextRows *summary = linitial(results);
-	TextRows *columns = lsecond(results);
 	SourceTable *table = palloc0(sizeof(SourceTable));
 
 	if (summary->nrows == 0)
@@ -245,6 +297,7 @@ source_table_describe(Reader *reader, const char *sql_name)
 	table->may_identify_server = rows_bool(summary, 0, 9);
 	table->is_on_standby = rows_bool(summary, 0, 10);
 	table->is_in_this_database = rows_bool(summary, 0, 11);
+	table->has_triggers = rows_bool(summary, 0, 12);
 
 	if (strchr(READABLE_KINDS, table->kind) == NULL || table->is_temporary)
 		ereport(
@@ -254,8 +307,7 @@ source_table_describe(Reader *reader, const char *sql_name)
 			 errhint("Name a table, view, materialized view or foreign table that is not "
 					 "temporary.")));
 
-	for (int row = 0; row < columns->nrows; row++)
-		table->columns = lappend(table->columns, column_from_row(columns, row));
+	table->columns = read_columns(reader, lookup, lsecond(results));
 	add_keys(table, lthird(results));
 	add_relations(reader, table, summary);
 	return table;

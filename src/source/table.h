@@ -31,6 +31,7 @@ typedef struct SourceTable
 	char *sql_name;
 	char kind;		   /* a RELKIND_ value */
 	bool has_children; /* by inheritance or partitioning */
+	bool has_triggers;
 	bool is_temporary;
 	bool is_on_standby;
 	bool is_in_this_database; /* also through a connection */

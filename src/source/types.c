@@ -23,6 +23,16 @@ type_is_built_in(Oid type)
 	return type < FirstGenbkiObjectId && SearchSysCacheExists1(TYPEOID, ObjectIdGetDatum(type));
 }
 
+TableName
+built_in_type_name(Oid type)
+{
+	HeapTuple tuple = SearchSysCacheCopy1(TYPEOID, ObjectIdGetDatum(type));
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for type %u", type);
+	return (TableName){"pg_catalog", NameStr(((Form_pg_type) GETSTRUCT(tuple))->typname)};
+}
+
 bool
 type_is_integer(Oid type)
 {

@@ -14,6 +14,7 @@ typedef struct LocalType
 } LocalType;
 
 extern bool type_is_built_in(Oid type);
+extern TableName built_in_type_name(Oid type);
 extern bool type_is_integer(Oid type);
 extern bool type_has_portable_binary(Oid type);
 extern bool column_has_base_type(const SourceColumn *column, Oid type);

@@ -128,9 +128,6 @@ wait_for_outcome(Handoff *handoff, Outcome *outcome)
 		*outcome = channel_relay(handoff->queue);
 	}
 	PG_END_ENSURE_ERROR_CLEANUP(cancel_worker, PointerGetDatum(handoff));
-
-	/* Only then is its slot free, and the database free to be dropped. */
-	(void) WaitForBackgroundWorkerShutdown(handoff->worker);
 }
 
 /* The outcome has either the text form of an incsync.run_result, or the run's error. */

@@ -2,6 +2,7 @@
 use strict;
 use warnings;
 
+use Bench       qw(psql_command sql private_megabytes);
 use IPC::Run    qw(run start);
 use List::Util  qw(max);
 use Proxy;
@@ -12,7 +13,8 @@ my $rows       = $ENV{ROWS}       // 2_000_000;
 my $rounds     = $ENV{ROUNDS}     // 3;
 my $large_rows = $ENV{LARGE_ROWS} // 10 * $rows;
 
-my $conninfo = "host=127.0.0.1 port=$source dbname=postgres user=postgres password=$password";
+Bench::use_servers($socket_directory, $source, $password);
+my $conninfo = Bench::conninfo();
 my $definition = 'id bigint, customer_id int, status text, amount numeric(12,2), note text,
 	token uuid, attrs jsonb, paid boolean, created_at timestamptz, updated_at timestamptz';
 my $upsert = 'ON CONFLICT (id) DO UPDATE SET ' . join ', ',
@@ -20,22 +22,6 @@ my $upsert = 'ON CONFLICT (id) DO UPDATE SET ' . join ', ',
 my $changed = "updated_at > '2025-01-01'";
 my (%seconds, %figures);
 local $| = 1;
-
-sub psql_command
-{
-	my ($port, @statements) = @_;
-	my @server = $port eq 'tcp' ? ($conninfo) : ('-h', $socket_directory, '-p', $port, '-U', 'postgres');
-	return [ qw(psql -XqAt -v ON_ERROR_STOP=1), @server, map { ('-c', $_) } @statements ];
-}
-
-sub sql
-{
-	my ($port, @statements) = @_;
-	run(psql_command($port, @statements), '>', \my $out, '2>', \my $err) or die "@statements failed\n";
-	die $err if $err =~ /ERROR/;
-	chomp $out;
-	return $out;
-}
 
 sub wait_until
 {
@@ -98,17 +84,12 @@ sub run_stream_for_memory
 	while ($caller->pumpable)
 	{
 		$pid ||= sql($destination, 'SELECT pid FROM incsync.progress');
-		if ($pid && open my $status, '<', "/proc/$pid/status")
-		{
-			my @sizes = map { /^RssAnon:\s+(\d+)/ } <$status>;
-			close $status;
-			$peak = max($peak, @sizes);
-		}
+		$peak = max($peak, private_megabytes($pid)) if $pid;
 		$caller->pump_nb;
 		sleep 0.005;
 	}
 	$caller->finish or die $err;
-	return $peak / 1024;
+	return $peak;
 }
 
 sub fdw_upsert
@@ -288,7 +269,6 @@ sub report_times
 	  map { median(@{ $figures{"$_ reread WAL"} }) } 'incsync', 'postgres_fdw upsert';
 }
 
-sql($source, "ALTER ROLE postgres PASSWORD '$password'");
 sql($destination, 'CREATE EXTENSION incsync', 'CREATE EXTENSION postgres_fdw',
 	"SELECT incsync_create_source('shop', '$conninfo')",
 	"CREATE SERVER fdw FOREIGN DATA WRAPPER postgres_fdw
