@@ -35,6 +35,8 @@ SELECT next('0 0 0 1 1 1', now());
 SELECT next('60 * * * *', now());
 SELECT next('* * * * funday', now());
 SELECT next('*/0 * * * *', now());
+SELECT next('*/90 * * * *', now());
+SELECT next('@daily', now(), 1, '{"timezone": "UTC+2"}');
 SELECT next('0 0 30 2 *', now());
 SELECT next('@reboot', now());
 SELECT next('500ms', now());

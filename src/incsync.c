@@ -6,13 +6,12 @@
 #include "fmgr.h"
 #include "miscadmin.h"
 
+#include "common/compat.h"
 #include "common/config.h"
 #include "schedule/board.h"
 #include "worker/launcher.h"
 
 PG_MODULE_MAGIC;
-
-extern PGDLLEXPORT void _PG_init(void);
 
 void
 _PG_init(void)

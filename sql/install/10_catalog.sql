@@ -50,6 +50,7 @@ CREATE TABLE incsync.streams (
 	source_columns text[] NOT NULL,
 	source_types text[] NOT NULL,
 	made_destination boolean NOT NULL,
+	unchecked boolean NOT NULL,
 	is_group boolean NOT NULL,
 	group_id integer,
 	overridden text[] NOT NULL,
@@ -75,10 +76,11 @@ COMMENT ON COLUMN incsync.streams.options IS 'Options that were set; the others 
 COMMENT ON COLUMN incsync.streams.source_columns IS 'Columns of the source as last accepted; empty for a group, or before the table exists';
 COMMENT ON COLUMN incsync.streams.source_types IS 'Types of those columns';
 COMMENT ON COLUMN incsync.streams.made_destination IS 'Whether incsync created the destination';
+COMMENT ON COLUMN incsync.streams.unchecked IS 'Whether its definition waits to be checked until the source table exists';
 COMMENT ON COLUMN incsync.streams.is_group IS 'Whether source_table is a pattern, with a member stream for each table';
 COMMENT ON COLUMN incsync.streams.group_id IS 'For a member, the id of its group';
 COMMENT ON COLUMN incsync.streams.overridden IS 'For a member, the options that it does not take from its group';
-COMMENT ON COLUMN incsync.streams.left_out IS 'For a group, the tables that it cannot copy, each with the reason';
+COMMENT ON COLUMN incsync.streams.left_out IS 'For a group, the tables that it does not copy, each with the reason';
 COMMENT ON COLUMN incsync.streams.paused IS 'Whether it is paused, if it has no row in incsync.schedules to say so';
 COMMENT ON COLUMN incsync.streams.created_at IS 'When the stream was created';
 

@@ -86,7 +86,8 @@ rediscover_one(void *argument)
 {
 	Rediscovery *rediscovery = argument;
 
-	rediscovery->discoveries = rediscover(stream_get_locked(stream_name(rediscovery->stream)));
+	rediscovery->discoveries =
+		rediscover(stream_get_locked(stream_name(rediscovery->stream)), false);
 }
 
 /* One source that is down does not keep the others from being searched. */

@@ -11,10 +11,11 @@
 /* What read_standing reads.  $1 is the OID of this database. */
 #define SELECT_STANDINGS \
 	"SELECT s.id, s.name, s.owner::oid, s.source, s.source_table, s.is_group, s.group_id," \
-	" CASE WHEN s.is_group THEN (SELECT count(*) FROM jsonb_object_keys(s.left_out)) END," \
+	" CASE WHEN s.is_group THEN (SELECT count(*) FROM jsonb_each_text(s.left_out)" \
+	"  WHERE value <> '" HAS_OWN_STREAM "') END," \
 	" coalesce(own.schedule, shared.schedule), coalesce(own.options, shared.options)," \
 	" coalesce(own.changed_at, shared.changed_at)," \
-	" coalesce(NOT own.active, s.paused OR coalesce(NOT shared.active, g.paused, false))," \
+	" s.paused OR g.paused OR NOT own.active OR NOT shared.active," \
 	" r.database IS DISTINCT FROM $1::oid," \
 	" last_status, last_started_at, last_finished_at, last_scheduled_at, last_deleted_at," \
 	" fresh_as_of, retry_at, rediscover_at, consecutive_failures, successes, upstream_seen," \
@@ -169,6 +170,16 @@ schedule_request_run(const Stream *stream)
 {
 	catalog_query("UPDATE incsync.checkpoints SET wants_run = true WHERE stream = $1",
 				  stream_name(stream));
+}
+
+/* Those of the same group that have never run. */
+void
+schedule_request_siblings(const Stream *member)
+{
+	catalog_query(
+		"UPDATE incsync.checkpoints SET wants_run = true WHERE last_status IS NULL AND NOT wants_run"
+		" AND stream IN (SELECT name FROM incsync.streams WHERE group_id = $1::integer)",
+		int_to_text(member->group_id));
 }
 
 /* Up to a fifth early, so that streams that were created together do not ask together. */

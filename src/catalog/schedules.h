@@ -56,6 +56,7 @@ extern bool schedule_delete(const Stream *stream);
 extern void schedule_set_paused(const Stream *stream, bool is_paused, bool through_group);
 extern void schedule_release(const Stream *stream);
 extern void schedule_request_run(const Stream *stream);
+extern void schedule_request_siblings(const Stream *member);
 extern void schedule_next_rediscovery(const Stream *stream);
 
 #endif

@@ -19,10 +19,10 @@
 #define STREAM_COLUMNS \
 	"name, source, source_table, destination, cursor_column, upsert_key, mode, lookback, " \
 	"search_path, options, key_columns, source_columns, source_types, made_destination, " \
-	"is_group, group_id, overridden, owner, destination_table"
+	"unchecked, is_group, group_id, overridden, owner, destination_table"
 #define STREAM_VALUES \
 	"$1, $2, $3, $4, $5, $6, $7, $8, $9, $10::jsonb, $11::text[], $12::text[], $13::text[], " \
-	"$14::boolean, $15::boolean, NULLIF($16::integer, 0), $17::text[], $18::oid, $19::oid"
+	"$14::boolean, $15::boolean, $16::boolean, NULLIF($17::integer, 0), $18::text[], $19::oid, $20::oid"
 #define SELECT_STREAMS "SELECT " STREAM_COLUMNS "::oid, owner::oid, id FROM incsync.streams "
 
 #define WRITES_TO_TABLE \
@@ -49,6 +49,7 @@ stream_from_row(const TextRows *rows, int row)
 	stream->source_columns = list_from_array_text(rows_text(rows, row, column++));
 	stream->source_types = list_from_array_text(rows_text(rows, row, column++));
 	stream->made_destination = rows_bool(rows, row, column++);
+	stream->is_unchecked = rows_bool(rows, row, column++);
 	stream->is_group = rows_bool(rows, row, column++);
 	stream->group_id = (int32) rows_int(rows, row, column++);
 	stream->overridden = list_from_array_text(rows_text(rows, row, column++));
@@ -212,7 +213,7 @@ table_is_destination(Oid table)
 static TextRows *
 write_stream(const char *sql, const Stream *stream)
 {
-	const char *args[lengthof(column_options) + 11];
+	const char *args[lengthof(column_options) + 12];
 	int nargs = 0;
 
 	for (int i = 0; i < lengthof(column_options); i++)
@@ -222,6 +223,7 @@ write_stream(const char *sql, const Stream *stream)
 	args[nargs++] = list_to_array_text(stream->source_columns);
 	args[nargs++] = list_to_array_text(stream->source_types);
 	args[nargs++] = bool_to_text(stream->made_destination);
+	args[nargs++] = bool_to_text(stream->is_unchecked);
 	args[nargs++] = bool_to_text(stream->is_group);
 	args[nargs++] = int_to_text(stream->group_id);
 	args[nargs++] = list_to_array_text(stream->overridden);
@@ -259,15 +261,19 @@ stream_insert(Stream *stream)
 	/* A namesake that was deleted by hand may have left some. */
 	delete_dependent_rows(stream_name(stream));
 	catalog_query("INSERT INTO incsync.checkpoints (stream) VALUES ($1)", stream_name(stream));
-	catalog_query("INSERT INTO incsync.released VALUES ($1, $2::oid)", stream_name(stream),
-				  int_to_text(MyDatabaseId));
+
+	/* A member of a group that is held is held too. */
+	catalog_query(
+		"INSERT INTO incsync.released SELECT $1, $2::oid WHERE $3 = '0' OR EXISTS (SELECT FROM incsync.released r"
+		" JOIN incsync.streams g ON g.name = r.stream WHERE g.id = $3::integer AND r.database = $2::oid)",
+		stream_name(stream), int_to_text(MyDatabaseId), int_to_text(stream->group_id));
 }
 
 void
 stream_update(const Stream *stream, const char *old_name)
 {
 	write_stream("UPDATE incsync.streams SET (" STREAM_COLUMNS ") = (" STREAM_VALUES ")"
-				 " WHERE id = $20::integer",
+				 " WHERE id = $21::integer",
 				 stream);
 
 	if (strcmp(old_name, stream_name(stream)) != 0)
@@ -287,16 +293,31 @@ stream_save_source_columns(const Stream *stream, const List *names, const List *
 		int_to_text(stream->id), list_to_array_text(names), list_to_array_text(types));
 }
 
-/* Save a JSON object of the tables that a group leaves out, and return the previous one. */
+/* A JSON object, of tables and reasons. */
 char *
-stream_swap_left_out(const Stream *group, const char *json)
+group_load_left_out(const Stream *group)
 {
-	TextRows *rows = catalog_query("WITH saved AS (UPDATE incsync.streams SET left_out = $2::jsonb"
-								   "  WHERE id = $1::integer AND left_out <> $2::jsonb)"
-								   " SELECT left_out FROM incsync.streams WHERE id = $1::integer",
-								   int_to_text(group->id), json);
+	return rows_required(
+		catalog_query("SELECT left_out FROM incsync.streams WHERE id = $1::integer",
+					  int_to_text(group->id)),
+		0, 0);
+}
 
-	return rows_required(rows, 0, 0);
+void
+group_save_left_out(const Stream *group, const char *json)
+{
+	catalog_query(
+		"UPDATE incsync.streams SET left_out = $2::jsonb WHERE id = $1::integer AND left_out <> $2::jsonb",
+		int_to_text(group->id), json);
+}
+
+/* For a member that gives way to another stream. */
+void
+group_note_own_stream(const Stream *member)
+{
+	catalog_query(
+		"UPDATE incsync.streams SET left_out = left_out || jsonb_build_object($2, $3) WHERE id = $1::integer",
+		int_to_text(member->group_id), stream_option(member, OPT_SOURCE_TABLE), HAS_OWN_STREAM);
 }
 
 void

@@ -9,6 +9,9 @@
 #include "common/options.h"
 #include "common/role.h"
 
+/* The one reason in incsync.streams.left_out that is no trouble. */
+#define HAS_OWN_STREAM "it has a stream of its own"
+
 typedef struct Stream
 {
 	int32 id;
@@ -19,6 +22,7 @@ typedef struct Stream
 	List *source_columns; /* NIL in a group, and until the source table exists */
 	List *source_types;
 	bool made_destination;
+	bool is_unchecked; /* until its source table exists */
 	bool is_group;
 	int32 group_id;	  /* of a member's group, else 0 */
 	List *overridden; /* the names of a member's own options */
@@ -44,9 +48,11 @@ stream_waits_for_table(const Stream *stream)
 }
 
 static inline bool
-stream_is_unresolved(const Stream *stream)
+stream_schema_policy_is(const Stream *stream, const char *policy)
 {
-	return !stream->is_group && stream->source_columns == NIL;
+	const char *given = stream_option(stream, OPT_ON_SCHEMA_CHANGE);
+
+	return strcmp(given ? given : stream->made_destination ? "evolve" : "ignore", policy) == 0;
 }
 
 extern Stream *stream_find(const char *name);
@@ -64,7 +70,9 @@ extern bool table_is_destination(Oid table);
 extern void stream_insert(Stream *stream);
 extern void stream_update(const Stream *stream, const char *old_name);
 extern void stream_save_source_columns(const Stream *stream, const List *names, const List *types);
-extern char *stream_swap_left_out(const Stream *group, const char *json);
+extern char *group_load_left_out(const Stream *group);
+extern void group_save_left_out(const Stream *group, const char *json);
+extern void group_note_own_stream(const Stream *member);
 extern void stream_delete(const Stream *stream);
 
 extern void stream_require_owner(const Stream *stream);

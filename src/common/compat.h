@@ -30,6 +30,8 @@
 #define update_index_tuples(info, slot, estate, which) \
 	ExecInsertIndexTuples(info, slot, estate, true, false, NULL, NIL, (which) == TU_Summarizing)
 #else
+extern PGDLLEXPORT void _PG_init(void); /* NOLINT(bugprone-reserved-identifier) */
+
 #define server_aclcheck pg_foreign_server_aclcheck
 #define server_ownercheck pg_foreign_server_ownercheck
 #define table_ownercheck pg_class_ownercheck

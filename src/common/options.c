@@ -202,11 +202,14 @@ check_bool(const OptionSpec *spec, const char *value)
 	return pstrdup(flag ? "true" : "false");
 }
 
-/* A bare offset is refused, because POSIX and ISO 8601 give its sign opposite meanings. */
+/* An offset such as UTC+2 is refused, because POSIX and ISO 8601 give its sign opposite meanings.
+ */
 static char *
 check_time_zone(const OptionSpec *spec, const char *value)
 {
-	pg_tz *zone = isalpha((unsigned char) value[0]) ? pg_tzset(value) : NULL;
+	pg_tz *zone = isalpha((unsigned char) value[0]) && (strchr(value, '/') || !strpbrk(value, "+-"))
+					  ? pg_tzset(value)
+					  : NULL;
 
 	if (zone == NULL)
 		report_invalid(spec->name, value,

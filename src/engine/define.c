@@ -36,11 +36,11 @@ require_fitting_options(const Stream *stream)
 }
 
 static void
-report_members(const Stream *group)
+report_members(const Stream *group, bool adopts_tables)
 {
 	ListCell *cell;
 
-	foreach (cell, rediscover(group))
+	foreach (cell, rediscover(group, adopts_tables))
 	{
 		const Warning *warning = discovery_warning(lfirst(cell));
 
@@ -64,13 +64,29 @@ define_stream(const Options *options)
 
 	store_new_stream(&stream);
 	if (stream.is_group)
-		report_members(&stream);
+		report_members(&stream, true);
 	schedule_merge(&stream, options);
+}
+
+/* Options that stand alone can be changed while the source is down. */
+static List *
+tables_if_needed(const Stream *group, const Options *changes)
+{
+	return options_stand_alone(changes) ? NIL : group_list_tables(group);
+}
+
+/* Whether the user is saying, or confirming, which tables go where. */
+static bool
+chooses_tables(const Options *changes)
+{
+	return changes->given[OPT_SOURCE_TABLE] || changes->given[OPT_DESTINATION] ||
+		   changes->given[OPT_EXCLUDE_TABLES] || !options_any_given(changes, SCOPE_STREAM);
 }
 
 static void
 pass_on_to_members(const Stream *group)
 {
+	List *tables = tables_if_needed(group, &group->options);
 	ListCell *cell;
 
 	foreach (cell, streams_of_group(group))
@@ -78,7 +94,7 @@ pass_on_to_members(const Stream *group)
 		const Stream *before = stream_lock_and_reload(lfirst(cell));
 		Stream after = *before;
 
-		member_inherit(&after, group, before->source_columns, group->options.given);
+		member_inherit(&after, group, member_columns(before, tables), group->options.given);
 		if (options_any_given(&after.options, SCOPE_STREAM) ||
 			!options_any_given(&group->options, SCOPE_STREAM))
 			store_changed_stream(before, &after);
@@ -97,13 +113,18 @@ redefine_stream(const Stream *before, const char *changes)
 					   !options_any_given(&after.options, SCOPE_STREAM);
 	require_fitting_options(&after);
 	if (after.group_id != 0)
-		member_override(&after);
+	{
+		const Stream *group = stream_reload(after.group_id);
+
+		member_override(&after, group,
+						member_columns(&after, tables_if_needed(group, &after.options)));
+	}
 
 	store_changed_stream(before, &after);
 	if (after.is_group && !is_only_schedule)
 		pass_on_to_members(&after);
 	if (after.is_group && !options_stand_alone(&after.options))
-		report_members(&after);
+		report_members(&after, chooses_tables(&after.options));
 	schedule_merge(&after, &after.options);
 }
 

@@ -84,14 +84,6 @@ accept_hint(const Stream *stream)
 					quote_literal_cstr(stream_name(stream)));
 }
 
-static bool
-policy_is(const Stream *stream, const char *policy)
-{
-	const char *given = stream_option(stream, OPT_ON_SCHEMA_CHANGE);
-
-	return strcmp(given ? given : stream->made_destination ? "evolve" : "ignore", policy) == 0;
-}
-
 /* Returns whether the stored column is too narrow for the source's, and sets what it should be. */
 static bool
 needs_widening(const StreamPlan *plan, const ColumnChange *change, NewColumn *wider)
@@ -145,7 +137,7 @@ schema_warnings(const StreamPlan *plan)
 
 	foreach (cell, find_changes(plan))
 	{
-		Warning *warning = policy_is(plan->stream, "ignore")
+		Warning *warning = stream_schema_policy_is(plan->stream, "ignore")
 							   ? warn_of_change(plan, lfirst(cell))
 							   : make_warning(describe_change(lfirst(cell)), NULL);
 
@@ -229,18 +221,19 @@ schema_evolve(const StreamPlan *plan, List **warnings)
 	*warnings = NIL;
 	if (changes == NIL)
 		return false;
-	if (policy_is(stream, "fail"))
+	if (stream_schema_policy_is(stream, "fail"))
 		report_changes(stream, changes);
 
 	foreach (cell, changes)
 	{
-		Warning *warning = policy_is(stream, "evolve") ? follow_change(plan, lfirst(cell))
-													   : warn_of_change(plan, lfirst(cell));
+		Warning *warning = stream_schema_policy_is(stream, "evolve")
+							   ? follow_change(plan, lfirst(cell))
+							   : warn_of_change(plan, lfirst(cell));
 
 		if (warning != NULL)
 			*warnings = lappend(*warnings, warning);
 	}
-	if (!policy_is(stream, "evolve"))
+	if (!stream_schema_policy_is(stream, "evolve"))
 		return false;
 
 	stream_save_source_columns(stream, source_column_names(plan->table->columns),

@@ -37,7 +37,7 @@ choose_cursor(const Stream *member, const Stream *group, const List *columns)
 
 	if (found != NULL || option_is(&member->options, OPT_MODE, "full"))
 		return found;
-	if (stream_is_unresolved(member) && member->id != 0)
+	if (columns == NIL && member->id != 0)
 		return stream_option(member, OPT_CURSOR_COLUMN);
 
 	foreach (cell, split_column_list(stream_option(group, OPT_FALLBACK_CURSOR)))
@@ -106,6 +106,15 @@ inherit_option(Stream *member, const Stream *group, OptionId id, const List *col
 	member->options.given[id] = true;
 }
 
+bool
+member_has_lost_cursor(const Stream *member, const List *columns)
+{
+	const char *cursor = stream_option(member, OPT_CURSOR_COLUMN);
+
+	return cursor != NULL && columns != NIL && find_cursor(cursor, columns) == NULL &&
+		   !names_contain(member->overridden, option_name(OPT_CURSOR_COLUMN));
+}
+
 /* changed has a flag for each option.  columns are the names of those of the member's table. */
 void
 member_inherit(Stream *member, const Stream *group, const List *columns, const bool *changed)
@@ -117,7 +126,7 @@ member_inherit(Stream *member, const Stream *group, const List *columns, const b
 
 	/* These depend on the mode, and the second on the first. */
 	if (changed[OPT_CURSOR_COLUMN] || changed[OPT_FALLBACK_CURSOR] || changed[OPT_MODE] ||
-		changed[OPT_LOOKBACK])
+		changed[OPT_LOOKBACK] || member_has_lost_cursor(member, columns))
 	{
 		inherit_option(member, group, OPT_CURSOR_COLUMN, columns);
 		inherit_option(member, group, OPT_LOOKBACK, columns);
@@ -126,9 +135,8 @@ member_inherit(Stream *member, const Stream *group, const List *columns, const b
 
 /* Make the given options the member's own, or for those that were reset the group's again. */
 void
-member_override(Stream *member)
+member_override(Stream *member, const Stream *group, const List *columns)
 {
-	const Stream *group = stream_reload(member->group_id);
 	const Options given = member->options;
 	List *overridden = NIL;
 
@@ -148,5 +156,5 @@ member_override(Stream *member)
 	}
 
 	member->overridden = overridden;
-	member_inherit(member, group, member->source_columns, given.given);
+	member_inherit(member, group, columns, given.given);
 }

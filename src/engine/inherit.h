@@ -8,7 +8,8 @@
 
 extern void member_inherit(Stream *member, const Stream *group, const List *columns,
 						   const bool *changed);
-extern void member_override(Stream *member);
+extern void member_override(Stream *member, const Stream *group, const List *columns);
+extern bool member_has_lost_cursor(const Stream *member, const List *columns);
 extern bool member_uses_fallback(const Stream *group, const List *columns);
 
 #endif

@@ -3,6 +3,7 @@
  */
 #include "postgres.h"
 
+#include "utils/builtins.h"
 #include "utils/memutils.h"
 
 #include "catalog/schedules.h"
@@ -19,6 +20,7 @@
 
 #define ADDED "added"
 #define APPEARED "appeared"
+#define CHANGED "changed"
 #define REMOVED "removed"
 #define DROPPED "dropped"
 #define LEFT_OUT "left out"
@@ -29,6 +31,8 @@ typedef struct Search
 {
 	const Stream *group;
 	List *members;
+	Document *left_out; /* as saved */
+	bool adopts_tables; /* that have rows, as destinations */
 	bool starts_new_members;
 	List *discoveries;
 	List *absences; /* discoveries that are reported only once */
@@ -79,41 +83,124 @@ group_covers(const Stream *group, const TableName *name)
 	return true;
 }
 
-/* A group that reads this database must not take up its own copies. */
-static List *
-list_covered_tables(const Search *search)
+static bool
+is_copy_of_another(const Stream *group, const BaseTable *table, const List *copy_names,
+				   const List *members)
 {
-	RoleSwitch caller = stream_act_as_owner(search->group);
-	StreamPlan *plan = plan_connect(search->group);
+	char *name = table_sql_name(&table->name);
+	ListCell *cell;
+
+	foreach (cell, members)
+		if (((const Stream *) lfirst(cell))->destination == table->oid)
+			return true;
+	return names_contain(copy_names, pattern_has_schema(stream_option(group, OPT_DESTINATION))
+										 ? name
+										 : quote_identifier(table->name.table));
+}
+
+/* A group that reads this database must not take up its own copies, nor those of former members. */
+static List *
+without_own_copies(const Stream *group, List *tables)
+{
+	const List *members = streams_of_group(group);
+	List *copy_names = NIL;
+	ListCell *cell;
+
+	foreach (cell, tables)
+	{
+		const TableName *name = &((BaseTable *) lfirst(cell))->name;
+		char *copy =
+			template_expand(stream_option(group, OPT_DESTINATION), stream_name(group), name);
+
+		if (strcmp(copy, table_sql_name(name)) != 0 &&
+			strcmp(copy, quote_identifier(name->table)) != 0)
+			copy_names = lappend(copy_names, copy);
+	}
+	foreach (cell, tables)
+		if (is_copy_of_another(group, lfirst(cell), copy_names, members))
+			tables = foreach_delete_current(tables, cell);
+	return tables;
+}
+
+/* The tables that it covers, as they are now. */
+List *
+group_list_tables(const Stream *group)
+{
+	RoleSwitch caller = stream_act_as_owner(group);
+	StreamPlan *plan = plan_connect(group);
 	bool is_this_database;
 	List *tables = discover_base_tables(plan->reader, &is_this_database);
-	List *copies = NIL;
 	ListCell *cell;
 
 	plan_close(plan);
 	role_leave(caller);
 
-	foreach (cell, is_this_database ? search->members : NIL)
-		copies = lappend_oid(copies, ((const Stream *) lfirst(cell))->destination);
 	foreach (cell, tables)
-		if (!group_covers(search->group, &((BaseTable *) lfirst(cell))->name) ||
-			list_member_oid(copies, ((BaseTable *) lfirst(cell))->oid))
+		if (!pattern_matches_table(stream_option(group, OPT_SOURCE_TABLE),
+								   &((BaseTable *) lfirst(cell))->name))
+			tables = foreach_delete_current(tables, cell);
+	if (is_this_database)
+		tables = without_own_copies(group, tables);
+	foreach (cell, tables)
+		if (!group_covers(group, &((BaseTable *) lfirst(cell))->name))
 			tables = foreach_delete_current(tables, cell);
 	return tables;
 }
 
+/* Their names.  If its table is not among tables, those that it last accepted. */
+const List *
+member_columns(const Stream *member, const List *tables)
+{
+	const TableName *own = linitial(table_name_spellings(stream_option(member, OPT_SOURCE_TABLE)));
+	ListCell *cell;
+
+	foreach (cell, tables)
+	{
+		const BaseTable *table = lfirst(cell);
+
+		if (strcmp(table->name.table, own->table) == 0 &&
+			same_text(table->name.schema, own->schema))
+			return table->columns;
+	}
+	return member->source_columns;
+}
+
+/* Otherwise anyone who may create a table at the source could overwrite its namesake here. */
+static void
+require_no_rows(const Stream *probe, const Stream *group)
+{
+	RoleSwitch caller = stream_act_as_owner(probe);
+	Target *target = target_open(probe, AccessShareLock);
+
+	if (!target_is_empty(target))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_DUPLICATE_TABLE),
+			 errmsg("its destination %s already has rows", target->sql_name),
+			 errhint(
+				 "To merge into it, create a stream for the table, or run: SELECT incsync_alter_stream(%s, '{}');",
+				 quote_literal_cstr(stream_name(group)))));
+	target_close(target);
+	role_leave(caller);
+}
+
 /* Returns whether another stream copies the same table to the same place. */
 static bool
-look_at_destination(const Stream *member)
+look_at_destination(const Search *search, const Stream *member)
 {
 	RoleSwitch caller = stream_act_as_owner(member);
 	Stream probe = *member;
+	List *others;
 	ListCell *cell;
 
 	probe.destination = destination_find(stream_option(member, OPT_DESTINATION));
 	role_leave(caller);
 
-	foreach (cell, OidIsValid(probe.destination) ? streams_sharing_destination(&probe) : NIL)
+	if (!OidIsValid(probe.destination))
+		return false;
+
+	others = streams_sharing_destination(&probe);
+	foreach (cell, others)
 	{
 		const Stream *other = lfirst(cell);
 
@@ -125,6 +212,11 @@ look_at_destination(const Stream *member)
 								   stream_option(other, OPT_SOURCE_TABLE)),
 							errhint("Put {stream_schema} in the group's destination.")));
 	}
+
+	if (others == NIL && !search->adopts_tables &&
+		!same_text(document_text(search->left_out, stream_option(member, OPT_SOURCE_TABLE)),
+				   HAS_OWN_STREAM))
+		require_no_rows(&probe, search->group);
 	return false;
 }
 
@@ -142,7 +234,7 @@ create_member(void *argument)
 	member->options.values[OPT_SOURCE_TABLE] = table_sql_name(&candidate->table->name);
 	member_inherit(member, group, candidate->table->columns, all);
 
-	candidate->has_own_stream = look_at_destination(member);
+	candidate->has_own_stream = look_at_destination(candidate->search, member);
 	if (candidate->has_own_stream)
 		return;
 	store_new_stream(member);
@@ -181,7 +273,11 @@ add_member(Search *search, const BaseTable *table)
 						   error_raised_by(error, "resolve_key")
 							   ? "it has no primary key, and the group no upsert_key that fits it"
 							   : error_summary(error)));
-	else if (!candidate.has_own_stream)
+	else if (candidate.has_own_stream)
+		search->absences =
+			lappend(search->absences,
+					make_discovery(stream_name(search->group), name, LEFT_OUT, HAS_OWN_STREAM));
+	else
 		search->discoveries = lappend(
 			search->discoveries,
 			make_discovery(stream_name(&candidate.member), name, ADDED,
@@ -211,6 +307,37 @@ give_up_member(Search *search, const Stream *member)
 											"the group no longer covers it, and its copy stays"));
 }
 
+static void
+choose_cursor_again(void *argument)
+{
+	Candidate *candidate = argument;
+	const Stream *before = stream_lock_and_reload(&candidate->member);
+	bool none[OPTION_COUNT] = {0};
+
+	candidate->member = *before;
+	member_inherit(&candidate->member, candidate->search->group, candidate->table->columns, none);
+	store_changed_stream(before, &candidate->member);
+}
+
+/* If there is no other, the member's own runs go on saying what is wrong. */
+static void
+replace_cursor(Search *search, const Stream *member, const BaseTable *table)
+{
+	Candidate candidate = {search, table, *member};
+	ErrorData *error = attempt(choose_cursor_again, &candidate);
+	const char *cursor = stream_option(&candidate.member, OPT_CURSOR_COLUMN);
+
+	if (error != NULL && !error_leaves_table_out(error))
+		ReThrowError(error);
+	if (error == NULL)
+		search->discoveries =
+			lappend(search->discoveries,
+					make_discovery(stream_name(member), table_sql_name(&table->name), CHANGED,
+								   psprintf("it has lost column %s, so its cursor is %s",
+											stream_option(member, OPT_CURSOR_COLUMN),
+											cursor ? cursor : "none")));
+}
+
 static const Stream *
 find_member(const List *members, const char *table)
 {
@@ -237,18 +364,22 @@ static void
 compare_absences(Search *search, const List *present)
 {
 	List *members = NIL;
-	Document *previous;
+	Document *previous = search->left_out;
 	ListCell *cell;
 
 	foreach (cell, search->absences)
 		members = lappend(members, document_text_member(((Discovery *) lfirst(cell))->table,
 														((Discovery *) lfirst(cell))->detail));
-	previous = document_parse(stream_swap_left_out(search->group, document_object(members)));
+	group_save_left_out(search->group, document_object(members));
 
 	foreach (cell, search->absences)
-		if (!same_text(document_text(previous, ((Discovery *) lfirst(cell))->table),
-					   ((Discovery *) lfirst(cell))->detail))
-			search->discoveries = lappend(search->discoveries, lfirst(cell));
+	{
+		Discovery *absence = lfirst(cell);
+
+		if (!same_text(absence->detail, document_text(previous, absence->table)) &&
+			!same_text(absence->detail, HAS_OWN_STREAM))
+			search->discoveries = lappend(search->discoveries, absence);
+	}
 	foreach (cell, present)
 		if (document_text(previous, stream_option(lfirst(cell), OPT_SOURCE_TABLE)) != NULL)
 			search->discoveries =
@@ -257,22 +388,25 @@ compare_absences(Search *search, const List *present)
 
 /* Members go first, since one may hold the destination of a new table. */
 static List *
-rediscover_group(const Stream *group)
+rediscover_group(const Stream *group, bool adopts_tables)
 {
-	Search search = {group, streams_of_group(group), standing_of(group->id)->schedule != NULL};
+	Search search = {group, streams_of_group(group), document_parse(group_load_left_out(group)),
+					 adopts_tables, standing_of(group->id)->schedule != NULL};
 	List *new_tables = NIL;
 	List *present = NIL;
 	ListCell *cell;
 
-	foreach (cell, list_covered_tables(&search))
+	foreach (cell, group_list_tables(group))
 	{
 		const Stream *member =
 			find_member(search.members, table_sql_name(&((BaseTable *) lfirst(cell))->name));
 
-		if (member != NULL)
-			present = lappend(present, unconstify(Stream *, member));
-		else
+		if (member == NULL)
 			new_tables = lappend(new_tables, lfirst(cell));
+		else
+			present = lappend(present, unconstify(Stream *, member));
+		if (member != NULL && member_has_lost_cursor(member, ((BaseTable *) lfirst(cell))->columns))
+			replace_cursor(&search, member, lfirst(cell));
 	}
 
 	foreach (cell, list_difference_ptr(search.members, present))
@@ -303,16 +437,17 @@ rediscover_table(const Stream *stream)
 			stream_name(stream), stream_option(stream, OPT_SOURCE_TABLE), DROPPED, DROPPED_DETAIL));
 	}
 
-	if (stream_is_unresolved(stream))
+	if (stream->is_unchecked)
 		resolve_waiting_stream(stream);
 	return list_make1(wake_stream(stream_reload(stream->id), true));
 }
 
 /* For a group, or a stream that waits for its table.  The caller holds its lock. */
 List *
-rediscover(const Stream *stream)
+rediscover(const Stream *stream, bool adopts_tables)
 {
-	List *discoveries = stream->is_group ? rediscover_group(stream) : rediscover_table(stream);
+	List *discoveries =
+		stream->is_group ? rediscover_group(stream, adopts_tables) : rediscover_table(stream);
 
 	schedule_next_rediscovery(stream);
 	board_post_change_at_commit();

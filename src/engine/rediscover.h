@@ -16,7 +16,9 @@ typedef struct Discovery
 	const char *detail; /* may be NULL */
 } Discovery;
 
-extern List *rediscover(const Stream *stream);
+extern List *rediscover(const Stream *stream, bool adopts_tables);
+extern List *group_list_tables(const Stream *group);
+extern const List *member_columns(const Stream *member, const List *tables);
 extern Warning *discovery_warning(const Discovery *discovery);
 
 #endif

@@ -75,14 +75,16 @@ connect_to_source(Stream *stream)
 	return plan_connect(stream);
 }
 
-/* Changing no option at all accepts the source's columns as they now are. */
+/* Changing no option at all accepts the source's columns as they now are, unless a run is to follow
+ * them. */
 static bool
 accepts_columns(const Stream *stream)
 {
 	const bool *given = stream->options.given;
 
 	return given[OPT_SOURCE] || given[OPT_SOURCE_TABLE] || given[OPT_DESTINATION] ||
-		   !options_any_given(&stream->options, SCOPE_STREAM);
+		   (!options_any_given(&stream->options, SCOPE_STREAM) &&
+			!stream_schema_policy_is(stream, "evolve"));
 }
 
 /* Returns false if the table does not exist, and may be waited for. */
@@ -91,7 +93,7 @@ resolve_source_table(Stream *stream, StreamPlan *plan, bool may_wait)
 {
 	char **value = &stream->options.values[OPT_SOURCE_TABLE];
 
-	stream->options.given[OPT_SOURCE_TABLE] |= stream_is_unresolved(stream);
+	stream->options.given[OPT_SOURCE_TABLE] |= stream->source_columns == NIL;
 	if (stream->options.given[OPT_SOURCE_TABLE] || may_wait)
 	{
 		char *found = source_table_resolve(plan->reader, *value, may_wait);
@@ -102,6 +104,7 @@ resolve_source_table(Stream *stream, StreamPlan *plan, bool may_wait)
 	}
 
 	plan_describe_source(plan);
+	stream->is_unchecked = false;
 	if (accepts_columns(stream))
 	{
 		stream->source_columns = source_column_names(plan->table->columns);
@@ -112,11 +115,14 @@ resolve_source_table(Stream *stream, StreamPlan *plan, bool may_wait)
 
 /* The rest is checked once the table exists. */
 static void
-leave_unresolved(Stream *stream)
+leave_unchecked(Stream *stream)
 {
 	char **values = stream->options.values;
 
-	stream->source_columns = stream->source_types = NIL;
+	stream->is_unchecked = true;
+	if (stream->options.given[OPT_SOURCE] || stream->options.given[OPT_SOURCE_TABLE] ||
+		stream->options.given[OPT_DESTINATION])
+		stream->source_columns = stream->source_types = NIL;
 	if (stream->options.given[OPT_DESTINATION])
 		stream->destination = InvalidOid;
 	if (values[OPT_DESTINATION] == NULL)
@@ -302,6 +308,7 @@ replace_member(Stream *stream)
 			continue;
 		stream->made_destination |= other->made_destination;
 		stream_delete(stream_lock_and_reload(other));
+		group_note_own_stream(other);
 		ereport(NOTICE, (errmsg("stream \"%s\" takes the place of \"%s\"", stream_name(stream),
 								stream_name(other))));
 	}
@@ -345,10 +352,10 @@ static SourceFacts
 resolve_tables(Stream *stream, StreamPlan *plan, bool may_wait)
 {
 	stream->options.given[OPT_DESTINATION] |=
-		stream_is_unresolved(stream) && !OidIsValid(stream->destination);
+		stream->is_unchecked && !OidIsValid(stream->destination);
 	if (!resolve_source_table(stream, plan, may_wait))
 	{
-		leave_unresolved(stream);
+		leave_unchecked(stream);
 		return (SourceFacts){.table_missing = true};
 	}
 

@@ -94,6 +94,8 @@ has_unfinished_work(const AgendaItem *item)
 
 	if (standing->wants_run)
 		return true;
+	if (standing->table_missing)
+		return false;
 	if (item->timetable != NULL &&
 		(was_interrupted || (standing->has_pass && last_run_was(item, "succeeded"))))
 		return true;
@@ -142,6 +144,10 @@ find_own_due_time(AgendaItem *item, TimestampTz now)
 	if (standing->is_group)
 		return;
 
+	/* Finding the table starts its first copy. */
+	if (item->due != NEVER && item->timetable != NULL &&
+		timetable_is_closed(item->timetable, Max(item->due, now)))
+		item->due = timetable_next_open(item->timetable, Max(item->due, now));
 	if (item->timetable != NULL)
 		item->due = Min(item->due, next_tick(item, now));
 	if (item->timetable != NULL && timetable_follows_upstream(item->timetable))

@@ -11,6 +11,7 @@
 #define FIELD_COUNT 5
 #define SPACES " \t\r\n"
 #define LAST_DAY 0
+#define DAYS_IN_WEEK 7
 #define BIT(value) (UINT64CONST(1) << (value))
 
 /* A given weekday falls on 29 February every 28 years, or after 40 around a century. */
@@ -93,11 +94,17 @@ take_value(const Field *field, const char **next)
 	return -1;
 }
 
+static int
+period_of(const Field *field)
+{
+	return field == &weekday_field ? DAYS_IN_WEEK : field->highest - field->lowest + 1;
+}
+
 /* A range may wrap around, as in fri-mon. */
 static uint64
 range_bits(const Field *field, int first, int last, int step)
 {
-	int period = field == &weekday_field ? 7 : field->highest - field->lowest + 1;
+	int period = period_of(field);
 	uint64 bits = 0;
 
 	for (int value = first; value <= (last < first ? last + period : last); value += step)
@@ -138,6 +145,13 @@ parse_item(const Field *field, const char *text)
 	if (*next != '\0' || step < 1 || Min(first, last) < field->lowest ||
 		Max(first, last) > field->highest)
 		report_bad_field(field, text);
+	if (step > period_of(field))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			 errmsg("the step of \"%s\" is longer than the %s field", text, field->name),
+			 errhint(
+				 "Cron cannot count across fields. Give an interval instead, such as '90 minutes'.")));
 	return range_bits(field, first, last, step);
 }
 
@@ -178,7 +192,7 @@ is_cron_expression(const char *text)
 	List *words = split_at(expand_shorthand(text), SPACES);
 	const char *second = list_length(words) > 1 ? lsecond(words) : "";
 
-	if (strpbrk(text, "*$?") != NULL ||
+	if (strpbrk(expand_shorthand(text), "*$?") != NULL ||
 		(list_length(words) == 1 && *(char *) linitial(words) == '@'))
 		return true;
 	return list_length(words) > 2 && isdigit((unsigned char) *(char *) linitial(words)) &&

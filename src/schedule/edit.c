@@ -20,7 +20,13 @@ remark_on_schedule(const Stream *stream)
 {
 	const Standing *standing = standing_of(stream->id);
 
-	if (standing->is_paused)
+	if (standing->is_held)
+		ereport(
+			WARNING,
+			(errmsg("stream \"%s\" is held, since this database was restored or copied",
+					stream_name(stream)),
+			 errhint("To let the scheduler run its streams, run: SELECT incsync_resume('*');")));
+	else if (standing->is_paused)
 		ereport(NOTICE,
 				(errmsg("stream \"%s\" stays paused until incsync_resume", stream_name(stream))));
 	if (timetable_follows_upstream(
@@ -36,14 +42,9 @@ remark_on_schedule(const Stream *stream)
 void
 schedule_set(const Stream *stream, const Options *options)
 {
-	ListCell *cell;
-
 	schedule_check(option_text(options, OPT_SCHEDULE), options_to_json(options, SCOPE_SCHEDULE));
 	stream_require_worker_owner(stream);
 	schedule_save(stream, options);
-	foreach (cell,
-			 lcons(unconstify(Stream *, stream), stream->is_group ? streams_of_group(stream) : NIL))
-		schedule_release(lfirst(cell));
 	remark_on_schedule(stream);
 }
 

@@ -112,14 +112,28 @@ own_reasons(const AgendaItem *item, TimestampTz now)
 }
 
 static State
-add_members(const AgendaItem *group, const List *agenda, State state, List **reasons)
+add_members(const AgendaItem *group, const List *agenda, State state, List **reasons,
+			TimestampTz now)
 {
 	int counts[lengthof(state_names)] = {0};
+	bool is_explained = reason_not_started(group, now) != NULL;
 	ListCell *cell;
 
 	foreach (cell, agenda)
-		if (((const AgendaItem *) lfirst(cell))->standing->group_id == group->standing->id)
-			counts[own_state(lfirst(cell))]++;
+	{
+		const AgendaItem *member = lfirst(cell);
+		const char *reason;
+
+		if (member->standing->group_id != group->standing->id)
+			continue;
+		counts[own_state(member)]++;
+		if (!is_explained && own_state(member) < STATE_IS_PAUSED &&
+			(reason = reason_not_started(member, now)) != NULL)
+		{
+			*reasons = lappend(*reasons, psprintf("%s: %s", member->standing->name, reason));
+			is_explained = true;
+		}
+	}
 
 	for (State each = 0; each < lengthof(state_names); each++)
 	{
@@ -143,7 +157,7 @@ stream_status(const AgendaItem *item, const List *agenda, TimestampTz now)
 	bool is_stopped = item->standing->is_paused || item->standing->is_held;
 
 	if (item->standing->is_group)
-		state = add_members(item, agenda, state, &reasons);
+		state = add_members(item, agenda, state, &reasons, now);
 	return (StreamStatus){state_names[state], is_stopped ? NEVER : item->due,
 						  reasons ? join_strings(reasons, "; ") : NULL};
 }

@@ -75,16 +75,17 @@ parse_rule(const char *typed)
 	return (Rule){RULE_INTERVAL, .interval = parse_interval(text)};
 }
 
-/* A bare number is an hour. */
+/* Minutes may be left out, as in 22 or 9am. */
 static int
 parse_time_of_day(const Options *options, OptionId id)
 {
 	const char *text = option_text(options, id);
+	int digits = text ? (int) strspn(text, "0123456789") : 0;
 
 	if (text == NULL)
 		return 0;
-	if (strlen(text) <= 2)
-		text = psprintf("%s:00", text);
+	if (digits <= 2 && strchr(text, ':') == NULL)
+		text = psprintf("%.*s:00%s", digits, text, text + digits);
 	return (int) (DatumGetTimeADT(parse_option_value(option_name(id), text, TIMEOID,
 													 "Give a time of day, such as 22:30.")) /
 				  USECS_PER_SEC % SECS_PER_DAY);

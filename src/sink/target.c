@@ -54,7 +54,7 @@ target_open(const Stream *stream, LOCKMODE lock)
 	target->stream = stream;
 	if (OidIsValid(stream->destination))
 		target->relation = try_relation_open(stream->destination, lock);
-	else if (stream_is_unresolved(stream))
+	else if (stream->is_unchecked)
 		ereport(ERROR,
 				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				 errmsg("stream \"%s\" has no destination yet, since it waits for its source table",

@@ -13,7 +13,9 @@
 #include "utils/timestamp.h"
 
 #include "catalog/locks.h"
+#include "common/attempt.h"
 #include "common/names.h"
+#include "common/settings.h"
 #include "schedule/agenda.h"
 #include "worker/job.h"
 
@@ -21,6 +23,7 @@
 
 /* The launcher plans no other database meanwhile. */
 #define LOCK_TIMEOUT "1s"
+#define ROW_LOCK_TIMEOUT "10ms"
 
 /* Not every transaction that locks a stream says when it has ended. */
 #define LOOK_AT_LOCKED_STREAM_AFTER (2 * USECS_PER_SEC)
@@ -29,42 +32,67 @@
 #define MAX_JOBS_OF_A_KIND 32
 
 static void
+record_start_failure(void *argument)
+{
+	const StartFailure *failure = argument;
+	RunRecord record = {0};
+
+	if (standing_of(failure->job.stream_id) == NULL)
+		return;
+	record.id =
+		run_record_start(stream_reload(failure->job.stream_id), STARTED_BY, &failure->job.mode);
+	run_record_fail(&record, "failed", failure->sqlstate,
+					psprintf("the run's worker could not start: %s", failure->message));
+}
+
+static void
+close_record_after_crash(void *argument)
+{
+	RunRecord record = {run_record_find_stale(argument)};
+
+	run_record_fail(&record, "interrupted", ERRCODE_CRASH_SHUTDOWN, "the run was interrupted");
+}
+
+/*
+ * A user's open transaction may have the stream's row, and must not hold up the others.
+ * Then this returns false, and keeps the stream locked so that the plan leaves it out.
+ */
+static bool
+write_for_stream(int32 stream_id, void (*write)(void *), void *argument)
+{
+	int level;
+	ErrorData *error;
+
+	if (!stream_try_lock_for_session(stream_id))
+		return false;
+
+	level = settings_push();
+	settings_set("lock_timeout", ROW_LOCK_TIMEOUT);
+	error = attempt(write, argument);
+	settings_pop(level);
+	if (error != NULL && error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
+		ReThrowError(error);
+	if (error != NULL)
+		return false;
+
+	process_commit_transaction();
+	process_begin_transaction();
+	stream_unlock(stream_id, LOCK_STREAM, true);
+	return true;
+}
+
+static void
 record_start_failures(void)
 {
 	ListCell *cell;
 
 	foreach (cell, board_take_failures())
 	{
-		const StartFailure *failure = lfirst(cell);
-		RunRecord record = {0};
+		StartFailure *failure = lfirst(cell);
 
-		if (!stream_try_lock_for_session(failure->job.stream_id))
-			continue;
-		if (standing_of(failure->job.stream_id) != NULL)
-		{
-			record.id = run_record_start(stream_reload(failure->job.stream_id), STARTED_BY,
-										 &failure->job.mode);
-			run_record_fail(&record, "failed", failure->sqlstate,
-							psprintf("the run's worker could not start: %s", failure->message));
-		}
-		process_commit_transaction();
-		process_begin_transaction();
-		stream_unlock(failure->job.stream_id, LOCK_STREAM, true);
+		if (!write_for_stream(failure->job.stream_id, record_start_failure, failure))
+			board_post_failure(&failure->job, failure->sqlstate, failure->message);
 	}
-}
-
-/* Its lock lasts until this process exits, so the stream is planned the next time. */
-static void
-close_record_after_crash(const Standing *standing)
-{
-	RunRecord record = {0};
-
-	if (!stream_try_lock_for_session(standing->id))
-		return;
-	record.id = run_record_find_stale(standing->name);
-	run_record_fail(&record, "interrupted", ERRCODE_CRASH_SHUTDOWN, "the run was interrupted");
-	if (record.id == 0)
-		stream_unlock(standing->id, LOCK_STREAM, true);
 }
 
 static bool
@@ -142,7 +170,8 @@ make_plan(DatabasePlan *plan)
 		const AgendaItem *item = lfirst(cell);
 
 		if (item->was_cut_off)
-			close_record_after_crash(item->standing);
+			(void) write_for_stream(item->standing->id, close_record_after_crash,
+									item->standing->name);
 		if (item->standing->is_paused || item->standing->is_held)
 			continue;
 		if (item->due > now)

@@ -48,11 +48,15 @@ sub measure_idle
 {
 	my ($launcher) = @_;
 	my ($postmaster) = sql($destination, "SELECT pg_read_file('postmaster.pid')") =~ /(\d+)/;
-	sql($destination, "SELECT incsync_schedule('many', '\@yearly')", 'SELECT pg_sleep(2)');
+
+	# Autovacuum's workers are children of the postmaster too.
+	sql($destination, "SELECT incsync_schedule('many', '\@yearly')", 'ALTER SYSTEM SET autovacuum = off', 'SELECT pg_reload_conf(), pg_sleep(5)');
+	sleep 1;
 	my $before = cpu_seconds($launcher) + cpu_seconds($postmaster);
 	sleep 30;
 	printf "With %d streams and none due, the launcher, the postmaster and its finished children used %.2f s of CPU in 30 s.\n",
 	  $streams, cpu_seconds($launcher) + cpu_seconds($postmaster) - $before;
+	sql($destination, 'ALTER SYSTEM RESET autovacuum', 'SELECT pg_reload_conf()');
 }
 
 sub measure_many

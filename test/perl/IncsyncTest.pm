@@ -10,7 +10,7 @@ use PostgreSQL::Test::Utils;
 use Test::More;
 
 our @EXPORT_OK = qw(
-  start_node start_pair each_source sql try_sql wait_for rows_of same_rows
+  start_node start_pair with_sources sql try_sql wait_for rows_of same_rows
   create_stream run_stream run_counts run_fails start_in_background gate_on_table
   begin_session verify start_standby
 );
@@ -30,6 +30,8 @@ sub start_node
 	return $node;
 }
 
+my @pair;
+
 # The source is registered at the destination as "remote".
 sub start_pair
 {
@@ -38,14 +40,16 @@ sub start_pair
 	my $destination = start_node('destination', @settings);
 	sql($destination, "CREATE EXTENSION incsync;
 		SELECT incsync_create_source('remote', \$\$@{[ $source->connstr('postgres') ]}\$\$)");
-	return ($source, $destination);
+	@pair = ($source, $destination);
+	return @pair;
 }
 
 # Runs a test against the remote source, then the local one. The test gets the node
 # to make its tables on, and the source argument as SQL; it starts with no tables.
-sub each_source
+sub with_sources
 {
-	my ($source, $destination, $name, $test) = @_;
+	my ($name, $test) = @_;
+	my ($source, $destination) = @pair;
 	for my $kind ([ 'remote', $source, "'remote'" ], [ 'local', $destination, 'NULL' ])
 	{
 		sql($destination, 'SELECT incsync_drop_stream(name) FROM incsync.streams');

@@ -7,12 +7,6 @@ use Test::More;
 
 my ($source, $dst) = start_pair();
 
-sub with_sources
-{
-	my ($name, $test) = @_;
-	each_source($source, $dst, $name, $test);
-}
-
 sub checkpoint
 {
 	return sql($dst, "SELECT checkpoint FROM incsync.status WHERE stream = 't'");

@@ -8,12 +8,6 @@ use Test::More;
 my ($source, $dst) = start_pair();
 sql($_, 'CREATE SCHEMA ext; CREATE EXTENSION citext SCHEMA ext; CREATE EXTENSION hstore SCHEMA ext; CREATE EXTENSION postgres_fdw') for $source, $dst;
 
-sub with_sources
-{
-	my ($name, $test) = @_;
-	each_source($source, $dst, $name, $test);
-}
-
 sub chunks_of
 {
 	my ($rows) = @_;

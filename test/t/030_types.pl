@@ -7,12 +7,6 @@ use Test::More;
 
 my ($source, $dst) = start_pair();
 
-sub with_sources
-{
-	my ($name, $test) = @_;
-	each_source($source, $dst, $name, $test);
-}
-
 my @samples = (
 	[ numeric => '7e-17', '1' x 25 . '.' . '9' x 25, 'NaN' ],
 	[ float8 => '0.30000000000000004', '-0', '5e-324' ],

@@ -8,12 +8,6 @@ use Test::More;
 my ($source, $dst) = start_pair();
 sql($dst, "CREATE FUNCTION pass() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END'");
 
-sub with_sources
-{
-	my ($name, $test) = @_;
-	each_source($source, $dst, $name, $test);
-}
-
 # What turns a plain destination, fed by a keyed source, into one for each way of writing.
 my %ways = (
 	'direct'      => '',

@@ -56,7 +56,7 @@ for my $keyed (0, 1)
 {
 	for my $partitioned (0, 1)
 	{
-		each_source($source, $dst, "keyed $keyed, partitioned $partitioned", sub { random_case(@_, $keyed, $partitioned) });
+		with_sources("keyed $keyed, partitioned $partitioned", sub { random_case(@_, $keyed, $partitioned) });
 	}
 }
 

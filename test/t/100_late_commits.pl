@@ -14,12 +14,6 @@ my $by_time     = 'CREATE TABLE src.t (id int PRIMARY KEY, v text, c timestamptz
 my $by_sequence = 'CREATE TABLE src.t (id int PRIMARY KEY, v text, c bigserial)';
 my $old_rows    = "INSERT INTO src.t SELECT -n, 'old', now() - n * interval '1 hour' FROM generate_series(1, 100) n";
 
-sub with_sources
-{
-	my ($name, $test) = @_;
-	each_source($source, $dst, $name, $test);
-}
-
 sub syncs
 {
 	my ($src, $name) = @_;

@@ -10,12 +10,6 @@ my ($source, $dst) = start_pair();
 my $table   = "CREATE TABLE src.t (id int PRIMARY KEY, v text); INSERT INTO src.t SELECT n, 'old' FROM generate_series(1, 20) n";
 my $by_xmin = q{cursor_column => 'xmin', options => '{"chunk_rows": 3}'};
 
-sub with_sources
-{
-	my ($name, $test) = @_;
-	each_source($source, $dst, $name, $test);
-}
-
 with_sources 'xmin' => sub {
 	my ($src, $from) = @_;
 	sql($src, $table);

@@ -24,12 +24,6 @@ sub start_synced
 	run_stream($dst, 't');
 }
 
-sub with_sources
-{
-	my ($name, $test) = @_;
-	each_source($source, $dst, $name, $test);
-}
-
 sub point_at
 {
 	my ($node) = @_;

@@ -9,12 +9,6 @@ use Test::More;
 my ($source, $dst) = start_pair();
 sql($_, 'CREATE EXTENSION citext') for $source, $dst;
 
-sub with_sources
-{
-	my ($name, $test) = @_;
-	each_source($source, $dst, $name, $test);
-}
-
 sub start_synced
 {
 	my ($src, $from, $rows, $options) = @_;
@@ -92,6 +86,10 @@ with_sources 'a unique value that passes to a new row' => sub {
 
 	sql($src, "ALTER TABLE src.t DROP CONSTRAINT t_handle_key; INSERT INTO src.t (id, handle) VALUES (3, 'x')");
 	run_fails($dst, 't', qr/"one_handle"/, 'a true conflict is still an error');
+
+	sql($dst, "CREATE FUNCTION dst.litter() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO dst.t VALUES (OLD.id - 1); RETURN NULL; END';
+		CREATE TRIGGER litter AFTER DELETE ON dst.t FOR EACH ROW EXECUTE FUNCTION dst.litter(); INSERT INTO dst.t VALUES (-1)");
+	run_fails($dst, 't', qr/"one_handle"/, 'also while there is always more to delete');
 };
 
 with_sources 'keys of any kind' => sub {

@@ -85,6 +85,14 @@ subtest 'a deadlock' => sub {
 	is_complete('and the run succeeds');
 };
 
+subtest 'a passing fault that always meets the deletes' => sub {
+	sql($dst, "SELECT incsync_create_stream('all', 'remote', 'src.t', 'dst.all_rows', mode => 'full'); INSERT INTO dst.all_rows (id) VALUES (0);
+		CREATE FUNCTION dst.deadlock() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE deadlock_detected; END';
+		CREATE TRIGGER deadlock BEFORE DELETE ON dst.all_rows EXECUTE FUNCTION dst.deadlock()");
+	like((try_sql($dst, q{SELECT incsync_run('all', options => '{"retries": 1, "chunk_rows": 60}')}))[1],
+		qr/retry 1 of 1.*ERROR: +deadlock_detected/s, 'uses up the retries, though chunks commit in between');
+};
+
 subtest 'a recovery conflict' => sub {
 	my $standby = start_standby($src, 'standby', 'max_standby_streaming_delay = 0');
 	sql($src, "CREATE FUNCTION src.gate(id int) RETURNS int LANGUAGE plpgsql STABLE AS

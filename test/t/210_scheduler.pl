@@ -186,6 +186,23 @@ for my $mode (qw(fast immediate))
 	};
 }
 
+subtest "a transaction that has a crashed stream's row" => sub {
+	set_setting('incsync.scheduler', 'off');
+	sql($dst, "TRUNCATE dst.copying; SELECT incsync_reset('copying')");
+	my ($reached, $open) = gate_on_table($dst, 'dst.copying', 'true');
+	sql($dst, "SELECT incsync_start('copying')");
+	$reached->();
+	$dst->stop('immediate');
+	$open->();
+	$dst->start;
+	my $session = begin_session($dst, "SELECT incsync_resume('copying')");
+	set_setting('incsync.scheduler', 'on');
+	let_ticks_pass(2);
+	pass('holds up no other stream');
+	$session->();
+	wait_for($dst, 'count(*) = 101 FROM dst.copying');
+};
+
 subtest 'other databases' => sub {
 	my $proxy = Proxy->start(socket => $socket, stall_after => 0);
 	sql($dst, "SELECT incsync_alter_source('dead', \$\$@{[ $src->connstr('postgres') ]}\$\$)");

@@ -7,12 +7,6 @@ use Test::More;
 
 my ($source, $dst) = start_pair("shared_preload_libraries = 'incsync'");
 
-sub with_sources
-{
-	my ($name, $test) = @_;
-	each_source($source, $dst, $name, $test);
-}
-
 sub messages_of
 {
 	my ($statement) = @_;
@@ -71,6 +65,61 @@ with_sources 'a wildcard' => sub {
 	is(sql($dst, 'SELECT count(*) FROM incsync.streams'), 0, 'members go with their group');
 };
 
+with_sources 'tables that change under a group' => sub {
+	my ($src, $from) = @_;
+	sql($src, 'CREATE TABLE src.a (id int PRIMARY KEY, c serial); INSERT INTO src.a SELECT generate_series(1, 9)');
+	sql($dst, qq{SELECT incsync_create_stream('g', $from, 'src.*', 'dst.{stream_table}', 'at', options => '{"deletes": "hard"}')});
+	run_stream($dst, 'g');
+
+	sql($dst, 'CREATE TABLE dst.mine (id int PRIMARY KEY); INSERT INTO dst.mine VALUES (7)');
+	sql($src, 'CREATE TABLE src.mine (id int PRIMARY KEY); INSERT INTO src.mine VALUES (1)');
+	is(discoveries(), 'src.mine left out', "a new one does not take over its namesake's rows");
+	sql($dst, "SELECT incsync_create_stream('own', $from, 'src.a', 'dst.a', 'c'), incsync_drop_stream('own')");
+	is(discoveries(), 'src.a added', 'but one returns to the copy that its own stream kept');
+
+	sql($src, 'ALTER TABLE src.a ADD x int DEFAULT 1');
+	sql($dst, q{SELECT incsync_alter_stream('g', '{"on_schema_change": "evolve"}'), incsync_alter_stream('g', '{}')});
+	sql($src, 'ALTER TABLE src.a SET SCHEMA public; ALTER TABLE a ADD y int DEFAULT 2');
+	sql($dst, q{SELECT incsync_alter_stream('g', '{"deletes": "ignore"}')});
+	sql($src, 'ALTER TABLE a SET SCHEMA src');
+	run_stream($dst, 'g');
+	same_rows($src, 'src.a', $dst, 'dst.a', 'a new column arrives, whatever the group was told meanwhile');
+	is(members('name'), 'g/src.a g/src.mine', 'and the user may confirm the takeover');
+
+	sql($src, 'ALTER TABLE src.a ADD z serial');
+	sql($dst, q{SELECT incsync_alter_stream('g', '{"cursor_column": "z"}')});
+	is(members('cursor_column'), 'z xmin', 'a cursor may be a column that no run has seen');
+	sql($src, 'ALTER TABLE src.a DROP z');
+	is(discoveries() . ' ' . members('cursor_column'), 'src.a changed xmin xmin', 'and one that is dropped falls back');
+
+	sql($dst, "SELECT incsync_reset('g')");
+	run_stream($dst, 'g/src.a', '"max_run_rows": 2');
+	sql($src, 'DROP TABLE src.a');
+	sql($dst, "SELECT incsync_schedule('g', '\@yearly')");
+	wait_for($dst, "state = 'waiting' AND next_run_at = (SELECT incsync_next_runs('\@yearly', count => 1)) FROM incsync.status WHERE stream = 'g/src.a'");
+	pass('an unfinished pass without its table is not tried over and over');
+	sql($dst, "SELECT incsync_schedule('g', 'upstream')");
+	like(sql($dst, "SELECT next_run_at, reason FROM incsync.status WHERE stream = 'g'"), qr/^\|g.src.*never fires/, "the group's status has its members' reasons");
+	sql($dst, "SELECT incsync_drop_stream('g')");
+};
+
+subtest 'a restart during the first copy of a group' => sub {
+	sql($dst, "DROP SCHEMA src, dst CASCADE; CREATE SCHEMA src; CREATE TABLE src.a (id int PRIMARY KEY); CREATE TABLE src.b (id int PRIMARY KEY);
+		INSERT INTO src.a VALUES (1); INSERT INTO src.b VALUES (1); SELECT incsync_create_stream('dst', NULL, 'src.*')");
+	my ($reached, $open) = gate_on_table($dst, 'dst.a', 'true');
+	sql($dst, "SELECT incsync_start('dst')");
+	$reached->();
+	$dst->restart;
+	$open->();
+	wait_for($dst, "state = 'ok' FROM incsync.status WHERE stream = 'dst'");
+	is(sql($dst, 'TABLE dst.a; TABLE dst.b'), "1\n1", 'does not keep any member from finishing');
+
+	sql($dst, "SELECT incsync_schedule('dst', '1h'); CREATE DATABASE clone TEMPLATE postgres");
+	is(sql($dst, q{CREATE TABLE src.c (id int PRIMARY KEY); SELECT FROM incsync_rediscover(), incsync_alter_stream('dst', '{"timezone": "Asia/Tokyo"}');
+		SELECT count(*) FROM incsync.status WHERE state = 'held'}, database => 'clone') =~ s/\s//gr, 4, 'a copy of the database holds new members too');
+	sql($dst, "SELECT incsync_drop_stream('dst')");
+};
+
 subtest 'patterns and templates' => sub {
 	like(messages_of("SELECT incsync_create_stream('g', NULL, 'src.*', 'dst.t')"),              qr/ERROR: .*\{stream_table\}/s, 'one destination for all is refused');
 	like(messages_of("SELECT incsync_create_stream('g', NULL, 'src.*', 'dst.{table}')"),        qr/ERROR: +unknown variable/,   'and so is a wrong variable');
@@ -78,7 +127,9 @@ subtest 'patterns and templates' => sub {
 	sql($dst, 'DROP SCHEMA src, dst CASCADE; CREATE SCHEMA src; CREATE TABLE src.t (id int PRIMARY KEY); CREATE TABLE public.t (id int PRIMARY KEY)');
 	like(messages_of("SELECT incsync_create_stream('dst', NULL, '*.*')"), qr/src.t was left out: table public.t has the same destination/, 'two tables never share one');
 	is(discoveries() . members('destination'), 'dst.t', 'and a group does not copy its own copies');
-	sql($dst, "SELECT incsync_drop_stream('dst'); DROP TABLE public.t");
+	sql($dst, "SELECT incsync_drop_stream('dst'); DROP TABLE public.t;
+		SELECT incsync_create_stream('g', NULL, 'src.*', 'src.{stream_table}_copy'), incsync_drop_stream('g/src.t')");
+	is(discoveries(), '', "nor a former member's");
 };
 
 with_sources 'the scheduler rediscovers' => sub {
@@ -92,6 +143,9 @@ with_sources 'the scheduler rediscovers' => sub {
 	make_rediscovery_due();
 	wait_for($dst, "count(*) = 3 FROM incsync.status WHERE state = 'ok'");
 	is(sql($dst, 'TABLE dst.a1; TABLE dst.late'), "1\n1", 'and starts new streams at once');
+	sql($dst, qq{SELECT incsync_create_stream('n', $from, 'src.night', 'dst.night', 'id', schedule => '1s', options => jsonb_build_object('wait_for_table', true,
+		'window_start', localtime(0) + '1h', 'window_stop', localtime(0) + '2h'))});
+	is(sql($dst, "SELECT next_run_at > now() + '50 min' FROM incsync.status WHERE stream = 'n'"), 't', 'but not outside their window');
 	sql($dst, "SELECT incsync_drop_stream('g')");
 };
 

@@ -7,12 +7,6 @@ use Test::More;
 
 my ($source, $dst) = start_pair();
 
-sub with_sources
-{
-	my ($name, $test) = @_;
-	each_source($source, $dst, $name, $test);
-}
-
 sub start_synced
 {
 	my ($src, $from, $options, $type, $value) = @_;

@@ -1,0 +1,396 @@
+/*
+ * The steps of a run: the chunks of one pass, each saved with its position, and then the deletes.
+ *
+ * The invariant lives here: a step's rows and the checkpoint that covers them are
+ * written between the same two commits.
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "catalog/schedules.h"
+#include "common/attempt.h"
+#include "engine/deletes.h"
+#include "engine/evolve.h"
+#include "engine/failure.h"
+#include "engine/pass.h"
+#include "engine/rediscover.h"
+#include "engine/resolve.h"
+#include "engine/steps.h"
+#include "sink/sequences.h"
+
+void
+run_commit(const Run *run)
+{
+	MemoryContext context = CurrentMemoryContext;
+
+	if (run->host != NULL)
+		run->host->commit();
+	MemoryContextSwitchTo(context);
+}
+
+/* Once, however many tries come upon it. */
+void
+run_warn(Run *run, const Warning *warning)
+{
+	MemoryContext context;
+
+	if (names_contain(run->record->warnings, warning->message))
+		return;
+
+	context = MemoryContextSwitchTo(run->memory);
+	run->record->warnings = lappend(run->record->warnings, pstrdup(warning->message));
+	MemoryContextSwitchTo(context);
+	ereport(warning->is_routine ? NOTICE : WARNING,
+			(errmsg("stream \"%s\": %s", stream_name(run->stream), warning->message),
+			 warning->hint ? errhint("%s", warning->hint) : 0));
+}
+
+static void
+run_warn_of_each(Run *run, const List *warnings)
+{
+	ListCell *cell;
+
+	foreach (cell, warnings)
+		run_warn(run, lfirst(cell));
+}
+
+void
+run_use_stream(Run *run, const Stream *stored)
+{
+	Stream *stream = palloc(sizeof(Stream));
+
+	*stream = *stored;
+	options_apply(&stream->options, run->request->options, SCOPE_ONE_RUN);
+	run->stream = stream;
+}
+
+char *
+run_keep_text(const Run *run, const char *text)
+{
+	return text ? MemoryContextStrdup(run->memory, text) : NULL;
+}
+
+static void
+announce_pass(Run *run, const Pass *pass)
+{
+	run->record->cursor_from = run_keep_text(run, pass->from);
+	run->record->cursor_to = run_keep_text(run, pass->to);
+	run->progress.rows_read = pass->rows;
+	run->progress.rows_resumed = pass->rows - run->record->counts.read;
+
+	/* Most later passes are small, and not worth a count. */
+	if (pass->from == NULL || pass->position != NIL)
+		run->progress.rows_estimated = pass_estimate_rows(run->plan, pass);
+	progress_publish(&run->progress, run->stream->destination);
+
+	if (pass->position != NIL && run->record->counts.chunks == 0)
+		ereport(NOTICE,
+				(errmsg("stream \"%s\": resuming after %lld rows%s%s", stream_name(run->stream),
+						(long long) pass->rows, pass->reads_all ? "" : ", up to cursor value ",
+						pass->reads_all ? "" : pass->to)));
+}
+
+/* All that a group's own run does. */
+static void
+rediscover_if_due(void *argument)
+{
+	Run *run = argument;
+	ListCell *cell;
+
+	if (standing_of(run->stream->id)->rediscover_at <= GetCurrentTimestamp())
+		foreach (cell, rediscover(stream_reload(run->stream->id), false))
+			run_warn(run, discovery_warning(lfirst(cell)));
+}
+
+/* This may change the stream and its destination, which must then commit before any row is read. */
+static void
+open_plan(void *argument)
+{
+	Run *run = argument;
+	RoleSwitch caller = stream_act_as_owner(run->stream);
+	List *warnings = NIL;
+
+	run->stream_has_changed = run->stream->is_unchecked;
+	if (run->stream_has_changed)
+		resolve_waiting_stream(run->stream);
+	else
+	{
+		run->plan = plan_open(run->stream);
+		run->stream_has_changed = schema_evolve(run->plan, &warnings);
+	}
+	run_warn_of_each(run, warnings);
+	role_leave(caller);
+}
+
+static void
+prepare_pass(void *argument)
+{
+	Run *run = argument;
+	RoleSwitch caller = stream_act_as_owner(run->stream);
+	PassRequest request = {run->must_overwrite, true, run->request->waiting_pid, &run->focus};
+	Pass *pass;
+
+	run->checkpoint = pass_prepare(run->plan, &request);
+	run_warn_of_each(run, request.warnings);
+	if (run->checkpoint->overwriting && !run->request->mode.overwrite)
+		run_warn(run, make_routine_warning(
+						  "finishing an earlier overwrite, which incsync_reset would abandon"));
+
+	pass = run->checkpoint->pass;
+	pass->into_empty &= !run->must_merge;
+	run->loaded_whole_pass = pass->into_empty && pass->position == NIL;
+	run->pass_is_over = false;
+	announce_pass(run, pass);
+	role_leave(caller);
+}
+
+static void
+transfer_rows(Run *run, const Target *target, Scan *scan, Sink *sink)
+{
+	Batch *batch = batch_create(&target->shape, &run->focus);
+	RunCounts *counts = &run->step_counts;
+
+	while (scan_next_batch(scan, batch))
+	{
+		CHECK_FOR_INTERRUPTS();
+		sink->write(sink, batch);
+		counts->read += batch->nrows;
+
+		/* Wake the WAL writer, or this process would stop to write and sync its own WAL. */
+		XLogSetAsyncXactLSN(XactLastRecEnd);
+
+		run->progress.rows_read = run->checkpoint->pass->rows + counts->read;
+		progress_publish(&run->progress, run->stream->destination);
+		if (run->host != NULL)
+			run->host->between_batches();
+	}
+	sink->finish(sink);
+
+	counts->inserted = sink->inserted;
+	counts->updated = sink->updated;
+	counts->chunks = counts->read > 0;
+}
+
+/* It must outlive the chunk's memory, but not the next chunk. */
+static void
+keep_position(Run *run, Pass *pass, const List *position)
+{
+	MemoryContext previous = run->position_memory;
+	MemoryContext context;
+	ListCell *cell;
+
+	run->position_memory =
+		AllocSetContextCreate(run->try_memory, "incsync position", ALLOCSET_SMALL_SIZES);
+	context = MemoryContextSwitchTo(run->position_memory);
+	pass->order = copy_text(pass->order);
+	pass->position = list_copy(position);
+	foreach (cell, pass->position)
+		lfirst(cell) = copy_text(lfirst(cell));
+	MemoryContextSwitchTo(context);
+	if (previous != NULL)
+		MemoryContextDelete(previous);
+}
+
+int64
+run_rows_left(const Run *run)
+{
+	int64 limit = option_int(&run->stream->options, OPT_MAX_RUN_ROWS);
+
+	return limit > 0 ? limit - run->record->counts.read : PG_INT64_MAX;
+}
+
+/* At a worker's commit, their errors could be neither explained nor retried. */
+static void
+check_deferred_constraints(const Run *run)
+{
+	if (run->host != NULL)
+		spi_query("SET CONSTRAINTS ALL IMMEDIATE", 0, NULL);
+}
+
+/* The destination is opened anew, since it may change whenever no transaction locks it. */
+static void
+write_chunk(void *argument)
+{
+	Run *run = argument;
+	RoleSwitch caller = stream_act_as_owner(run->stream);
+	Checkpoint *checkpoint = run->checkpoint;
+	Pass *pass = checkpoint->pass;
+	Target *target = plan_open_target(run->plan, RowExclusiveLock);
+	ScanRequest request =
+		plan_scan(run->plan, target, pass,
+				  Min(option_int(&run->stream->options, OPT_CHUNK_ROWS), run_rows_left(run)));
+	Scan *scan = scan_create(run->plan->reader, &request);
+
+	transfer_rows(run, target, scan,
+				  table_sink_open(target, plan_write_method(run->plan, target, pass), &run->focus));
+	check_deferred_constraints(run);
+	keep_position(run, pass, scan_position(scan));
+	pass->rows += run->step_counts.read;
+	if (!checkpoint->destination_has_rows)
+		checkpoint->destination_has_rows = !target_is_empty(target);
+
+	run->pass_is_over = scan_reached_end(scan);
+	if (!run->pass_is_over && run->progress.rows_estimated == 0)
+		run->progress.rows_estimated = pass_estimate_rows(run->plan, pass);
+	if (run->pass_is_over && option_bool(&run->stream->options, OPT_SYNC_SEQUENCES))
+		sequences_advance(target);
+
+	target_close(target);
+	role_leave(caller);
+}
+
+static void
+apply_deletes(void *argument)
+{
+	Run *run = argument;
+	RoleSwitch caller = stream_act_as_owner(run->stream);
+	Checkpoint *checkpoint = run->checkpoint;
+
+	run->step_counts.deleted =
+		deletes_apply(run->plan, checkpoint, run->request->mode.has_peers, &run->focus);
+	check_deferred_constraints(run);
+	checkpoint->deletes_checked_at =
+		MemoryContextStrdup(run->try_memory, checkpoint->deletes_checked_at);
+	if (checkpoint->deletes_pending && !run->request->mode.has_peers)
+		run_warn(
+			run,
+			make_warning(
+				"some deleted rows stay, because rows of another stream's destination refer to them",
+				"Turn on deletes for that stream too, and run both with incsync_run_all."));
+	role_leave(caller);
+}
+
+static ErrorData *
+try_step(Run *run, void (*step)(void *), MemoryContext memory)
+{
+	MemoryContext context;
+	ErrorData *error;
+
+	MemoryContextReset(run->step_memory);
+	run->focus = (RowFocus){0};
+	run->step_counts = (RunCounts){0};
+
+	context = MemoryContextSwitchTo(memory);
+	error = attempt(step, run);
+	if (error != NULL)
+		failure_explain(error, run->stream, &run->focus);
+	MemoryContextSwitchTo(context);
+	return error;
+}
+
+void
+run_save_step(Run *run, bool is_last)
+{
+	MemoryContext context = MemoryContextSwitchTo(run->step_memory);
+	RunCounts *totals = &run->record->counts;
+
+	totals->read += run->step_counts.read;
+	totals->inserted += run->step_counts.inserted;
+	totals->updated += run->step_counts.updated;
+	totals->deleted += run->step_counts.deleted;
+	totals->chunks += run->step_counts.chunks;
+	if (run->checkpoint != NULL)
+	{
+		SourceFacts facts = source_facts(run->plan);
+
+		checkpoint_save(run->stream, run->checkpoint);
+		if (!checkpoint_has_source_facts(run->checkpoint, &facts))
+			checkpoint_save_source_facts(run->stream, &facts);
+		run->must_overwrite = false;
+	}
+	run_record_save(run->record);
+	if (is_last)
+		run->result = run_keep_text(run, run_record_succeed(run->record, run->checkpoint != NULL));
+	MemoryContextSwitchTo(context);
+	run_commit(run);
+}
+
+static void
+report_chunk(Run *run)
+{
+	run->progress.chunks = run->record->counts.chunks;
+	progress_publish(&run->progress, run->stream->destination);
+	if (run->step_counts.chunks > 0 && (run->progress.chunks > 1 || !run->pass_is_over))
+		progress_report_chunk(&run->progress, stream_name(run->stream), run->pass_is_over);
+}
+
+static ErrorData *
+run_chunk(Run *run)
+{
+	ErrorData *error = try_step(run, write_chunk, run->step_memory);
+	Checkpoint *checkpoint = run->checkpoint;
+	bool is_last;
+
+	if (error != NULL)
+		return error;
+
+	if (run->pass_is_over)
+	{
+		checkpoint_end_pass(checkpoint);
+		checkpoint->deletes_pending &= checkpoint->overwriting || stream_removes_rows(run->stream);
+		is_last = !deletes_are_due(run->stream, checkpoint, run->request->mode.is_scheduled) ||
+				  (run->loaded_whole_pass && !checkpoint->overwriting);
+	}
+	else
+		is_last = run_rows_left(run) <= run->step_counts.read;
+
+	run_save_step(run, is_last);
+	report_chunk(run);
+
+	/* A fault in the deletes brings the run back here, and must not go on for ever. */
+	run->has_ended_a_pass |= run->pass_is_over;
+	if (!run->has_ended_a_pass)
+		run->faults = 0;
+	run->tries_to_make_room = 0;
+	return NULL;
+}
+
+/* At the end of a pass, or before one of its chunks to make room for it. */
+static ErrorData *
+run_deletes(Run *run)
+{
+	ErrorData *error = try_step(run, apply_deletes, run->step_memory);
+
+	if (error != NULL)
+		return error;
+
+	run->checkpoint->overwriting &= !run->pass_is_over || run->checkpoint->deletes_pending;
+	run_save_step(run, run->pass_is_over);
+	run->must_make_room = false;
+	run->tries_to_make_room += run->step_counts.deleted > 0 ? 1 : MAX_TRIES_TO_MAKE_ROOM;
+	return NULL;
+}
+
+/*
+ * Without an error or a result, it is to be called again.  Also drops the last try's
+ * connection, which may be in the middle of a result.
+ */
+ErrorData *
+run_try_to_finish(Run *run)
+{
+	ErrorData *error;
+
+	MemoryContextReset(run->try_memory);
+	run->position_memory = NULL;
+	run->checkpoint = NULL;
+
+	error = try_step(run, run->stream->is_group ? rediscover_if_due : open_plan, run->try_memory);
+	if (error == NULL && (run->stream->is_group || run->stream_has_changed))
+	{
+		run_save_step(run, run->stream->is_group);
+		run_use_stream(run, stream_reload(run->stream->id));
+		return NULL;
+	}
+
+	if (error == NULL)
+		error = try_step(run, prepare_pass, run->try_memory);
+	if (error == NULL && run->must_make_room)
+		error = run_deletes(run);
+	while (error == NULL && run->result == NULL)
+		error = run->pass_is_over ? run_deletes(run) : run_chunk(run);
+	return error;
+}

@@ -1,0 +1,55 @@
+/*
+ * The steps of a run, and the state that they share.  For run.c only.
+ */
+#ifndef INCSYNC_STEPS_H
+#define INCSYNC_STEPS_H
+
+#include "engine/plan.h"
+#include "engine/progress.h"
+#include "engine/run.h"
+#include "engine/warning.h"
+
+/* A busy source always has something to delete, also where that is not the cause. */
+#define MAX_TRIES_TO_MAKE_ROOM 3
+
+typedef struct Run
+{
+	const Stream *stream; /* with the options of this run */
+	const RunRequest *request;
+	const RunHost *host;
+	RunRecord *record;
+	Progress progress;
+	char *result; /* set when the run has succeeded */
+
+	/* What the next try must do. */
+	bool must_overwrite;
+	bool must_merge;
+	bool must_make_room;
+	int tries_to_make_room; /* for this chunk */
+	int faults;				/* since the last chunk */
+	bool has_ended_a_pass;
+
+	MemoryContext memory;
+	MemoryContext try_memory;
+	MemoryContext step_memory;
+	MemoryContext position_memory;
+
+	/* Of this try. */
+	StreamPlan *plan;
+	Checkpoint *checkpoint;
+	bool loaded_whole_pass; /* into an empty table, so that it has nothing to delete */
+	RowFocus focus;
+	RunCounts step_counts;
+	bool pass_is_over;
+	bool stream_has_changed;
+} Run;
+
+extern void run_use_stream(Run *run, const Stream *stored);
+extern ErrorData *run_try_to_finish(Run *run);
+extern void run_save_step(Run *run, bool is_last);
+extern int64 run_rows_left(const Run *run);
+extern void run_commit(const Run *run);
+extern void run_warn(Run *run, const Warning *warning);
+extern char *run_keep_text(const Run *run, const char *text);
+
+#endif
