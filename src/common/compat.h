@@ -4,6 +4,7 @@
 #ifndef INCSYNC_COMPAT_H
 #define INCSYNC_COMPAT_H
 
+#include "catalog/pg_class.h"
 #include "catalog/pg_foreign_server.h"
 #include "catalog/pg_namespace.h"
 #include "executor/executor.h"
