@@ -117,8 +117,7 @@ list_possible_writers(const Horizon *horizon, int waiting_pid)
 	return listed;
 }
 
-/* It costs a scan of the table, or a re-read that xmin cannot thin out, to wait for the next pass.
- */
+/* Left to the next pass, it would cost a scan of the table or a re-read without xmin's help. */
 static bool
 is_worth_waiting_for(const Horizon *horizon, const List *listed)
 {

@@ -187,6 +187,7 @@ sub median
 
 sub idle_milliseconds
 {
+	sql($_, 'CHECKPOINT') for $source, $destination;
 	my $timings = sql($destination, '\timing on', ("SELECT incsync_run('orders')") x 21);
 	return median($timings =~ /^Time: ([\d.]+) ms/mg);
 }
@@ -229,7 +230,7 @@ sub measure_at_size
 	my $merging = run_stream_for_memory();
 	die "incsync made a wrong copy\n"
 	  if fingerprint($destination, 'by_incsync') ne fingerprint($source, 'orders');
-	printf "| %d | %.0f MB | %.0f MB | %.0f ms |\n", $count, $loading, $merging, idle_milliseconds();
+	printf "| %d | %.0f MB | %.0f MB | %.1f ms |\n", $count, $loading, $merging, idle_milliseconds();
 }
 
 # Damages ten rows of a fresh copy, and counts what crosses the connection to find them.
@@ -286,7 +287,7 @@ for my $round (1 .. $rounds)
 	push @methods, shift @methods;
 }
 unshift @methods, pop @methods for 1 .. $rounds;
-report_times();
+report_times() if $rounds > 0;
 
 print "\n| Rows | Worker memory, first copy | Worker memory, backlog | Run with nothing to do |\n|---|---|---|---|\n";
 measure_at_size($rows);

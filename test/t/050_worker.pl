@@ -120,6 +120,22 @@ subtest 'worker slots'  => sub {
 	is(join(' ', map { ($_->())[0] } @runs), 'succeeded succeeded succeeded succeeded', 'callers of one stream queue without taking any');
 };
 
+subtest 'incsync_start' => sub {
+	my $start = sub { "BEGIN; SELECT incsync_create_stream('$_[0]', 'remote', 'src.t', 'dst.$_[0]', 'c'), incsync_start('$_[0]'); SELECT pg_sleep(0.2); $_[1]" };
+	sql($dst, $start->('undone', 'ROLLBACK'));
+	sql($dst, $start->('started', 'COMMIT'));
+	wait_for($dst, "EXISTS (SELECT FROM incsync.runs WHERE stream = 'started' AND status = 'succeeded')");
+	same_rows($src, 'src.t', $dst, 'dst.started', 'needs no preload, and waits for the commit that defines its stream');
+
+	start_over();
+	my ($reached, $open) = gate_on_table($dst, 'dst.t', 'true');
+	sql($dst, "SELECT incsync_start('t')");
+	$reached->();
+	like((try_sql($dst, "SELECT incsync_start('t')"))[1], qr/is running already/, 'starts no second run');
+	$open->();
+	wait_for($dst, "state = 'ok' FROM incsync.status WHERE stream = 't'");
+};
+
 subtest 'a crash' => sub {
 	start_over();
 	my ($reached, $open) = gate_on_table($dst, 'dst.t', 'NEW.id = 35');

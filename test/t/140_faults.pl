@@ -127,12 +127,19 @@ subtest 'a recovery conflict' => sub {
 };
 
 subtest 'PgBouncer in transaction mode' => sub {
+	my ($program) = grep { -x } map { "$_/pgbouncer" } split(/:/, $ENV{PATH}), '/usr/sbin';
+	unless ($program)
+	{
+		diag 'Skipping the PgBouncer test, since it is not installed. make test installs it.';
+		plan skip_all => 'no pgbouncer';
+	}
+
 	my $directory = PostgreSQL::Test::Utils::tempdir();
 	my $port      = PostgreSQL::Test::Cluster::get_free_port();
 	append_to_file("$directory/pgbouncer.ini", join "\n", '[databases]',
 		'pooled = ' . $src->connstr('postgres') . ' user=' . sql($src, 'SELECT current_user'), '[pgbouncer]', 'listen_addr = 127.0.0.1',
 		"listen_port = $port", 'unix_socket_dir =', 'auth_type = any', 'pool_mode = transaction', 'default_pool_size = 1', '');
-	my $pooler   = IPC::Run::start([ 'pgbouncer', "$directory/pgbouncer.ini" ], '>&', "$directory/log");
+	my $pooler   = IPC::Run::start([ $program, "$directory/pgbouncer.ini" ], '>&', "$directory/log");
 	my $conninfo = "host=127.0.0.1 port=$port dbname=pooled";
 	my $settings = sub {
 		(try_sql($src, "SELECT pg_backend_pid(), md5(string_agg(name || setting, '' ORDER BY name)) FROM pg_settings", connstr => $conninfo))[0];

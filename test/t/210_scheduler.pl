@@ -99,6 +99,22 @@ subtest 'changes' => sub {
 	sql($dst, "SELECT incsync_drop_stream('held')");
 };
 
+subtest 'an ordinary role' => sub {
+	sql($dst, 'CREATE ROLE alice LOGIN; GRANT USAGE ON SCHEMA incsync TO alice; CREATE SCHEMA alice AUTHORIZATION alice');
+	sql($dst, "CREATE TABLE t AS SELECT 1 AS id; CREATE TABLE copy (id int PRIMARY KEY, who text DEFAULT session_user);
+		SELECT incsync_create_stream('hers', NULL, 't', 'copy', 'id', schedule => '1s')", user => 'alice');
+	wait_for($dst, 'count(*) = 1 FROM alice.copy');
+	is(sql($dst, 'SELECT who FROM alice.copy'), 'alice', 'has its stream run as itself');
+	is(sql($dst, "SELECT stream FROM incsync.schedules; SELECT count(*) FROM incsync.agenda(); SELECT stream FROM incsync_run_all()", user => 'alice'),
+		"hers\n1\nhers", 'sees and runs only its own');
+	like((try_sql($dst, $_, user => 'alice'))[1], qr/must be owner|permission denied/, "and may not: $_")
+	  for "SELECT incsync_pause('clock')", "SELECT incsync_schedule('clock', '1h')", "SELECT incsync_cancel('clock')",
+	  "SELECT incsync_start('clock')", "SELECT incsync_verify('clock')", 'UPDATE incsync.schedules SET active = false';
+	sql($dst, "SELECT incsync_pause('*')", user => 'alice');
+	is(sql($dst, 'SELECT stream FROM incsync.schedules WHERE active'), 'clock', 'its wildcard leaves the others alone');
+	sql($dst, "SELECT incsync_drop_stream('hers')");
+};
+
 subtest 'upstream' => sub {
 	add_stream('first');
 	sql($dst, "SELECT incsync_create_stream('second', NULL, 'dst.first', 'dst.second', 'c', schedule => 'upstream');
