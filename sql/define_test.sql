@@ -14,7 +14,6 @@ SELECT incsync_create_stream(NULL);
 SELECT incsync_create_stream(' ');
 SELECT incsync_create_stream(repeat('x', 256));
 SELECT incsync_create_stream('s');
-SELECT incsync_create_stream('s', query => 'SELECT 1');
 SELECT define('[]');
 SELECT define('{"chunk_size": 1}');
 SELECT define('{"chunk_rows": 0}');

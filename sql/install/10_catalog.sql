@@ -37,7 +37,8 @@ CREATE TABLE incsync.streams (
 	id serial UNIQUE,
 	owner incsync.role_ref NOT NULL,
 	source text,
-	source_table text NOT NULL,
+	source_table text,
+	query text,
 	destination text NOT NULL,
 	destination_table incsync.table_ref NOT NULL,
 	cursor_column text,
@@ -46,9 +47,12 @@ CREATE TABLE incsync.streams (
 	lookback text,
 	search_path text NOT NULL,
 	options jsonb NOT NULL,
+	transform_revision integer,
 	key_columns text[] NOT NULL,
+	compared_columns text[] NOT NULL,
 	source_columns text[] NOT NULL,
 	source_types text[] NOT NULL,
+	excluded_columns text[] NOT NULL,
 	made_destination boolean NOT NULL,
 	unchecked boolean NOT NULL,
 	is_group boolean NOT NULL,
@@ -64,6 +68,10 @@ COMMENT ON COLUMN incsync.streams.id IS 'Number that identifies the stream in lo
 COMMENT ON COLUMN incsync.streams.owner IS 'Role whose rights a run has';
 COMMENT ON COLUMN incsync.streams.source IS 'Foreign server to read from; NULL is this database';
 COMMENT ON COLUMN incsync.streams.source_table IS 'Table, view or foreign table to read; for a group, a pattern';
+COMMENT ON COLUMN incsync.streams.query IS 'SELECT to run on the source, in place of reading source_table';
+COMMENT ON COLUMN incsync.streams.transform_revision IS 'Revision in incsync.transforms that runs use; NULL for none';
+COMMENT ON COLUMN incsync.streams.compared_columns IS 'For a stream without a key, the columns by which it knows a stored row';
+COMMENT ON COLUMN incsync.streams.excluded_columns IS 'Internal: number and name of each column that exclude_columns last matched';
 COMMENT ON COLUMN incsync.streams.destination IS 'Name that the destination had when the stream was last defined; for a group, a template';
 COMMENT ON COLUMN incsync.streams.destination_table IS 'Table that runs write to';
 COMMENT ON COLUMN incsync.streams.cursor_column IS 'Source column that grows when a row changes, or xmin';
@@ -73,7 +81,7 @@ COMMENT ON COLUMN incsync.streams.mode IS 'How changes are found';
 COMMENT ON COLUMN incsync.streams.lookback IS 'How far below the checkpoint each run starts';
 COMMENT ON COLUMN incsync.streams.search_path IS 'search_path in force during a run';
 COMMENT ON COLUMN incsync.streams.options IS 'Options that were set; the others have their defaults';
-COMMENT ON COLUMN incsync.streams.source_columns IS 'Columns of the source as last accepted; empty for a group, or before the table exists';
+COMMENT ON COLUMN incsync.streams.source_columns IS 'Columns of the source or its transform as last accepted; empty for a group, or before the table exists';
 COMMENT ON COLUMN incsync.streams.source_types IS 'Types of those columns';
 COMMENT ON COLUMN incsync.streams.made_destination IS 'Whether incsync created the destination';
 COMMENT ON COLUMN incsync.streams.unchecked IS 'Whether its definition waits to be checked until the source table exists';
@@ -163,6 +171,40 @@ COMMENT ON COLUMN incsync.checkpoints.wants_run IS 'Whether the scheduler is to 
 COMMENT ON COLUMN incsync.checkpoints.table_missing IS 'Whether the stream waits for its source table to exist';
 COMMENT ON COLUMN incsync.checkpoints.rediscover_at IS 'When to look again for new tables, or for the missing one';
 
+-- A run that reads rows again must know which of them it has appended, and without a key only this tells.
+CREATE TABLE incsync.ledgers (
+	stream text NOT NULL,
+	pass_started_at timestamptz NOT NULL,
+	hashes bytea NOT NULL
+);
+ALTER TABLE incsync.ledgers ALTER hashes SET STORAGE EXTERNAL;
+CREATE INDEX ledgers_stream_idx ON incsync.ledgers (stream);
+COMMENT ON TABLE incsync.ledgers IS 'Internal: the delivered rows that a stream without a key will read again';
+COMMENT ON COLUMN incsync.ledgers.stream IS 'Name of the stream';
+COMMENT ON COLUMN incsync.ledgers.pass_started_at IS 'When the pass that read them began';
+COMMENT ON COLUMN incsync.ledgers.hashes IS 'Eight bytes for each row';
+
+CREATE TABLE incsync.transforms (
+	stream text,
+	revision integer,
+	transform text NOT NULL,
+	search_path text NOT NULL,
+	timezone text NOT NULL,
+	created_by text NOT NULL,
+	created_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+	published_at timestamptz,
+	PRIMARY KEY (stream, revision)
+);
+COMMENT ON TABLE incsync.transforms IS 'Every revision of each transform; incsync.streams says which one runs use';
+COMMENT ON COLUMN incsync.transforms.stream IS 'Name of the stream';
+COMMENT ON COLUMN incsync.transforms.revision IS 'Number of the revision, from 1';
+COMMENT ON COLUMN incsync.transforms.transform IS 'A SELECT over source, the incoming rows';
+COMMENT ON COLUMN incsync.transforms.search_path IS 'search_path that it was saved with, and runs with';
+COMMENT ON COLUMN incsync.transforms.timezone IS 'TimeZone that it was saved with, and runs with';
+COMMENT ON COLUMN incsync.transforms.created_by IS 'Role that saved it';
+COMMENT ON COLUMN incsync.transforms.created_at IS 'When it was saved';
+COMMENT ON COLUMN incsync.transforms.published_at IS 'When it was last published; NULL for a draft';
+
 CREATE TABLE incsync.schedules (
 	stream text PRIMARY KEY,
 	schedule text NOT NULL,
@@ -212,7 +254,9 @@ CREATE TABLE incsync.runs (
 	cursor_from text,
 	cursor_to text,
 	warnings text[] NOT NULL DEFAULT '{}',
-	error_code text
+	error_code text,
+	transform_revision integer,
+	is_backfill boolean NOT NULL DEFAULT false
 );
 CREATE INDEX runs_stream_idx ON incsync.runs (stream, started_at);
 CREATE INDEX runs_running_idx ON incsync.runs (stream) WHERE status = 'running';
@@ -222,7 +266,7 @@ COMMENT ON COLUMN incsync.runs.stream IS 'Name of the stream';
 COMMENT ON COLUMN incsync.runs.status IS 'running, succeeded, failed, cancelled or interrupted';
 COMMENT ON COLUMN incsync.runs.rows_read IS 'Rows read from the source';
 COMMENT ON COLUMN incsync.runs.rows_inserted IS 'Rows added to the destination';
-COMMENT ON COLUMN incsync.runs.rows_updated IS 'Rows changed in the destination';
+COMMENT ON COLUMN incsync.runs.rows_updated IS 'Rows changed in the destination, or new versions of rows that it has';
 COMMENT ON COLUMN incsync.runs.rows_unchanged IS 'Rows read but not written';
 COMMENT ON COLUMN incsync.runs.rows_deleted IS 'Rows removed from the destination, or marked as deleted';
 COMMENT ON COLUMN incsync.runs.checkpoint IS 'The stream''s checkpoint after the run';
@@ -236,6 +280,8 @@ COMMENT ON COLUMN incsync.runs.cursor_from IS 'Lowest cursor value to read; NULL
 COMMENT ON COLUMN incsync.runs.cursor_to IS 'Highest cursor value to read';
 COMMENT ON COLUMN incsync.runs.warnings IS 'Warnings that the run raised';
 COMMENT ON COLUMN incsync.runs.error_code IS 'SQLSTATE of the error';
+COMMENT ON COLUMN incsync.runs.transform_revision IS 'Revision of the transform that the run used';
+COMMENT ON COLUMN incsync.runs.is_backfill IS 'Whether incsync_backfill asked for the run';
 
 CREATE TYPE incsync.run_result AS (
 	run_id bigint,
@@ -256,6 +302,8 @@ ALTER TABLE incsync.streams ENABLE ROW LEVEL SECURITY;
 ALTER TABLE incsync.checkpoints ENABLE ROW LEVEL SECURITY;
 ALTER TABLE incsync.runs ENABLE ROW LEVEL SECURITY;
 ALTER TABLE incsync.schedules ENABLE ROW LEVEL SECURITY;
+ALTER TABLE incsync.transforms ENABLE ROW LEVEL SECURITY;
+ALTER TABLE incsync.ledgers ENABLE ROW LEVEL SECURITY;
 CREATE POLICY own_streams ON incsync.streams FOR SELECT
 	USING (pg_has_role(owner::oid, 'USAGE') OR pg_has_role('pg_monitor', 'USAGE'));
 CREATE POLICY own_streams ON incsync.checkpoints FOR SELECT
@@ -264,13 +312,20 @@ CREATE POLICY own_streams ON incsync.runs FOR SELECT
 	USING (stream IN (SELECT name FROM incsync.streams));
 CREATE POLICY own_streams ON incsync.schedules FOR SELECT
 	USING (stream IN (SELECT name FROM incsync.streams));
+CREATE POLICY own_streams ON incsync.transforms FOR SELECT
+	USING (stream IN (SELECT name FROM incsync.streams));
+CREATE POLICY own_streams ON incsync.ledgers FOR SELECT
+	USING (stream IN (SELECT name FROM incsync.streams));
 GRANT SELECT ON incsync.streams, incsync.checkpoints, incsync.schedules, incsync.runs,
+	incsync.transforms, incsync.ledgers,
 	incsync.streams_id_seq, incsync.runs_run_id_seq TO PUBLIC;
 
 SELECT pg_extension_config_dump('incsync.streams', '');
 SELECT pg_extension_config_dump('incsync.streams_id_seq', '');
 SELECT pg_extension_config_dump('incsync.checkpoints', '');
 SELECT pg_extension_config_dump('incsync.schedules', '');
+SELECT pg_extension_config_dump('incsync.transforms', '');
+SELECT pg_extension_config_dump('incsync.ledgers', '');
 SELECT pg_extension_config_dump('incsync.runs', '');
 SELECT pg_extension_config_dump('incsync.runs_run_id_seq', '');
 

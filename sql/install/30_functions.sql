@@ -59,6 +59,10 @@ CREATE FUNCTION incsync_run_all(pattern text DEFAULT '*', raise_on_error boolean
 RETURNS SETOF incsync.run_result AS 'MODULE_PATHNAME' LANGUAGE c;
 COMMENT ON FUNCTION incsync_run_all IS 'Run your streams in dependency order, and go on past a failure';
 
+CREATE FUNCTION incsync_backfill(stream text, from_value anycompatible, to_value anycompatible)
+RETURNS incsync.run_result AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_backfill IS 'Read the rows from from_value up to but without to_value again, and leave the checkpoint alone';
+
 CREATE FUNCTION incsync_start(stream text, overwrite boolean DEFAULT false) RETURNS void
 	AS 'MODULE_PATHNAME' LANGUAGE c;
 COMMENT ON FUNCTION incsync_start IS 'Run a stream in the background, without waiting for it';
@@ -83,7 +87,15 @@ COMMENT ON FUNCTION incsync_reset IS 'Make the next run read everything again, o
 
 CREATE FUNCTION incsync_preview(stream text, max_rows integer DEFAULT 10, draft boolean DEFAULT false)
 RETURNS SETOF jsonb AS 'MODULE_PATHNAME' LANGUAGE c;
-COMMENT ON FUNCTION incsync_preview IS 'Show the first rows that the next run reads, as they would be written';
+COMMENT ON FUNCTION incsync_preview IS 'Show the first rows that the next run reads, as they would be written, or with draft as the newest transform makes them';
+
+CREATE FUNCTION incsync_draft_transform(stream text, transform text) RETURNS integer
+	AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_draft_transform IS 'Check and save a new revision of a transform, which runs do not use yet';
+
+CREATE FUNCTION incsync_publish_transform(stream text, revision integer DEFAULT NULL, reload boolean DEFAULT true)
+RETURNS integer AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_publish_transform IS 'Make runs use a revision, by default the newest; with reload the next one reads a merged table again';
 
 CREATE FUNCTION incsync_validate(stream text) RETURNS TABLE (check_name text, ok boolean, detail text)
 	AS 'MODULE_PATHNAME' LANGUAGE c;

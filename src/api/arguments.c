@@ -88,16 +88,6 @@ streams_meant_by(const Stream *stream)
 	return stream->is_group ? streams_of_group(stream) : list_make1(unconstify(Stream *, stream));
 }
 
-/* For arguments that hold their place in a signature. */
-void
-refuse_if_given(bool given, const char *name)
-{
-	if (given)
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-						errmsg("this version of incsync does not support argument \"%s\"", name),
-						errhint("Leave it out.")));
-}
-
 /* Add a row to the result that InitMaterializedSRF set up. */
 void
 return_text_row(FunctionCallInfo fcinfo, const char *const *texts)
@@ -114,4 +104,20 @@ return_text_row(FunctionCallInfo fcinfo, const char *const *texts)
 			values[i] = value_from_text(texts[i], TupleDescAttr(result->setDesc, i)->atttypid);
 	}
 	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+}
+
+Revision *
+required_revision(const char *stream, int32 number)
+{
+	Revision *revision = revision_load(stream, number);
+
+	if (revision == NULL && number == NEWEST_REVISION)
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT),
+						errmsg("stream \"%s\" has no transform", stream),
+						errhint("Save one with incsync_draft_transform.")));
+	if (revision == NULL)
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT),
+						errmsg("the transform of stream \"%s\" has no revision %d", stream, number),
+						errhint("The table incsync.transforms lists its revisions.")));
+	return revision;
 }

@@ -17,8 +17,8 @@ extern char *optional_value_as_text(FunctionCallInfo fcinfo, int argument);
 extern char *options_json(FunctionCallInfo fcinfo, int argument);
 extern bool optional_flag(FunctionCallInfo fcinfo, int argument);
 extern List *streams_meant_by(const Stream *stream);
-extern void refuse_if_given(bool given, const char *name);
 
 extern void return_text_row(FunctionCallInfo fcinfo, const char *const *texts);
+extern Revision *required_revision(const char *stream, int32 number);
 
 #endif

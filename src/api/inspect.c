@@ -14,6 +14,7 @@
 #include "common/settings.h"
 #include "engine/explain.h"
 #include "engine/failure.h"
+#include "engine/preview.h"
 #include "engine/progress.h"
 #include "engine/validate.h"
 #include "schedule/status.h"
@@ -97,12 +98,16 @@ produce_preview(FunctionCallInfo fcinfo, const Stream *stream)
 	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
 	int max_rows = PG_ARGISNULL(1) ? DEFAULT_PREVIEW_ROWS : PG_GETARG_INT32(1);
 
-	refuse_if_given(optional_flag(fcinfo, 2), "draft");
 	if (max_rows < 0)
 		ereport(ERROR,
 				(errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("max_rows must not be negative"),
 				 errhint("Give the number of rows to show.")));
-	preview_stream(stream, max_rows, result->setResult, result->setDesc);
+	preview_stream(
+		stream, &(PreviewRequest){max_rows,
+								  optional_flag(fcinfo, 2)
+									  ? required_revision(optional_text(fcinfo, 0), NEWEST_REVISION)
+									  : NULL,
+								  result->setResult, result->setDesc});
 }
 
 Datum

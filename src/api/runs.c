@@ -12,12 +12,14 @@
 #include "catalog/schedules.h"
 #include "common/query.h"
 #include "common/settings.h"
+#include "engine/backfill.h"
 #include "engine/verify.h"
 #include "worker/dispatch.h"
 #include "worker/run_all.h"
 
 PG_FUNCTION_INFO_V1(incsync_run);
 PG_FUNCTION_INFO_V1(incsync_run_all);
+PG_FUNCTION_INFO_V1(incsync_backfill);
 PG_FUNCTION_INFO_V1(incsync_start);
 PG_FUNCTION_INFO_V1(incsync_cancel);
 PG_FUNCTION_INFO_V1(incsync_verify);
@@ -48,8 +50,9 @@ incsync_run(PG_FUNCTION_ARGS)
 	stream_require_owner(stream);
 	options_apply(&checked, options, SCOPE_ONE_RUN);
 
-	return result_from_text(fcinfo, stream->is_group ? run_group(stream, overwrite, options)
-													 : run_one(stream, overwrite, options));
+	return result_from_text(
+		fcinfo, stream->is_group ? run_group(stream, overwrite, options)
+								 : run_one(stream, &(RunMode){.overwrite = overwrite}, options));
 }
 
 Datum
@@ -68,6 +71,20 @@ incsync_run_all(PG_FUNCTION_ARGS)
 		tuplestore_puttuple(result->setResult, &tuple);
 	}
 	return (Datum) 0;
+}
+
+Datum
+incsync_backfill(PG_FUNCTION_ARGS)
+{
+	Stream *stream;
+	char *request;
+
+	begin_writing_call("incsync_backfill");
+	stream = stream_get(required_text(fcinfo, 0, "stream"));
+	stream_require_owner(stream);
+	request = backfill_request(stream, optional_value_as_text(fcinfo, 1),
+							   optional_value_as_text(fcinfo, 2));
+	return result_from_text(fcinfo, run_one(stream, &(RunMode){.is_backfill = true}, request));
 }
 
 Datum

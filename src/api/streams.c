@@ -15,13 +15,15 @@
 PG_FUNCTION_INFO_V1(incsync_create_stream);
 PG_FUNCTION_INFO_V1(incsync_alter_stream);
 PG_FUNCTION_INFO_V1(incsync_drop_stream);
+PG_FUNCTION_INFO_V1(incsync_draft_transform);
+PG_FUNCTION_INFO_V1(incsync_publish_transform);
 PG_FUNCTION_INFO_V1(incsync_reset);
 PG_FUNCTION_INFO_V1(incsync_rediscover);
 
 /* The leading arguments of incsync_create_stream. */
 static const OptionId argument_options[] = {
-	OPT_NAME,		   OPT_SOURCE,	   OPT_SOURCE_TABLE, OPT_DESTINATION,
-	OPT_CURSOR_COLUMN, OPT_UPSERT_KEY, OPT_MODE,		 OPT_LOOKBACK,
+	OPT_NAME,		OPT_SOURCE, OPT_SOURCE_TABLE, OPT_DESTINATION, OPT_CURSOR_COLUMN,
+	OPT_UPSERT_KEY, OPT_MODE,	OPT_LOOKBACK,	  OPT_QUERY,	   OPT_TRANSFORM,
 };
 
 Datum
@@ -33,8 +35,6 @@ incsync_create_stream(PG_FUNCTION_ARGS)
 	begin_writing_call("incsync_create_stream");
 	for (argument = 0; argument < lengthof(argument_options); argument++)
 		options_set(&options, argument_options[argument], optional_value_as_text(fcinfo, argument));
-	refuse_if_given(!PG_ARGISNULL(argument++), "query");
-	refuse_if_given(!PG_ARGISNULL(argument++), "transform");
 	if (!PG_ARGISNULL(argument))
 		options_set(&options, OPT_SCHEDULE, optional_text(fcinfo, argument));
 	options_apply(&options, options_json(fcinfo, argument + 1), SCOPE_STREAM);
@@ -62,6 +62,29 @@ incsync_drop_stream(PG_FUNCTION_ARGS)
 	else
 		drop_stream(stream_get_locked(name));
 	PG_RETURN_VOID();
+}
+
+Datum
+incsync_draft_transform(PG_FUNCTION_ARGS)
+{
+	char *sql = required_text(fcinfo, 1, "transform");
+
+	begin_writing_call("incsync_draft_transform");
+	PG_RETURN_INT32(draft_transform(stream_get_locked(required_text(fcinfo, 0, "stream")), sql));
+}
+
+Datum
+incsync_publish_transform(PG_FUNCTION_ARGS)
+{
+	const Stream *stream;
+	Revision *revision;
+
+	begin_writing_call("incsync_publish_transform");
+	stream = stream_get_locked(required_text(fcinfo, 0, "stream"));
+	revision = required_revision(stream_name(stream),
+								 PG_ARGISNULL(1) ? NEWEST_REVISION : PG_GETARG_INT32(1));
+	publish_transform(stream, revision, PG_ARGISNULL(2) || PG_GETARG_BOOL(2));
+	PG_RETURN_INT32(revision->number);
 }
 
 Datum

@@ -24,8 +24,10 @@ typedef struct Pass
 	char *started_at;
 
 	/* Not saved, but worked out from the rest. */
-	List *conditions; /* SQL that picks its rows */
-	bool reads_all;	  /* also rows without a cursor value */
+	List *conditions;	/* SQL that picks its rows */
+	bool reads_all;		/* also rows without a cursor value */
+	const char *lowest; /* SQL for the lowest cursor value that it reads, or NULL */
+	bool trusts_ledger; /* to know the rows that are delivered already */
 } Pass;
 
 typedef struct Checkpoint

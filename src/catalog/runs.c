@@ -69,11 +69,13 @@ run_record_start(const Stream *stream, const char *started_by, const RunMode *mo
 		"  consecutive_failures = c.consecutive_failures + (c.last_status IS NOT DISTINCT FROM 'running')::integer,"
 		"  last_scheduled_at = CASE WHEN $3::boolean THEN clock_timestamp() ELSE c.last_scheduled_at END,"
 		"  upstream_seen = CASE WHEN $3::boolean THEN $4::bigint ELSE c.upstream_seen END,"
-		"  wants_run = c.wants_run OR $5::boolean RETURNING checkpoint)"
-		" INSERT INTO incsync.runs (stream, started_by, checkpoint) SELECT $1, $2, checkpoint FROM health"
-		" RETURNING run_id",
+		"  wants_run = c.wants_run OR $5::boolean WHERE NOT $7::boolean RETURNING checkpoint)"
+		" INSERT INTO incsync.runs (stream, started_by, checkpoint, transform_revision, is_backfill)"
+		" VALUES ($1, $2, (TABLE health), $6::integer, $7::boolean) RETURNING run_id",
 		stream_name(stream), started_by, bool_to_text(mode->is_scheduled),
-		int_to_text(mode->upstream_seen), bool_to_text(mode->until_done));
+		int_to_text(mode->upstream_seen), bool_to_text(mode->until_done),
+		stream->transform ? int_to_text(stream->transform->number) : NULL,
+		bool_to_text(mode->is_backfill));
 
 	run_records_prune(stream);
 	return rows_int(rows, 0, 0);
@@ -118,7 +120,7 @@ run_record_succeed(const RunRecord *record, bool has_read)
 		"  last_deleted_at = CASE WHEN rows_deleted > 0 THEN finished_at ELSE last_deleted_at END,"
 		"  successes = successes + $2::boolean::integer, consecutive_failures = 0, last_error = NULL, retry_at = NULL,"
 		"  wants_run = wants_run AND $2::boolean AND pass_started_at IS NOT NULL"
-		"  FROM run WHERE c.stream = run.stream)"
+		"  FROM run WHERE c.stream = run.stream AND NOT is_backfill)"
 		" SELECT ROW(run_id, stream, status, rows_read, rows_inserted, rows_updated,"
 		"  rows_unchanged, rows_deleted, checkpoint, duration, error_message), " NOTIFICATION
 		" FROM run",
@@ -137,10 +139,11 @@ run_record_fail(const RunRecord *record, const char *status, int sqlstate, const
 		"  cursor_from = coalesce($5, cursor_from), cursor_to = coalesce($6, cursor_to),"
 		"  warnings = coalesce(NULLIF($7::text[], '{}'), warnings), " FINISH_NOW
 		"  WHERE run_id = $1::bigint AND status = 'running' RETURNING *)"
-		" UPDATE incsync.checkpoints c SET last_error = $4, last_status = $2, last_finished_at = finished_at,"
+		", health AS (UPDATE incsync.checkpoints c SET last_error = $4, last_status = $2, last_finished_at = finished_at,"
 		"  consecutive_failures = consecutive_failures + ($2 <> 'cancelled')::integer,"
 		"  retry_at = " AFTER_BACKOFF ", wants_run = wants_run AND $2 <> 'cancelled'"
-		" FROM run WHERE c.stream = run.stream RETURNING " NOTIFICATION,
+		" FROM run WHERE c.stream = run.stream AND NOT is_backfill) SELECT " NOTIFICATION
+		" FROM run",
 		int_to_text(record->id), status, pstrdup(unpack_sql_state(sqlstate)), message,
 		record->cursor_from, record->cursor_to, list_to_array_text(record->warnings));
 

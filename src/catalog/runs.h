@@ -19,6 +19,7 @@ typedef struct RunCounts
 typedef struct RunMode
 {
 	bool overwrite;
+	bool is_backfill; /* which says nothing of the stream's health */
 	bool is_scheduled;
 	bool has_peers;		/* the streams that it depends on will run again, and then it will */
 	bool until_done;	/* the scheduler goes on after a failure, though there is no schedule */
@@ -39,7 +40,8 @@ typedef struct RunRecord
 static inline int64
 unchanged_rows(const RunCounts *counts)
 {
-	return counts->read - counts->inserted - counts->updated;
+	/* A transform may make several rows of one. */
+	return Max(counts->read - counts->inserted - counts->updated, 0);
 }
 
 extern int64 run_record_start(const Stream *stream, const char *started_by, const RunMode *mode);

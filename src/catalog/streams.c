@@ -18,11 +18,13 @@
 /* The first columns are those of column_options, in that order. */
 #define STREAM_COLUMNS \
 	"name, source, source_table, destination, cursor_column, upsert_key, mode, lookback, " \
-	"search_path, options, key_columns, source_columns, source_types, made_destination, " \
+	"search_path, query, options, transform_revision, key_columns, compared_columns, source_columns, " \
+	"source_types, excluded_columns, made_destination, " \
 	"unchecked, is_group, group_id, overridden, owner, destination_table"
 #define STREAM_VALUES \
-	"$1, $2, $3, $4, $5, $6, $7, $8, $9, $10::jsonb, $11::text[], $12::text[], $13::text[], " \
-	"$14::boolean, $15::boolean, $16::boolean, NULLIF($17::integer, 0), $18::text[], $19::oid, $20::oid"
+	"$1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11::jsonb, $12::integer, $13::text[], $14::text[], $15::text[], " \
+	"$16::text[], $17::text[], $18::boolean, " \
+	"$19::boolean, $20::boolean, NULLIF($21::integer, 0), $22::text[], $23::oid, $24::oid"
 #define SELECT_STREAMS "SELECT " STREAM_COLUMNS "::oid, owner::oid, id FROM incsync.streams "
 
 #define WRITES_TO_TABLE \
@@ -30,12 +32,28 @@
 
 static const OptionId column_options[] = {
 	OPT_NAME,		OPT_SOURCE, OPT_SOURCE_TABLE, OPT_DESTINATION, OPT_CURSOR_COLUMN,
-	OPT_UPSERT_KEY, OPT_MODE,	OPT_LOOKBACK,	  OPT_SEARCH_PATH,
+	OPT_UPSERT_KEY, OPT_MODE,	OPT_LOOKBACK,	  OPT_SEARCH_PATH, OPT_QUERY,
 };
 
 /* These name a stream in their column "stream". */
 static const char *const dependent_tables[] = {"incsync.checkpoints", "incsync.runs",
-											   "incsync.schedules", "incsync.released"};
+											   "incsync.schedules",	  "incsync.released",
+											   "incsync.transforms",  "incsync.ledgers"};
+
+static void
+load_transform(Stream *stream, const char *name, int32 number)
+{
+	if (number == 0)
+		return;
+	/* If it was deleted by hand, the stream must fail rather than copy what it masked. */
+	stream->transform = revision_load(name, number);
+	if (stream->transform == NULL)
+	{
+		stream->transform = palloc0(sizeof(Revision));
+		stream->transform->number = number;
+	}
+	stream->options.values[OPT_TRANSFORM] = stream->transform->sql;
+}
 
 static Stream *
 stream_from_row(const TextRows *rows, int row)
@@ -45,9 +63,12 @@ stream_from_row(const TextRows *rows, int row)
 
 	options_apply(&stream->options, rows_required(rows, row, column++), SCOPE_STREAM);
 	memset(stream->options.given, false, sizeof(stream->options.given));
+	load_transform(stream, rows_text(rows, row, 0), (int32) rows_int(rows, row, column++));
 	stream->key_columns = list_from_array_text(rows_text(rows, row, column++));
+	stream->compared_columns = list_from_array_text(rows_text(rows, row, column++));
 	stream->source_columns = list_from_array_text(rows_text(rows, row, column++));
 	stream->source_types = list_from_array_text(rows_text(rows, row, column++));
+	stream->excluded_columns = list_from_array_text(rows_text(rows, row, column++));
 	stream->made_destination = rows_bool(rows, row, column++);
 	stream->is_unchecked = rows_bool(rows, row, column++);
 	stream->is_group = rows_bool(rows, row, column++);
@@ -182,21 +203,26 @@ streams_matching(const char *pattern)
 	return streams;
 }
 
-/* The others that write to its table, to a partition of it, or to a parent.  Whoever owns them. */
+/*
+ * The others that write to its table, to a partition of it, or to a parent, unless tags
+ * keep their rows apart.  Whoever owns them.
+ */
 List *
 streams_sharing_destination(const Stream *stream)
 {
 	return streams_from_rows(catalog_query(
 		SELECT_STREAMS
-		"WHERE id <> $2::integer AND (" WRITES_TO_TABLE
+		"WHERE id <> $2::integer AND (options->>'source_tag' <> $3) IS NOT TRUE AND (" WRITES_TO_TABLE
 		" OR $1::oid IN (SELECT pg_partition_ancestors(destination_table))) ORDER BY id",
-		int_to_text(stream->destination), int_to_text(stream->id)));
+		int_to_text(stream->destination), int_to_text(stream->id),
+		stream_option(stream, OPT_SOURCE_TAG)));
 }
 
 bool
 streams_do_the_same(const Stream *a, const Stream *b)
 {
 	return a->destination == b->destination &&
+		   same_text(stream_option(a, OPT_QUERY), stream_option(b, OPT_QUERY)) &&
 		   same_text(stream_option(a, OPT_SOURCE), stream_option(b, OPT_SOURCE)) &&
 		   same_text(stream_option(a, OPT_SOURCE_TABLE), stream_option(b, OPT_SOURCE_TABLE));
 }
@@ -213,15 +239,18 @@ table_is_destination(Oid table)
 static TextRows *
 write_stream(const char *sql, const Stream *stream)
 {
-	const char *args[lengthof(column_options) + 12];
+	const char *args[lengthof(column_options) + 15];
 	int nargs = 0;
 
 	for (int i = 0; i < lengthof(column_options); i++)
 		args[nargs++] = stream_option(stream, column_options[i]);
 	args[nargs++] = options_to_json(&stream->options, SCOPE_STREAM);
+	args[nargs++] = stream->transform ? int_to_text(Max(stream->transform->number, 1)) : NULL;
 	args[nargs++] = list_to_array_text(stream->key_columns);
+	args[nargs++] = list_to_array_text(stream->compared_columns);
 	args[nargs++] = list_to_array_text(stream->source_columns);
 	args[nargs++] = list_to_array_text(stream->source_types);
+	args[nargs++] = list_to_array_text(stream->excluded_columns);
 	args[nargs++] = bool_to_text(stream->made_destination);
 	args[nargs++] = bool_to_text(stream->is_unchecked);
 	args[nargs++] = bool_to_text(stream->is_group);
@@ -261,6 +290,8 @@ stream_insert(Stream *stream)
 	/* A namesake that was deleted by hand may have left some. */
 	delete_dependent_rows(stream_name(stream));
 	catalog_query("INSERT INTO incsync.checkpoints (stream) VALUES ($1)", stream_name(stream));
+	if (stream->transform != NULL)
+		revision_insert(stream_name(stream), stream->transform);
 
 	/* A member of a group that is held is held too. */
 	catalog_query(
@@ -272,8 +303,10 @@ stream_insert(Stream *stream)
 void
 stream_update(const Stream *stream, const char *old_name)
 {
+	if (stream->transform != NULL && stream->transform->number == 0)
+		revision_insert(old_name, stream->transform);
 	write_stream("UPDATE incsync.streams SET (" STREAM_COLUMNS ") = (" STREAM_VALUES ")"
-				 " WHERE id = $21::integer",
+				 " WHERE id = $25::integer",
 				 stream);
 
 	if (strcmp(old_name, stream_name(stream)) != 0)
@@ -285,12 +318,13 @@ stream_update(const Stream *stream, const char *old_name)
 }
 
 void
-stream_save_source_columns(const Stream *stream, const List *names, const List *types)
+stream_save_source_columns(const Stream *stream)
 {
 	catalog_query(
-		"UPDATE incsync.streams SET source_columns = $2::text[], source_types = $3::text[]"
+		"UPDATE incsync.streams SET source_columns = $2::text[], source_types = $3::text[], excluded_columns = $4::text[]"
 		" WHERE id = $1::integer",
-		int_to_text(stream->id), list_to_array_text(names), list_to_array_text(types));
+		int_to_text(stream->id), list_to_array_text(stream->source_columns),
+		list_to_array_text(stream->source_types), list_to_array_text(stream->excluded_columns));
 }
 
 /* A JSON object, of tables and reasons. */

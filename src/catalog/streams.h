@@ -6,11 +6,30 @@
 
 #include "nodes/pg_list.h"
 
+#include "catalog/transforms.h"
+#include "common/names.h"
 #include "common/options.h"
 #include "common/role.h"
 
 /* The one reason in incsync.streams.left_out that is no trouble. */
 #define HAS_OWN_STREAM "it has a stream of its own"
+
+/* What the destination keeps: option write_mode, with the kinds of append told apart. */
+typedef enum Keeping
+{
+	KEEP_LATEST,   /* merge */
+	KEEP_PERIODS,  /* scd2 */
+	KEEP_VERSIONS, /* append */
+	KEEP_ROWS,	   /* append without a key */
+	KEEP_SNAPSHOTS /* append in mode full */
+} Keeping;
+
+typedef enum Reload
+{
+	RELOAD_IF_CHANGED,
+	RELOAD_ALWAYS,
+	RELOAD_NEVER
+} Reload;
 
 typedef struct Stream
 {
@@ -18,14 +37,18 @@ typedef struct Stream
 	Oid owner;		 /* may be gone */
 	Oid destination; /* may be gone */
 	Options options;
-	List *key_columns;
-	List *source_columns; /* NIL in a group, and until the source table exists */
+	Revision *transform;	/* the published one, or NULL */
+	List *key_columns;		/* with that of the tag; NIL if the rows have no key */
+	List *compared_columns; /* in its place */
+	List *source_columns;	/* NIL in a group, and until the source table exists */
 	List *source_types;
+	List *excluded_columns;
 	bool made_destination;
 	bool is_unchecked; /* until its source table exists */
 	bool is_group;
 	int32 group_id;	  /* of a member's group, else 0 */
 	List *overridden; /* the names of a member's own options */
+	Reload reload;	  /* for a transform that is being published; not saved */
 } Stream;
 
 static inline const char *
@@ -38,6 +61,30 @@ static inline const char *
 stream_name(const Stream *stream)
 {
 	return stream_option(stream, OPT_NAME);
+}
+
+static inline Keeping
+stream_keeping(const Stream *stream)
+{
+	if (!option_is(&stream->options, OPT_WRITE_MODE, "append"))
+		return option_is(&stream->options, OPT_WRITE_MODE, "scd2") ? KEEP_PERIODS : KEEP_LATEST;
+	if (option_is(&stream->options, OPT_MODE, "full"))
+		return KEEP_SNAPSHOTS;
+	return stream->key_columns != NIL ? KEEP_VERSIONS : KEEP_ROWS;
+}
+
+/* Whether a key has many rows in the destination, of which one is current. */
+static inline bool
+stream_keeps_history(const Stream *stream)
+{
+	return stream_keeping(stream) == KEEP_PERIODS || stream_keeping(stream) == KEEP_VERSIONS;
+}
+
+/* Whether a stored row can be found by its key. */
+static inline bool
+stream_finds_by_key(const Stream *stream)
+{
+	return stream_keeping(stream) == KEEP_LATEST || stream_keeps_history(stream);
 }
 
 /* Whether a missing source table is waited for, rather than an error. */
@@ -69,7 +116,7 @@ extern bool table_is_destination(Oid table);
 
 extern void stream_insert(Stream *stream);
 extern void stream_update(const Stream *stream, const char *old_name);
-extern void stream_save_source_columns(const Stream *stream, const List *names, const List *types);
+extern void stream_save_source_columns(const Stream *stream);
 extern char *group_load_left_out(const Stream *group);
 extern void group_save_left_out(const Stream *group, const char *json);
 extern void group_note_own_stream(const Stream *member);

@@ -30,6 +30,14 @@ batch_create(const RowShape *shape, RowFocus *focus)
 										  BATCH_KEPT_MEMORY, BATCH_KEPT_MEMORY);
 	batch->values = palloc(sizeof(Datum) * cells);
 	batch->nulls = palloc(sizeof(bool) * cells);
+	for (int column = shape->nread; column < shape->columns->natts; column++)
+	{
+		for (int row = 0; row < BATCH_MAX_ROWS; row++)
+		{
+			batch_values(batch, row)[column] = shape->constants[column].value;
+			batch_nulls(batch, row)[column] = shape->constants[column].isnull;
+		}
+	}
 	return batch;
 }
 
@@ -40,6 +48,17 @@ batch_clear(Batch *batch)
 	MemoryContextReset(batch->memory);
 	batch->nrows = 0;
 	batch->bytes = 0;
+}
+
+/* From a batch that begins with the same columns.  The values stay in its memory. */
+void
+batch_add_row(Batch *batch, const Batch *from, int row)
+{
+	int nread = batch->shape->nread;
+
+	memcpy(batch_values(batch, batch->nrows), batch_values(from, row), sizeof(Datum) * nread);
+	memcpy(batch_nulls(batch, batch->nrows), batch_nulls(from, row), sizeof(bool) * nread);
+	batch->nrows++;
 }
 
 bool
@@ -56,6 +75,23 @@ shape_column_names(const RowShape *shape)
 	for (int column = 0; column < shape->columns->natts; column++)
 		names = lappend(names, shape_column_name(shape, column));
 	return names;
+}
+
+/* The columns that it reads, with room for more. */
+TupleDesc
+shape_read_columns(const RowShape *shape, int more)
+{
+	TupleDesc columns = CreateTemplateTupleDesc(shape->nread + more);
+
+	for (int attnum = 1; attnum <= shape->nread; attnum++)
+		TupleDescCopyEntry(columns, (AttrNumber) attnum, shape->columns, (AttrNumber) attnum);
+	return columns;
+}
+
+List *
+shape_read_names(const RowShape *shape)
+{
+	return list_truncate(shape_column_names(shape), shape->nread);
 }
 
 static char *
@@ -77,7 +113,7 @@ focus_describe_key(const RowFocus *focus)
 	List *values = NIL;
 	ListCell *cell;
 
-	if (focus->values == NULL)
+	if (focus->values == NULL || shape->key == NIL)
 		return NULL;
 
 	foreach (cell, shape->key)

@@ -9,11 +9,16 @@
 
 #define BATCH_MAX_ROWS 500
 
+/* Without a key, this many columns name a row in messages. */
+#define NAMING_COLUMNS 4
+
 /* The columns that flow, with the types that the sink wants. */
 typedef struct RowShape
 {
 	TupleDesc columns;
-	List *key; /* indexes into columns */
+	int nread;				  /* the first columns come from the source */
+	NullableDatum *constants; /* for each column; those of the others are in every row */
+	List *key;				  /* indexes into columns, of those that name a row */
 } RowShape;
 
 /*
@@ -41,9 +46,12 @@ typedef struct Batch
 
 extern Batch *batch_create(const RowShape *shape, RowFocus *focus);
 extern void batch_clear(Batch *batch);
+extern void batch_add_row(Batch *batch, const Batch *from, int row);
 extern bool batch_is_full(const Batch *batch);
 
 extern List *shape_column_names(const RowShape *shape);
+extern TupleDesc shape_read_columns(const RowShape *shape, int more);
+extern List *shape_read_names(const RowShape *shape);
 extern char *focus_describe_key(const RowFocus *focus);
 
 static inline Datum *

@@ -45,5 +45,5 @@ checksum_query(const ChecksumRows *rows, const KeyRanges *ranges, int bits)
 		"SELECT id, pg_catalog.count(*), pg_catalog.sum(hash) FROM"
 		" (SELECT %s AS id, %s AS hash FROM %s WHERE %s OFFSET 0) r GROUP BY 1 ORDER BY 1",
 		range_of_row(rows, bits), checksum_of_values(rows->content), rows->from,
-		conditions ? join_strings(conditions, " AND ") : "true");
+		join_conditions(conditions));
 }

@@ -84,6 +84,13 @@ add_spelling(List *spellings, char *name)
 	return lappend(spellings, name);
 }
 
+/* As SQL reads it without quotes. */
+char *
+folded_name(const char *text)
+{
+	return downcase_identifier(text, (int) strlen(text), false, false);
+}
+
 /* An empty or overlong name has no spelling. */
 List *
 name_spellings(const char *typed)
@@ -95,7 +102,7 @@ name_spellings(const char *typed)
 	if (unquoted != NULL)
 		return add_spelling(NIL, unquoted);
 
-	spellings = add_spelling(NIL, downcase_identifier(text, (int) strlen(text), false, false));
+	spellings = add_spelling(NIL, folded_name(text));
 	return add_spelling(spellings, text);
 }
 
@@ -243,8 +250,8 @@ relation_sql_name(Oid relid)
 	return name.schema && name.table ? table_sql_name(&name) : NULL;
 }
 
-char *
-collation_sql_name(Oid collation)
+TableName
+collation_name(Oid collation)
 {
 	HeapTuple tuple = SearchSysCacheCopy1(COLLOID, ObjectIdGetDatum(collation));
 	Form_pg_collation form;
@@ -252,8 +259,15 @@ collation_sql_name(Oid collation)
 	if (!HeapTupleIsValid(tuple))
 		elog(ERROR, "cache lookup failed for collation %u", collation);
 	form = (Form_pg_collation) GETSTRUCT(tuple);
-	return quote_qualified_identifier(get_namespace_name(form->collnamespace),
-									  NameStr(form->collname));
+	return (TableName){get_namespace_name(form->collnamespace), NameStr(form->collname)};
+}
+
+char *
+collation_sql_name(Oid collation)
+{
+	TableName name = collation_name(collation);
+
+	return table_sql_name(&name);
 }
 
 char *
@@ -281,4 +295,11 @@ join_identifiers(const List *names)
 	foreach (cell, names)
 		quoted = lappend(quoted, pstrdup(quote_identifier(lfirst(cell))));
 	return join_strings(quoted, ", ");
+}
+
+/* SQL that is true if all conditions are. */
+char *
+join_conditions(const List *conditions)
+{
+	return conditions ? psprintf("(%s)", join_strings(conditions, " AND ")) : "true";
 }

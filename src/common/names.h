@@ -14,6 +14,7 @@ typedef struct TableName
 
 extern List *split_outside_quotes(const char *typed, char separator);
 extern char *unquote(const char *text);
+extern char *folded_name(const char *text);
 extern List *name_spellings(const char *typed);
 extern List *table_name_spellings(const char *typed);
 extern List *split_column_list(const char *typed);
@@ -27,8 +28,10 @@ extern bool glob_matches(const char *pattern, const char *name);
 
 extern char *table_sql_name(const TableName *name);
 extern char *relation_sql_name(Oid relid);
+extern TableName collation_name(Oid collation);
 extern char *collation_sql_name(Oid collation);
 extern char *join_strings(const List *strings, const char *separator);
 extern char *join_identifiers(const List *names);
+extern char *join_conditions(const List *conditions);
 
 #endif

@@ -25,6 +25,7 @@
 typedef enum OptionType
 {
 	TYPE_TEXT,
+	TYPE_FILLED_TEXT,
 	TYPE_STREAM_NAME,
 	TYPE_LIST,
 	TYPE_KEYWORD,
@@ -64,11 +65,19 @@ static const OptionSpec specs[OPTION_COUNT] = {
 	[OPT_MODE] = {"mode", TYPE_KEYWORD, HAS_COLUMN | CHANGES_READING, "incremental",
 				  "incremental, full"},
 	[OPT_LOOKBACK] = {"lookback", TYPE_TEXT, HAS_COLUMN | PER_RUN},
+	[OPT_QUERY] = {"query", TYPE_FILLED_TEXT, HAS_COLUMN | CHANGES_READING},
+	[OPT_TRANSFORM] = {"transform", TYPE_FILLED_TEXT, HAS_COLUMN},
 	[OPT_SEARCH_PATH] = {"search_path", TYPE_TEXT, HAS_COLUMN},
 	[OPT_CHUNK_ROWS] = {"chunk_rows", TYPE_ROW_COUNT, PER_RUN | STANDS_ALONE, "500000"},
 	[OPT_MAX_RUN_ROWS] = {"max_run_rows", TYPE_ROW_COUNT, PER_RUN | STANDS_ALONE},
 	[OPT_CURSOR_TIMEZONE] = {"cursor_timezone", TYPE_TIME_ZONE, PER_RUN},
 	[OPT_ROW_SECURITY] = {"row_security", TYPE_BOOL, CHANGES_READING, "false"},
+	[OPT_COLUMNS] = {"columns", TYPE_LIST, CHANGES_READING},
+	[OPT_EXCLUDE_COLUMNS] = {"exclude_columns", TYPE_LIST, CHANGES_READING},
+	[OPT_WHERE] = {"where", TYPE_FILLED_TEXT, CHANGES_READING},
+	[OPT_WRITE_MODE] = {"write_mode", TYPE_KEYWORD, CHANGES_READING, "merge",
+						"merge, append, scd2"},
+	[OPT_SOURCE_TAG] = {"source_tag", TYPE_FILLED_TEXT, CHANGES_READING},
 	[OPT_RETRIES] = {"retries", TYPE_RETRY_COUNT, PER_RUN | STANDS_ALONE, "3"},
 	[OPT_TIMEOUT] = {"timeout", TYPE_DURATION, PER_RUN | STANDS_ALONE, "none", "none"},
 	[OPT_DELETES] = {"deletes", TYPE_KEYWORD, PER_RUN, "ignore", "ignore, hard, soft"},
@@ -233,6 +242,10 @@ check_value(const OptionSpec *spec, const char *value)
 			if (value[strspn(value, " \t\r\n")] == '\0' || strpbrk(value, "*?"))
 				report_invalid(spec->name, value,
 							   "Choose a name that is not blank and has no * or ? in it.");
+			break;
+		case TYPE_FILLED_TEXT:
+			if (trim_spaces(value)[0] == '\0')
+				report_invalid(spec->name, value, "Give some text, or NULL for none.");
 			break;
 		case TYPE_KEYWORD:
 			return check_keyword(spec, value);
@@ -438,7 +451,8 @@ option_text(const Options *options, OptionId id)
 {
 	if (options->values[id] != NULL)
 		return options->values[id];
-	if (id == OPT_DELETES && same_text(options->values[OPT_MODE], "full"))
+	if (id == OPT_DELETES && same_text(options->values[OPT_MODE], "full") &&
+		!same_text(options->values[OPT_WRITE_MODE], "append"))
 		return "hard";
 	return specs[id].default_value;
 }

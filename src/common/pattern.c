@@ -5,7 +5,6 @@
 #include "postgres.h"
 
 #include "lib/stringinfo.h"
-#include "parser/scansup.h"
 #include "utils/builtins.h"
 
 #include "common/pattern.h"
@@ -22,12 +21,6 @@ name_parts(const char *typed)
 			 errhint(
 				 "Write table or schema.table, and put a part that contains a dot in double quotes.")));
 	return parts;
-}
-
-static char *
-folded(const char *text)
-{
-	return downcase_identifier(text, (int) strlen(text), false, false);
 }
 
 bool
@@ -53,7 +46,7 @@ part_matches(const char *part, const char *name)
 	const char *exact = unquote(part);
 
 	return exact ? strcmp(exact, name) == 0
-				 : glob_matches(folded(part), name) || glob_matches(part, name);
+				 : glob_matches(folded_name(part), name) || glob_matches(part, name);
 }
 
 /* A pattern without a schema matches in any. */
@@ -69,7 +62,7 @@ pattern_matches_table(const char *typed, const TableName *name)
 static bool
 mentions(const char *typed, const char *variable)
 {
-	return strstr(folded(typed), variable) != NULL;
+	return strstr(folded_name(typed), variable) != NULL;
 }
 
 /* Braces in a quoted name are the name's own, unless they hold a variable. */
@@ -86,39 +79,55 @@ template_has_table(const char *typed)
 	return mentions(typed, TABLE_VARIABLE);
 }
 
-static const char *
-expand_part(const char *part, const char *stream, const TableName *source)
+bool
+template_names_source(const char *typed)
 {
-	const char *const variables[][2] = {{"{stream_name}", stream},
-										{"{stream_schema}", source->schema},
-										{TABLE_VARIABLE, source->table}};
-	const char *next = unquote(part) ? unquote(part) : folded(part);
-	StringInfoData name;
+	return mentions(typed, TABLE_VARIABLE) || mentions(typed, SCHEMA_VARIABLE);
+}
 
-	initStringInfo(&name);
-	while (*next)
+/* Any other braces stay.  The source's names may be NULL. */
+char *
+template_expand_text(const char *typed, const char *stream, const TableName *source)
+{
+	const char *const variables[][2] = {{NAME_VARIABLE, stream},
+										{SCHEMA_VARIABLE, source->schema},
+										{TABLE_VARIABLE, source->table}};
+	StringInfoData text;
+
+	initStringInfo(&text);
+	for (const char *next = typed; *next;)
 	{
 		int i = 0;
 
 		while (i < lengthof(variables) &&
 			   pg_strncasecmp(next, variables[i][0], strlen(variables[i][0])) != 0)
 			i++;
-		if (i == lengthof(variables) && *next == '{' && unquote(part) == NULL)
-			ereport(ERROR,
-					(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-					 errmsg("unknown variable in destination \"%s\"", part),
-					 errhint("The variables are {stream_name}, {stream_schema} and " TABLE_VARIABLE
-							 ".")));
-
 		if (i == lengthof(variables))
-			appendStringInfoChar(&name, *next++);
+			appendStringInfoChar(&text, *next++);
+		else if (variables[i][1] == NULL)
+			ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+							errmsg("variable %s in \"%s\" has no value", variables[i][0], typed),
+							errhint("Give a source_table.")));
 		else
 		{
-			appendStringInfoString(&name, variables[i][1]);
+			appendStringInfoString(&text, variables[i][1]);
 			next += strlen(variables[i][0]);
 		}
 	}
-	return quote_identifier(name.data);
+	return text.data;
+}
+
+static const char *
+expand_part(const char *part, const char *stream, const TableName *source)
+{
+	if (unquote(part) == NULL &&
+		strchr(template_expand_text(part, "", &(TableName){"", ""}), '{') != NULL)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("unknown variable in destination \"%s\"", part),
+						errhint("The variables are " NAME_VARIABLE ", " SCHEMA_VARIABLE
+								" and " TABLE_VARIABLE ".")));
+	return quote_identifier(
+		template_expand_text(unquote(part) ? unquote(part) : folded_name(part), stream, source));
 }
 
 /* The name, as SQL.  A variable's value stays one name, whatever it contains. */

@@ -6,6 +6,8 @@
 
 #include "common/names.h"
 
+#define NAME_VARIABLE "{stream_name}"
+#define SCHEMA_VARIABLE "{stream_schema}"
 #define TABLE_VARIABLE "{stream_table}"
 
 extern bool is_table_pattern(const char *typed);
@@ -15,5 +17,7 @@ extern bool pattern_matches_table(const char *typed, const TableName *name);
 extern bool is_template(const char *typed);
 extern bool template_has_table(const char *typed);
 extern char *template_expand(const char *typed, const char *stream, const TableName *source);
+extern bool template_names_source(const char *typed);
+extern char *template_expand_text(const char *typed, const char *stream, const TableName *source);
 
 #endif

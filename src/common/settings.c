@@ -34,6 +34,16 @@ settings_push_fixed_text(void)
 	return level;
 }
 
+/* Stored SQL must keep its meaning, whatever the session makes of a backslash. */
+int
+settings_push_standard_strings(void)
+{
+	int level = settings_push();
+
+	settings_set("standard_conforming_strings", "on");
+	return level;
+}
+
 void
 settings_set(const char *name, const char *value)
 {

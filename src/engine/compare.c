@@ -7,13 +7,15 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
-#include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
 #include "common/settings.h"
 #include "engine/compare.h"
+#include "engine/flow.h"
+#include "engine/order.h"
+#include "sink/key.h"
 #include "source/deparse.h"
 #include "source/types.h"
 
@@ -30,11 +32,15 @@
 static char *
 printed_like_copy(const Comparison *comparison, const RowShape *shape, int index)
 {
-	const SourceColumn *column = source_column_feeding(comparison->plan->table, shape, index);
+	const SourceColumn *column = plan_origin(comparison->plan, shape_column_name(shape, index));
 	int32 typmod = TupleDescAttr(shape->columns, index)->atttypmod;
 	Oid type = getBaseTypeAndTypmod(TupleDescAttr(shape->columns, index)->atttypid, &typmod);
 	const Reader *reader = comparison->plan->reader;
-	char *value = deparse_column(column);
+	char *value;
+
+	if (column == NULL)
+		return NULL;
+	value = deparse_column(column);
 
 	/* Both sides print in UTC, but for a view. */
 	if (type == TIMESTAMPTZOID && reader->uses_own_zone &&
@@ -45,23 +51,34 @@ printed_like_copy(const Comparison *comparison, const RowShape *shape, int index
 	if ((type_is_integer(type) && type_is_integer(column->base_type)) ||
 		(column_has_base_type(column, type) && (typmod == -1 || typmod == column->base_typmod)))
 		return value;
+	if (comparison->plan->transform != NULL)
+		return NULL;
 	if (type == TEXTOID || type == VARCHAROID)
 		return deparse_as_text(column, value);
 	return type == TEXTARRAYOID ? value : NULL;
 }
 
-/* Returns false if some column's checksums cannot be compared. */
+/* As stored_rows does for the destination.  Returns false if checksums cannot be compared. */
 static bool
-describe_source_rows(Comparison *comparison, const RowShape *shape)
+describe_source_rows(Comparison *comparison, const Target *target)
 {
+	const Transform *transform = comparison->plan->transform;
+	const RowShape *shape = &target->shape;
 	ChecksumRows *rows = &comparison->source;
 	ListCell *cell;
 
+	if (!stream_finds_by_key(target->stream) ||
+		(transform != NULL && (transform->may_filter || transform->may_repeat)))
+		return false;
+
 	rows->from = deparse_from(comparison->plan->table);
-	for (int column = 0; column < shape->columns->natts; column++)
+	for (int column = 0; column < shape->nread; column++)
 		rows->content = lappend(rows->content, printed_like_copy(comparison, shape, column));
 	foreach (cell, shape->key)
-		rows->key = lappend(rows->key, list_nth(rows->content, lfirst_int(cell)));
+		if (lfirst_int(cell) < shape->nread)
+			rows->key = lappend(rows->key, list_nth(rows->content, lfirst_int(cell)));
+	if (target_fills(target, META_DELETED_AT))
+		rows->content = lappend(rows->content, "NULL");
 	return !list_member_ptr(rows->content, NULL);
 }
 
@@ -173,10 +190,10 @@ ignores_marked_rows(const StreamPlan *plan, const Target *target, CompareScope s
 {
 	const Options *options = &plan->stream->options;
 
-	return target_has_column(target, DELETED_AT_COLUMN) &&
+	return target_has_column(target, DELETED_AT_COLUMN) && !stream_keeps_history(plan->stream) &&
 		   (option_is(options, OPT_DELETES, "soft") ||
 			(option_is(options, OPT_DELETES, "ignore") && scope == COMPARE_ROWS &&
-			 source_column_find(plan->table, DELETED_AT_COLUMN) == NULL));
+			 source_column_find(plan->output, DELETED_AT_COLUMN) == NULL));
 }
 
 /* Finds the key ranges in which the two differ. */
@@ -189,87 +206,86 @@ comparison_begin(const StreamPlan *plan, CompareScope scope, LOCKMODE lock, RowF
 	comparison->plan = plan;
 	comparison->focus = focus;
 	comparison->target = plan_open_target(plan, lock);
-	comparison->key_target = target_open(plan->stream, lock);
-	target_match_columns(comparison->key_target, plan->stream->key_columns);
-	target_find_key_index(comparison->key_target);
+	if (stream_finds_by_key(plan->stream))
+	{
+		comparison->key_target = target_open(plan->stream, lock);
+		target_match_key(comparison->key_target);
+		target_find_key_index(comparison->key_target);
+	}
 
-	compared = scope == COMPARE_KEYS ? comparison->key_target : comparison->target;
+	compared = scope == COMPARE_KEYS && comparison->key_target ? comparison->key_target
+															   : comparison->target;
 	comparison->stored = stored_rows(compared, ignores_marked_rows(plan, compared, scope));
-	if (describe_source_rows(comparison, &compared->shape) && sides_hash_alike(comparison))
+	if (describe_source_rows(comparison, compared) && sides_hash_alike(comparison))
 		narrow_to_differences(comparison);
 	return comparison;
 }
 
-/* Reads the differing ranges, all in one snapshot.  Returns the number of rows. */
+/* Reads the differing ranges, all in one snapshot.  Returns how many rows the sink got. */
 static int64
-read_into(const Comparison *comparison, const RowShape *shape, List *conditions, List *order,
-		  Sink *sink)
+read_into(const Comparison *comparison, ScanRequest scan, Sink *sink)
 {
 	const KeyRanges *ranges = &comparison->differing;
-	ScanRequest request = {
-		.table = comparison->plan->table,
-		.shape = shape,
-		.order = order,
-		.max_rows = ALL_ROWS,
-		.conditions = list_concat(checksum_conditions(&comparison->source, ranges), conditions)};
-	Scan *scan = scan_create(comparison->plan->reader, &request);
-	Batch *batch = batch_create(shape, comparison->focus);
-	int64 count = 0;
 
 	if (ranges->bits > 0 && ranges->ids == NIL)
 		return 0;
+	scan.table = comparison->plan->table;
+	scan.max_rows = ALL_ROWS;
+	scan.conditions =
+		list_concat(checksum_conditions(&comparison->source, ranges), scan.conditions);
+	return flow_move_all(&(FlowRequest){comparison->plan, scan, NULL,
+										scan.order != NIL || scan.orders_ties, sink,
+										comparison->focus})
+		->rows_delivered;
+}
 
-	while (scan_next_batch(scan, batch))
-	{
-		CHECK_FOR_INTERRUPTS();
-		sink->write(sink, batch);
-		count += batch->nrows;
-	}
-	sink->finish(sink);
-	return count;
+static int64
+count_stored_rows(const Comparison *comparison)
+{
+	const ChecksumRows *stored = &comparison->stored;
+
+	return rows_int(query_destination(psprintf("SELECT pg_catalog.count(*) FROM %s WHERE %s",
+											   stored->from, join_conditions(stored->conditions))),
+					0, 0);
 }
 
 /* The stored rows whose keys the source lacks. */
 Extras *
 comparison_find_extras(Comparison *comparison, bool unmarks_present)
 {
-	const ChecksumRows *stored = &comparison->stored;
-	Extras *extras =
-		extras_open(comparison->key_target, checksum_conditions(stored, &comparison->differing));
+	Extras *extras = extras_open(comparison->key_target, comparison->target,
+								 checksum_conditions(&comparison->stored, &comparison->differing));
 	int64 keys;
 
 	extras->unmarks_present = unmarks_present;
-	keys = read_into(comparison, &comparison->key_target->shape, NIL, NIL, &extras->sink);
-
+	keys = read_into(comparison, (ScanRequest){.shape = &comparison->key_target->shape},
+					 &extras->sink);
 	if (comparison->differing.bits == 0)
 	{
 		comparison->source_rows = keys;
-		comparison->stored_rows =
-			rows_int(query_destination(psprintf("SELECT pg_catalog.count(*) FROM %s WHERE %s",
-												stored->from, deparse_all(stored->conditions))),
-					 0, 0);
+		comparison->stored_rows = count_stored_rows(comparison);
 	}
 	return extras;
 }
 
-/* SQL that is true unless left_out holds for some row with the same key. */
-static char *
-no_namesake_is_left_out(const StreamPlan *plan, const char *left_out)
+/* The same, also for rows without a key, of which there are no samples. */
+RowTally
+comparison_count_extras(Comparison *comparison)
 {
-	List *outputs = NIL;
-	List *matches = NIL;
-	ListCell *cell;
+	Audit audit = {0};
 
-	foreach (cell, plan_source_key(plan))
+	if (comparison->key_target != NULL)
 	{
-		outputs = lappend(outputs, psprintf("%s AS k%d", deparse_value(lfirst(cell)),
-											foreach_current_index(cell)));
-		matches = lappend(matches, deparse_compare(lfirst(cell), "=",
-												   psprintf("o.k%d", foreach_current_index(cell))));
+		Extras *extras = comparison_find_extras(comparison, false);
+
+		extras_close(extras);
+		return extras->tally;
 	}
-	return psprintf("NOT EXISTS (SELECT FROM (SELECT %s FROM %s WHERE %s) o WHERE %s)",
-					join_strings(outputs, ", "), deparse_from(plan->table), left_out,
-					deparse_all(matches));
+	comparison->source_rows =
+		read_into(comparison, (ScanRequest){.shape = &comparison->target->shape},
+				  audit_sink_open(comparison->target, &audit, comparison->focus));
+	comparison->stored_rows = count_stored_rows(comparison);
+	return (RowTally){comparison->stored_rows - (comparison->source_rows - audit.missing.count)};
 }
 
 /*
@@ -281,20 +297,22 @@ comparison_audit(const Comparison *comparison, const char *left_out, Audit *audi
 {
 	const StreamPlan *plan = comparison->plan;
 	Sink *sink = audit_sink_open(comparison->target, audit, comparison->focus);
-	bool keys_repeat = !plan_keys_never_repeat(plan, comparison->target);
-	List *conditions = left_out ? list_make1(psprintf("(%s) IS NOT TRUE", left_out)) : NIL;
+	ScanRequest scan = {.shape = &comparison->target->shape};
 
-	if (left_out != NULL && !plan_key_is_unique(plan))
-		conditions = lappend(conditions, no_namesake_is_left_out(plan, left_out));
-
-	(void) read_into(comparison, &comparison->target->shape, conditions,
-					 keys_repeat ? plan_order(plan, comparison->target, false) : NIL, sink);
+	if (left_out != NULL)
+		scan.conditions = list_make1(psprintf("(%s) IS NOT TRUE", left_out));
+	if (left_out != NULL && !plan_key_is_unique(plan) && plan_key_is_traced(plan))
+		scan.conditions = lappend(scan.conditions, plan_no_namesake_meets(plan, left_out));
+	if (!plan_rows_have_own_keys(plan, comparison->target))
+		(void) plan_order(plan, comparison->target, false, &scan);
+	(void) read_into(comparison, scan, sink);
 	return sink->inserted + sink->updated;
 }
 
 void
 comparison_end(Comparison *comparison)
 {
-	target_close(comparison->key_target);
+	if (comparison->key_target != NULL)
+		target_close(comparison->key_target);
 	target_close(comparison->target);
 }

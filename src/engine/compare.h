@@ -18,7 +18,7 @@ typedef struct Comparison
 	const StreamPlan *plan;
 	RowFocus *focus;
 	Target *target;
-	Target *key_target; /* the same, with a shape of only the key */
+	Target *key_target; /* the same, with a shape of only the key; NULL without one */
 	ChecksumRows source;
 	ChecksumRows stored;
 	KeyRanges differing;
@@ -31,6 +31,7 @@ typedef struct Comparison
 extern Comparison *comparison_begin(const StreamPlan *plan, CompareScope scope, LOCKMODE lock,
 									RowFocus *focus);
 extern Extras *comparison_find_extras(Comparison *comparison, bool unmarks_present);
+extern RowTally comparison_count_extras(Comparison *comparison);
 extern int64 comparison_audit(const Comparison *comparison, const char *left_out, Audit *audit);
 extern void comparison_end(Comparison *comparison);
 

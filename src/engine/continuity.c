@@ -197,12 +197,12 @@ cursor_went_backwards(const Horizon *horizon, const CursorMarks *marks, WitnessF
 
 	if (marks->largest_is_safe && !same_text(marks->largest, marks->checkpoint) &&
 		!same_text(marks->largest, before->witness.cursor) &&
-		any_row_meets(cursor,
-					  list_make3(deparse_all(cursor_range_conditions(cursor, marks->largest, NULL)),
-								 is_settled,
-								 cursor->table->shows_xmin
-									 ? xids_written_after(cursor->reader, &before->xids)
-									 : "true")))
+		any_row_meets(
+			cursor,
+			list_make3(join_conditions(cursor_range_conditions(cursor, marks->largest, NULL)),
+					   is_settled,
+					   cursor->table->shows_xmin ? xids_written_after(cursor->reader, &before->xids)
+												 : "true")))
 		return true;
 
 	return fate != WITNESS_INTACT && fate != WITNESS_MOVED && all_rows_are_new(cursor, before) &&
@@ -223,12 +223,10 @@ static bool
 most_keys_are_gone(const StreamPlan *plan, RowFocus *focus)
 {
 	Comparison *comparison = comparison_begin(plan, COMPARE_KEYS, AccessShareLock, focus);
-	Extras *extras = comparison_find_extras(comparison, false);
-	bool are_gone = extras->tally.count > comparison->stored_rows / 2;
+	RowTally extras = comparison_count_extras(comparison);
 
-	extras_close(extras);
 	comparison_end(comparison);
-	return are_gone;
+	return extras.count > comparison->stored_rows / 2;
 }
 
 /*

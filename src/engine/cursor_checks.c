@@ -11,6 +11,7 @@
 #include "engine/pass.h"
 #include "engine/validate.h"
 #include "source/deparse.h"
+#include "source/describe.h"
 
 #define RECENT_ROWS 10000
 
@@ -62,8 +63,12 @@ static Finding *
 check_index(const StreamPlan *plan)
 {
 	const SourceTable *table = plan->table;
-	const char *name = quote_identifier(plan->cursor->column->name);
+	const char *name = quote_identifier(plan->cursor->column->original_name);
 
+	if (plan->cursor->column->number == 0)
+		return make_finding(
+			"index", VERDICT_UNKNOWN,
+			psprintf("the query computes %s. Index the column or expression behind it", name));
 	if (table->kind == RELKIND_VIEW || table->kind == RELKIND_FOREIGN_TABLE)
 		return make_finding(
 			"index", VERDICT_UNKNOWN,

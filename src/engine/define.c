@@ -3,8 +3,10 @@
  */
 #include "postgres.h"
 
+#include "catalog/schedules.h"
 #include "common/pattern.h"
 #include "engine/define.h"
+#include "engine/failure.h"
 #include "engine/inherit.h"
 #include "engine/rediscover.h"
 #include "engine/resolve.h"
@@ -52,6 +54,18 @@ report_members(const Stream *group, bool adopts_tables)
 						  errhint("incsync_discover lists the tables of its source.")));
 }
 
+/* Given as an option, a transform is a new revision that is published at once. */
+static void
+revise_transform(Stream *stream)
+{
+	const char *sql = stream_option(stream, OPT_TRANSFORM);
+	Revision *revision = sql ? revision_of_session(sql) : NULL;
+
+	if (stream->options.given[OPT_TRANSFORM] &&
+		!(revision && stream->transform && revisions_are_alike(revision, stream->transform)))
+		stream->transform = revision;
+}
+
 void
 define_stream(const Options *options)
 {
@@ -61,6 +75,7 @@ define_stream(const Options *options)
 	stream.options.given[OPT_SEARCH_PATH] = options->given[OPT_SEARCH_PATH];
 	stream.is_group = reads_pattern(&stream);
 	require_fitting_options(&stream);
+	revise_transform(&stream);
 
 	store_new_stream(&stream);
 	if (stream.is_group)
@@ -101,31 +116,86 @@ pass_on_to_members(const Stream *group)
 	}
 }
 
+static void
+apply_change(const Stream *before, Stream *after)
+{
+	bool is_only_schedule = options_any_given(&after->options, SCOPE_SCHEDULE) &&
+							!options_any_given(&after->options, SCOPE_STREAM);
+
+	require_fitting_options(after);
+	if (after->group_id != 0)
+	{
+		const Stream *group = stream_reload(after->group_id);
+
+		member_override(after, group,
+						member_columns(after, tables_if_needed(group, &after->options)));
+	}
+
+	store_changed_stream(before, after);
+	if (after->is_group && !is_only_schedule)
+		pass_on_to_members(after);
+	if (after->is_group && !options_stand_alone(&after->options))
+		report_members(after, chooses_tables(&after->options));
+	schedule_merge(after, &after->options);
+}
+
 /* changes is a JSON object.  The caller holds the stream's lock. */
 void
 redefine_stream(const Stream *before, const char *changes)
 {
 	Stream after = *before;
-	bool is_only_schedule;
 
 	options_apply(&after.options, changes, SCOPE_STREAM);
-	is_only_schedule = options_any_given(&after.options, SCOPE_SCHEDULE) &&
-					   !options_any_given(&after.options, SCOPE_STREAM);
-	require_fitting_options(&after);
-	if (after.group_id != 0)
-	{
-		const Stream *group = stream_reload(after.group_id);
+	revise_transform(&after);
+	apply_change(before, &after);
+}
 
-		member_override(&after, group,
-						member_columns(&after, tables_if_needed(group, &after.options)));
-	}
+/* The caller holds the stream's lock. */
+void
+publish_transform(const Stream *before, Revision *revision, bool reloads)
+{
+	Stream after = *before;
 
-	store_changed_stream(before, &after);
-	if (after.is_group && !is_only_schedule)
-		pass_on_to_members(&after);
-	if (after.is_group && !options_stand_alone(&after.options))
-		report_members(&after, chooses_tables(&after.options));
-	schedule_merge(&after, &after.options);
+	options_set(&after.options, OPT_TRANSFORM, revision->sql);
+	after.transform = revision;
+	after.reload = reloads ? RELOAD_ALWAYS : RELOAD_NEVER;
+	apply_change(before, &after);
+}
+
+static void
+check_draft(const Stream *stream, Revision *revision)
+{
+	Stream drafted = *stream;
+	ErrorContextCallback callback;
+	RoleSwitch caller;
+
+	if (stream->is_unchecked || standing_of(stream->id)->table_missing)
+		return;
+	drafted.transform = revision;
+	stream_context_push(&callback, stream_name(stream));
+	caller = stream_act_as_owner(stream);
+	plan_close(plan_open(&drafted));
+	role_leave(caller);
+	stream_context_pop(&callback);
+}
+
+/* Returns the number of the new revision.  The caller holds the stream's lock. */
+int32
+draft_transform(const Stream *stream, const char *sql)
+{
+	Options checked = {0};
+	Revision *revision = revision_of_session(sql);
+	ListCell *cell;
+
+	options_set(&checked, OPT_TRANSFORM, sql);
+	transform_check_syntax(sql);
+	if (!stream->is_group)
+		check_draft(stream, revision);
+	foreach (cell, stream->is_group ? streams_of_group(stream) : NIL)
+		if (!names_contain(((Stream *) lfirst(cell))->overridden, option_name(OPT_TRANSFORM)))
+			check_draft(lfirst(cell), revision);
+	revision_insert(stream_name(stream), revision);
+	return revision->number;
 }
 
 /* Or rediscovery would add it again. */

@@ -12,6 +12,7 @@
 #include "catalog/dependencies.h"
 #include "common/settings.h"
 #include "engine/deletes.h"
+#include "engine/rules.h"
 
 /* A small table often loses most of its rows. */
 #define SMALLEST_GUARDED_TABLE 100
@@ -35,7 +36,7 @@ require_sole_writer(const Stream *stream, const Target *target, bool overwriting
 				   "stream \"%s\" cannot apply deletes to %s, which it shares with another stream",
 				   stream_name(stream), target->sql_name),
 		 errdetail("It would remove that stream's rows."),
-		 errhint("Give each stream its own destination, or %s.",
+		 errhint("Give each stream its own destination or source_tag, or %s.",
 				 overwriting ? "read all rows again with incsync_reset"
 							 : "set option deletes to ignore")));
 }
@@ -46,16 +47,11 @@ deletes_check_possible(const Stream *stream, const Target *target, bool overwrit
 {
 	bool only_marks = option_is(&stream->options, OPT_DELETES, "soft");
 
+	require_detectable_deletes(stream, overwriting);
+	if (!stream_finds_by_key(stream))
+		return;
 	require_sole_writer(stream, target, overwriting);
-
-	if (only_marks && !target_has_column(target, DELETED_AT_COLUMN))
-		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_COLUMN),
-						errmsg("%s has no column to mark soft deletes in", target->sql_name),
-						errhint("As its owner, run: ALTER TABLE %s ADD COLUMN " DELETED_AT_COLUMN
-								" timestamptz;",
-								target->sql_name)));
-
-	if (!only_marks &&
+	if (!only_marks && !stream_keeps_history(stream) &&
 		pg_class_aclcheck(stream->destination, GetUserId(), ACL_DELETE) != ACLCHECK_OK)
 		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 						errmsg("permission denied to delete from destination %s of stream \"%s\"",
@@ -79,7 +75,7 @@ deletes_check_neighbours(const Stream *stream)
 						stream_name(stream), relation_sql_name(stream->destination)),
 				 errdetail("That stream would remove this one's rows."),
 				 errhint(
-					 "Give each stream its own destination, or set option deletes of the other to ignore.")));
+					 "Give each stream its own destination or source_tag, or set option deletes of the other to ignore.")));
 }
 
 bool
@@ -91,7 +87,7 @@ deletes_are_due(const Stream *stream, const Checkpoint *checkpoint, bool is_sche
 	TimestampTz checked_at;
 
 	if (checkpoint->overwriting)
-		return true;
+		return stream_finds_by_key(stream);
 	if (!stream_removes_rows(stream) || checkpoint->deletes_checked_at == NULL ||
 		checkpoint->deletes_pending)
 		return stream_removes_rows(stream);
@@ -148,13 +144,15 @@ deletes_apply(const StreamPlan *plan, Checkpoint *checkpoint, bool has_peers, Ro
 	TimestampTz started_at = GetCurrentTimestamp();
 	Comparison *comparison = comparison_begin(plan, COMPARE_KEYS, RowExclusiveLock, focus);
 	Extras *extras = comparison_find_extras(
-		comparison, only_marks && source_column_find(plan->table, DELETED_AT_COLUMN) == NULL);
+		comparison, only_marks && !stream_keeps_history(stream) &&
+						source_column_find(plan->output, DELETED_AT_COLUMN) == NULL);
 	List *unreferenced = NIL;
 	int64 removed;
 
 	/* Another stream may have been given the table since the run began. */
 	deletes_check_possible(stream, comparison->target, checkpoint->overwriting);
-	if (extras->tally.count > 0 && !only_marks && (has_peers || !checkpoint->overwriting))
+	if (extras->tally.count > 0 && !only_marks && !stream_keeps_history(stream) &&
+		(has_peers || !checkpoint->overwriting))
 		unreferenced = stream_unreferenced_conditions(stream);
 	removed = deletes_remove(comparison, extras, !checkpoint->overwriting, unreferenced);
 

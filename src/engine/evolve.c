@@ -10,6 +10,7 @@
 
 #include "engine/evolve.h"
 #include "sink/alter.h"
+#include "source/selection.h"
 #include "source/widen.h"
 
 typedef struct ColumnChange
@@ -50,12 +51,12 @@ find_changes(const StreamPlan *plan)
 
 	forboth (name, stream->source_columns, type, stream->source_types)
 	{
-		const SourceColumn *column = source_column_find(plan->table, lfirst(name));
+		const SourceColumn *column = source_column_find(plan->output, lfirst(name));
 
 		if (column == NULL || strcmp(column->type_label, lfirst(type)) != 0)
 			changes = lappend(changes, make_change(target, lfirst(name), lfirst(type), column));
 	}
-	foreach (cell, plan->table->columns)
+	foreach (cell, plan->output->columns)
 	{
 		const SourceColumn *column = lfirst(cell);
 
@@ -197,46 +198,99 @@ follow_change(const StreamPlan *plan, const ColumnChange *change)
 }
 
 static void
-report_changes(const Stream *stream, List *changes)
+report_changes(const StreamPlan *plan, List *changes)
 {
+	const Stream *stream = plan->stream;
 	ListCell *cell;
 
 	foreach (cell, changes)
 		lfirst(cell) = describe_change(lfirst(cell));
 	ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-					errmsg("the columns of source table %s have changed: %s",
-						   stream_option(stream, OPT_SOURCE_TABLE), join_strings(changes, "; ")),
+					errmsg("the columns of %s have changed: %s", source_table_label(plan->output),
+						   join_strings(changes, "; ")),
 					errdetail("Option on_schema_change is fail."),
 					errhint("Change the destination as needed. %s", accept_hint(stream))));
+}
+
+/* Takes the columns as they now are.  Saves nothing. */
+void
+schema_accept(Stream *stream, const StreamPlan *plan)
+{
+	stream->source_columns = source_column_names(plan->output->columns);
+	stream->source_types = source_column_types(plan->output->columns);
+	stream->excluded_columns = selection_exclusions(plan->table, &plan->stream->options);
+}
+
+/* Its values stay, which someone who has just left out a secret must learn. */
+static void
+warn_of_abandoned_column(const Stream *stream, const char *name)
+{
+	char *table = relation_sql_name(stream->destination);
+
+	ereport(WARNING,
+			(errmsg("column \"%s\" of %s is no longer updated, and keeps its values", name, table),
+			 errhint("To remove them, run: ALTER TABLE %s DROP COLUMN %s;", table,
+					 quote_identifier(name))));
+}
+
+/* For changes that the user has made to the stream itself.  Saves nothing. */
+void
+schema_follow_definition(Stream *stream, const StreamPlan *plan)
+{
+	ListCell *cell;
+
+	foreach (cell, find_changes(plan))
+	{
+		const ColumnChange *change = lfirst(cell);
+		const Warning *outcome =
+			stream_schema_policy_is(stream, "evolve") ? follow_change(plan, change) : NULL;
+
+		if (change->column == NULL && change->is_stored)
+			warn_of_abandoned_column(stream, change->name);
+		else if (outcome != NULL)
+			ereport(NOTICE, (errmsg_internal("%s", outcome->message)));
+		else if (change->old_type == NULL && !change->is_stored)
+			ereport(WARNING, (errmsg("column \"%s\" is not copied, since %s lacks it", change->name,
+									 relation_sql_name(stream->destination)),
+							  errhint("Add it there, and the next run fills it.")));
+	}
+	schema_accept(stream, plan);
+}
+
+static List *
+act_on_changes(const StreamPlan *plan, List *changes)
+{
+	List *warnings = NIL;
+	ListCell *cell;
+
+	if (changes != NIL && stream_schema_policy_is(plan->stream, "fail"))
+		report_changes(plan, changes);
+	foreach (cell, changes)
+	{
+		Warning *warning = stream_schema_policy_is(plan->stream, "evolve")
+							   ? follow_change(plan, lfirst(cell))
+							   : warn_of_change(plan, lfirst(cell));
+
+		if (warning != NULL)
+			warnings = lappend(warnings, warning);
+	}
+	return warnings;
 }
 
 /* Act on any changes as the stream's policy says.  Returns whether that has changed the stream. */
 bool
 schema_evolve(const StreamPlan *plan, List **warnings)
 {
-	const Stream *stream = plan->stream;
+	Stream stream = *plan->stream;
 	List *changes = find_changes(plan);
-	ListCell *cell;
 
-	*warnings = NIL;
-	if (changes == NIL)
+	*warnings = act_on_changes(plan, changes);
+	stream.excluded_columns = selection_exclusions(plan->table, &plan->stream->options);
+	if (changes != NIL && stream_schema_policy_is(&stream, "evolve"))
+		schema_accept(&stream, plan);
+	else if (same_text(join_identifiers(stream.excluded_columns),
+					   join_identifiers(plan->stream->excluded_columns)))
 		return false;
-	if (stream_schema_policy_is(stream, "fail"))
-		report_changes(stream, changes);
-
-	foreach (cell, changes)
-	{
-		Warning *warning = stream_schema_policy_is(stream, "evolve")
-							   ? follow_change(plan, lfirst(cell))
-							   : warn_of_change(plan, lfirst(cell));
-
-		if (warning != NULL)
-			*warnings = lappend(*warnings, warning);
-	}
-	if (!stream_schema_policy_is(stream, "evolve"))
-		return false;
-
-	stream_save_source_columns(stream, source_column_names(plan->table->columns),
-							   source_column_types(plan->table->columns));
+	stream_save_source_columns(&stream);
 	return true;
 }

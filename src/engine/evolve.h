@@ -9,5 +9,7 @@
 
 extern bool schema_evolve(const StreamPlan *plan, List **warnings);
 extern List *schema_warnings(const StreamPlan *plan);
+extern void schema_accept(Stream *stream, const StreamPlan *plan);
+extern void schema_follow_definition(Stream *stream, const StreamPlan *plan);
 
 #endif

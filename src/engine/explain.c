@@ -3,16 +3,12 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
-#include "catalog/pg_type.h"
-#include "funcapi.h"
-#include "nodes/makefuncs.h"
 #include "utils/builtins.h"
-#include "utils/fmgroids.h"
 
 #include "engine/deletes.h"
 #include "engine/evolve.h"
 #include "engine/explain.h"
+#include "engine/order.h"
 #include "engine/pass.h"
 
 static char *
@@ -48,29 +44,70 @@ describe_transfer(const StreamPlan *plan, const Scan *scan)
 					join_identifiers(as_text));
 }
 
+static char *
+describe_keeping(const Stream *stream)
+{
+	char *key = join_identifiers(stream->key_columns);
+
+	switch (stream_keeping(stream))
+	{
+		case KEEP_LATEST:
+			return psprintf("Write: merge on (%s), leaving out unchanged rows", key);
+		case KEEP_PERIODS:
+			return psprintf("Write: a new period for each changed row of a key (%s)", key);
+		case KEEP_VERSIONS:
+			return psprintf("Write: a new version for each changed row of a key (%s)", key);
+		default:
+			return "Write: append the rows that the destination has fewer of, which takes a scan of it";
+	}
+}
+
+static const char *
+reason_not_to_compare(const Stream *stream, const Pass *pass)
+{
+	if (stream_keeping(stream) == KEEP_SNAPSHOTS)
+		return "each run appends a snapshot";
+	return pass->into_empty ? "the destination started empty"
+							: "a ledger leaves out the rows that are delivered already";
+}
+
 static List *
-describe_writing(const Target *target, WriteMethod method)
+describe_writing(const Target *target, WriteMethod method, const Pass *pass)
 {
 	char *insert = psprintf("Write SQL: %s", insert_statement(target, method != WRITE_INSERT));
-	char *merge = psprintf("Write: merge on (%s), leaving out unchanged rows",
-						   join_identifiers(target->stream->key_columns));
+	char *keeping = describe_keeping(target->stream);
+	const char *reason = reason_not_to_compare(target->stream, pass);
 
 	switch (method)
 	{
 		case WRITE_BULK_LOAD:
-			return list_make1("Write: bulk load, since the destination started empty");
+			return list_make1(psprintf("Write: bulk load, since %s", reason));
 		case WRITE_INSERT:
-			return list_make2("Write: plain INSERT, since the destination started empty", insert);
+			return list_make2(psprintf("Write: plain INSERT, since %s", reason), insert);
 		case WRITE_MERGE:
-			return list_make3(merge, psprintf("Compare SQL: %s", compare_statement(target)),
-							  insert);
+			return list_make3(
+				keeping, psprintf("Compare SQL: %s", compare_statement(target, false)), insert);
 		case WRITE_LOOKUP:
-			return list_make3(merge, "Compare: by index lookup", insert);
+			return list_make3(keeping, "Compare: by index lookup", insert);
 		case WRITE_LOOKUP_UPDATE:
-			return list_make3(merge, "Compare: by index lookup, which updates the rows it finds",
+			return list_make3(keeping, "Compare: by index lookup, which updates the rows it finds",
 							  insert);
+		case WRITE_VERSIONS:
+			return list_make2(
+				keeping,
+				"Compare: by index lookup of the last version; new ones are loaded in bulk");
 	}
 	pg_unreachable();
+}
+
+static char *
+describe_order(const ScanRequest *request)
+{
+	return psprintf("Order: %s, in %s",
+					request->order ? join_identifiers(source_column_names(request->order)) : "any",
+					request->max_rows == ALL_ROWS
+						? "one chunk"
+						: psprintf("chunks of " INT64_FORMAT " rows", request->max_rows));
 }
 
 /* Lines of text. */
@@ -83,88 +120,41 @@ explain_stream(const Stream *stream)
 	Target *target = plan_open_target(plan, AccessShareLock);
 	ScanRequest request =
 		plan_scan(plan, target, checkpoint->pass, option_int(&stream->options, OPT_CHUNK_ROWS));
-	Scan *scan = scan_create(plan->reader, &request);
+	Scan *scan;
 	List *lines;
 	ListCell *cell;
 
-	lines =
-		list_make3(psprintf("Source: %s in %s", plan->table->sql_name, reader_label(plan->reader)),
-				   psprintf("Destination: %s", target->sql_name), describe_range(plan, checkpoint));
+	request.shape = plan_read_shape(plan, request.shape);
+	scan = scan_create(plan->reader, &request);
+	lines = list_make3(
+		psprintf("Source: %s in %s", plan->table->is_query ? "a query" : plan->table->sql_name,
+				 reader_label(plan->reader)),
+		psprintf("Destination: %s", target->sql_name), describe_range(plan, checkpoint));
 	if (request.after != NIL)
 		lines = lappend(lines, psprintf("Resume: after " INT64_FORMAT " rows, at %s",
 										checkpoint->pass->rows, list_to_array_text(request.after)));
-	lines = lappend(lines, psprintf("Order: %s, in chunks of " INT64_FORMAT " rows",
-									join_identifiers(source_column_names(request.order)),
-									request.max_rows));
+	lines = lappend(lines, describe_order(&request));
 	lines = lappend(lines, describe_transfer(plan, scan));
 	lines = lappend(lines, psprintf("Read SQL: %s", scan_sql(scan)));
-	lines = list_concat(
-		lines, describe_writing(target, plan_write_method(plan, target, checkpoint->pass)));
+	if (plan->transform != NULL)
+		lines = lappend(lines, psprintf("Transform: revision %d: %s", stream->transform->number,
+										stream->transform->sql));
+	lines = list_concat(lines,
+						describe_writing(target, plan_write_method(plan, target, checkpoint->pass),
+										 checkpoint->pass));
 	if (deletes_are_due(stream, checkpoint, false))
 		lines = lappend(
-			lines, psprintf("Deletes: %s, found by checksums of key ranges",
-							option_is(&stream->options, OPT_DELETES, "soft") ? "soft" : "hard"));
+			lines,
+			psprintf("Deletes: %s, found by %s",
+					 option_is(&stream->options, OPT_DELETES, "soft") ? "soft" : "hard",
+					 plan->transform && (plan->transform->may_filter ||
+										 plan->transform->may_repeat || !plan_key_is_traced(plan))
+						 ? "reading all rows through the transform"
+						 : "checksums of key ranges"));
 	foreach (cell, list_concat(schema_warnings(plan), preparation.warnings))
 		lines = lappend(lines, psprintf("Warning: %s", ((Warning *) lfirst(cell))->message));
 
 	target_close(target);
 	plan_close(plan);
 	return lines;
-}
-
-/* to_jsonb learns the type of its argument from the calling expression. */
-static FmgrInfo *
-prepare_to_jsonb(void)
-{
-	FmgrInfo *function = palloc(sizeof(FmgrInfo));
-	List *arguments = list_make1(makeNullConst(RECORDOID, -1, InvalidOid));
-
-	fmgr_info(F_TO_JSONB, function);
-	fmgr_info_set_expr((Node *) makeFuncExpr(F_TO_JSONB, JSONBOID, arguments, InvalidOid,
-											 InvalidOid, COERCE_EXPLICIT_CALL),
-					   function);
-	return function;
-}
-
-static void
-output_as_json(const Batch *batch, int nrows, Tuplestorestate *output, TupleDesc descriptor)
-{
-	MemoryContext context = MemoryContextSwitchTo(batch->memory);
-	FmgrInfo *to_jsonb = prepare_to_jsonb();
-	TupleDesc columns = BlessTupleDesc(batch->shape->columns);
-
-	for (int row = 0; row < nrows; row++)
-	{
-		HeapTuple tuple =
-			heap_form_tuple(columns, batch_values(batch, row), batch_nulls(batch, row));
-		Datum json = FunctionCall1(to_jsonb, HeapTupleGetDatum(tuple));
-		bool isnull = false;
-
-		tuplestore_putvalues(output, descriptor, &json, &isnull);
-	}
-	MemoryContextSwitchTo(context);
-}
-
-/* The first rows of the next run, in the destination's types, each as one jsonb. */
-void
-preview_stream(const Stream *stream, int max_rows, Tuplestorestate *output, TupleDesc descriptor)
-{
-	StreamPlan *plan = plan_open(stream);
-	PassRequest preparation = {0};
-	Pass *pass = pass_prepare(plan, &preparation)->pass;
-	Target *target = plan_open_target(plan, AccessShareLock);
-	ScanRequest request = plan_scan(plan, target, pass, max_rows);
-	Scan *scan = scan_create(plan->reader, &request);
-	RowFocus focus = {0};
-	Batch *batch = batch_create(&target->shape, &focus);
-
-	while (scan_next_batch(scan, batch))
-	{
-		int nrows = Min(batch->nrows, max_rows);
-
-		output_as_json(batch, nrows, output, descriptor);
-		max_rows -= nrows;
-	}
-	target_close(target);
-	plan_close(plan);
 }

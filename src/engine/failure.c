@@ -44,6 +44,7 @@ failure_is_passing(const ErrorData *error)
 	if (error_is_from_source(error))
 		return sqlstate_is_passing(error->sqlerrcode);
 	return error->sqlerrcode == ERRCODE_T_R_DEADLOCK_DETECTED ||
+		   error_raised_by(error, "close_last_version") ||
 		   (ERRCODE_TO_CATEGORY(error->sqlerrcode) == ERRCODE_CONNECTION_EXCEPTION &&
 			!error_is_refusal(error));
 }

@@ -8,6 +8,7 @@
 
 #include "engine/guarantee.h"
 #include "engine/horizon.h"
+#include "source/query.h"
 
 static Finding *
 verdict(Verdict outcome, const char *detail)
@@ -66,15 +67,13 @@ known_gap(const StreamPlan *plan)
 	return NULL;
 }
 
-Finding *
-judge_guarantee(const StreamPlan *plan)
+static Finding *
+judge_cursor(const StreamPlan *plan)
 {
 	const Stamp *stamp = &plan->stamp;
 	const char *name;
 	char *gap;
 
-	if (plan->cursor->kind == CURSOR_NONE)
-		return verdict(VERDICT_OK, "every run reads all rows");
 	if (plan->cursor->kind == CURSOR_XMIN)
 		return verdict(VERDICT_OK, "xmin finds every insert and update, whenever it commits");
 	if (horizon_follows_xids(plan))
@@ -98,10 +97,9 @@ judge_guarantee(const StreamPlan *plan)
 	if (plan->table->kind == RELKIND_VIEW)
 		return verdict(
 			VERDICT_UNKNOWN,
-			psprintf(
-				"late commits are caught if %s comes from the one table behind the view, and is "
-				"set in the writing transaction. For joins and aggregates, use mode full",
-				name));
+			psprintf("late commits are caught if %s comes from the one table behind the %s, and is "
+					 "set in the writing transaction. For joins and aggregates, use mode full",
+					 name, plan->table->is_query ? "query" : "view"));
 	if (stamp->kind == STAMP_UNKNOWN)
 		return verdict(
 			VERDICT_UNKNOWN,
@@ -119,4 +117,31 @@ judge_guarantee(const StreamPlan *plan)
 											? psprintf(", if all writers use time zone %s",
 													   plan->cursor->time_zone)
 											: ""));
+}
+
+/* What no cursor of the table can show, or NULL. */
+static const char *
+doubt_of_user_sql(const StreamPlan *plan)
+{
+	if (source_table_has_gap(plan->table, GAP_VALUE))
+		return "late commits are caught if the query returns all rows from {" VALUE_VARIABLE
+			   "} on. With {" RANGE_VARIABLE "}, incsync sees to that";
+	if (plan->table->changes_unseen)
+		return "the query or filter depends on the time or on other tables, so a row can change or begin to match without being written. To catch that, use mode full";
+	if (plan->joined_tables != NIL)
+		return "the transform joins other tables, and a change in those reaches a row only when that is read again. To read all, publish the transform again, or use mode full";
+	return NULL;
+}
+
+Finding *
+judge_guarantee(const StreamPlan *plan)
+{
+	Finding *finding;
+
+	if (plan->cursor->kind == CURSOR_NONE)
+		return verdict(VERDICT_OK, "every run reads all rows");
+	finding = judge_cursor(plan);
+	if (finding->verdict == VERDICT_OK && doubt_of_user_sql(plan) != NULL)
+		return verdict(VERDICT_UNKNOWN, doubt_of_user_sql(plan));
+	return finding;
 }

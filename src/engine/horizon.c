@@ -12,6 +12,7 @@
 
 #include "common/pause.h"
 #include "engine/horizon.h"
+#include "engine/order.h"
 #include "source/activity.h"
 #include "source/deparse.h"
 
@@ -341,6 +342,18 @@ rows_late_or_in_range(const Horizon *horizon, LateRows late, char *in_range, boo
 					is_recent);
 }
 
+static LateRows
+late_rows_to_read(const Horizon *horizon, const char *from)
+{
+	const Cursor *cursor = horizon->plan->cursor;
+	LateRows late = late_rows(horizon, has_ended);
+
+	/* A resumed pass may have had a longer lookback than this run. */
+	if (late.exist && cursor_is_time_or_number(cursor))
+		late.floor = cursor_lower_floor(cursor, late.floor, unconstify(char *, from));
+	return late;
+}
+
 /* SQL for the lower bound of a pass that is no first copy, and starts at from. */
 char *
 horizon_rows_to_read(const Horizon *horizon, const char *from, bool trusts_xids)
@@ -348,12 +361,21 @@ horizon_rows_to_read(const Horizon *horizon, const char *from, bool trusts_xids)
 	const Cursor *cursor = horizon->plan->cursor;
 	char *in_range =
 		cursor_has_values(cursor) ? linitial(cursor_range_conditions(cursor, from, NULL)) : NULL;
-	LateRows late = late_rows(horizon, has_ended);
 
-	/* A resumed pass may have had a longer lookback than this run. */
-	if (late.exist && cursor_is_time_or_number(cursor))
-		late.floor = cursor_lower_floor(cursor, late.floor, unconstify(char *, from));
-	return rows_late_or_in_range(horizon, late, in_range, trusts_xids);
+	return rows_late_or_in_range(horizon, late_rows_to_read(horizon, from), in_range, trusts_xids);
+}
+
+/* SQL for the lowest cursor value that such a pass reads, or NULL for any. */
+char *
+horizon_lowest_to_read(const Horizon *horizon, const char *from)
+{
+	const Cursor *cursor = horizon->plan->cursor;
+	LateRows late = late_rows_to_read(horizon, from);
+
+	if (!late.exist)
+		return deparse_literal(cursor->column, from);
+	return late.floor ? cursor_less_lookback(cursor, deparse_literal(cursor->column, late.floor))
+					  : NULL;
 }
 
 /* SQL for the rows that this pass or a later one will read in any case. */

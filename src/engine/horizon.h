@@ -23,6 +23,7 @@ extern void horizon_list_transactions(const Horizon *horizon, int waiting_pid);
 
 extern char *horizon_lowest_floor(const Horizon *horizon);
 extern char *horizon_rows_to_read(const Horizon *horizon, const char *from, bool trusts_xids);
+extern char *horizon_lowest_to_read(const Horizon *horizon, const char *from);
 extern char *horizon_unsettled_rows(const Horizon *horizon);
 extern char *horizon_newer_rows(const Horizon *horizon);
 

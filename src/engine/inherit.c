@@ -86,6 +86,11 @@ inherited_value(const Stream *member, const Stream *group, OptionId id, const Li
 		case OPT_DESTINATION:
 			return template_expand(stream_option(group, id), stream_name(group),
 								   linitial(table_name_spellings(table)));
+		case OPT_SOURCE_TAG:
+			return stream_option(group, id)
+					   ? template_expand_text(stream_option(group, id), stream_name(group),
+											  linitial(table_name_spellings(table)))
+					   : NULL;
 		case OPT_CURSOR_COLUMN:
 			return choose_cursor(member, group, columns);
 		case OPT_LOOKBACK:
@@ -97,6 +102,21 @@ inherited_value(const Stream *member, const Stream *group, OptionId id, const Li
 	}
 }
 
+/* It numbers its revisions by itself. */
+static void
+inherit_transform(Stream *member, const Stream *group)
+{
+	member->reload = group->reload;
+	if (group->transform == NULL)
+		member->transform = NULL;
+	else if (member->transform == NULL || !revisions_are_alike(member->transform, group->transform))
+	{
+		member->transform = palloc(sizeof(Revision));
+		*member->transform = *group->transform;
+		member->transform->number = 0;
+	}
+}
+
 static void
 inherit_option(Stream *member, const Stream *group, OptionId id, const List *columns)
 {
@@ -104,6 +124,8 @@ inherit_option(Stream *member, const Stream *group, OptionId id, const List *col
 		return;
 	member->options.values[id] = copy_text(inherited_value(member, group, id, columns));
 	member->options.given[id] = true;
+	if (id == OPT_TRANSFORM)
+		inherit_transform(member, group);
 }
 
 bool

@@ -6,9 +6,12 @@
 #include "catalog/pg_type.h"
 #include "utils/builtins.h"
 
+#include "catalog/ledgers.h"
 #include "common/settings.h"
 #include "engine/continuity.h"
 #include "engine/deletes.h"
+#include "engine/ledger.h"
+#include "engine/order.h"
 #include "engine/pass.h"
 #include "source/deparse.h"
 
@@ -49,7 +52,8 @@ key_warnings(const StreamPlan *plan)
 {
 	const Stream *stream = plan->stream;
 
-	if (stream_option(stream, OPT_UPSERT_KEY) != NULL ||
+	if (stream_option(stream, OPT_UPSERT_KEY) != NULL || !stream_finds_by_key(stream) ||
+		!plan_key_is_traced(plan) ||
 		(plan->table->unique_keys == NIL && plan->table->primary_key == NIL) ||
 		plan_key_is_unique(plan))
 		return NIL;
@@ -90,10 +94,32 @@ witness_columns(const StreamPlan *plan, const Target *target)
 
 	if (columns.key == NIL)
 		columns.key = plan_source_key(plan);
-	for (int column = 0; column < target->shape.columns->natts; column++)
-		columns.content =
-			lappend(columns.content, source_column_feeding(plan->table, &target->shape, column));
+	columns.content = plan_read_columns(plan, &target->shape);
 	return columns;
+}
+
+/* Those whose coming makes a pass read all rows again.  Rows without a key would come twice. */
+static List *
+watched_columns(const Preparation *preparation)
+{
+	const StreamPlan *plan = preparation->plan;
+	List *columns = list_copy(preparation->witness_columns.content);
+	ListCell *cell;
+
+	foreach (cell, plan->transform ? shape_read_names(&preparation->target->shape) : NIL)
+		columns = lappend(columns, source_column_find(plan->output, lfirst(cell)));
+	return stream_finds_by_key(plan->stream) ? columns : NIL;
+}
+
+/* Without a key, reading rows again under the same pass would append them again. */
+static bool
+pass_can_go_on(const Preparation *preparation, const Pass *pass)
+{
+	const StreamPlan *plan = preparation->plan;
+
+	return stream_finds_by_key(plan->stream) ||
+		   (plan_can_resume(plan, preparation->target, pass) &&
+			(stream_keeping(plan->stream) != KEEP_ROWS || ledger_can_resume(plan, pass)));
 }
 
 /* Drop whatever of the saved state no longer holds, as far as that shows without the marks. */
@@ -215,6 +241,8 @@ begin_pass(const Preparation *preparation, char *started_at)
 	else if (cursor->kind == CURSOR_XMIN)
 		bound_by_xids(preparation, pass);
 
+	if (stream_keeping(preparation->plan->stream) == KEEP_ROWS)
+		ledger_plan(preparation->plan, preparation->target, pass, preparation->now);
 	if (cursor->kind != CURSOR_NONE)
 		pass->source_state = source_state_to_json(preparation->now);
 	pass->into_empty =
@@ -229,6 +257,8 @@ choose_rows(const Preparation *preparation, Pass *pass)
 	const Cursor *cursor = preparation->plan->cursor;
 	const Checkpoint *checkpoint = preparation->checkpoint;
 	SourceState *at_start = source_state_from_json(pass->source_state);
+	Horizon horizon =
+		horizon_after(preparation->plan, checkpoint, at_start ? at_start : preparation->now);
 
 	pass->reads_all =
 		checkpoint->value == NULL && (checkpoint->overwriting || !cursor_has_values(cursor));
@@ -238,20 +268,19 @@ choose_rows(const Preparation *preparation, Pass *pass)
 		at_start->xids.own == 0 && !checkpoint->overwriting)
 		pass->conditions = list_make1(psprintf(
 			"NOT %s", xids_written_since(cursor->reader, xids_first_unseen(&at_start->xids))));
-	if (pass->reads_all)
-		return;
-
-	if (checkpoint->value != NULL)
+	if (stream_keeping(preparation->plan->stream) == KEEP_ROWS)
+		ledger_choose_rows(&horizon, pass);
+	else if (checkpoint->value != NULL)
 	{
-		Horizon horizon =
-			horizon_after(preparation->plan, checkpoint, at_start ? at_start : preparation->now);
+		pass->lowest =
+			cursor_has_values(cursor) ? horizon_lowest_to_read(&horizon, pass->from) : NULL;
 
 		pass->conditions = lappend(
 			pass->conditions,
 			horizon_rows_to_read(&horizon, pass->from,
 								 source_state_continues_xids(horizon.now, preparation->now)));
 	}
-	if (cursor_has_values(cursor))
+	if (cursor_has_values(cursor) && !pass->reads_all)
 		pass->conditions =
 			list_concat(pass->conditions, pass->to ? cursor_range_conditions(cursor, NULL, pass->to)
 												   : list_make1("false"));
@@ -272,7 +301,7 @@ pass_prepare(const StreamPlan *plan, PassRequest *request)
 							   witness_columns(plan, target)};
 
 	request->warnings = key_warnings(plan);
-	source_state_note_columns(preparation.now, preparation.witness_columns.content);
+	source_state_note_columns(preparation.now, watched_columns(&preparation));
 	preparation.now->follows_xids = horizon_follows_xids(plan);
 	if (request->overwrite)
 	{
@@ -283,7 +312,7 @@ pass_prepare(const StreamPlan *plan, PassRequest *request)
 		deletes_check_possible(plan->stream, target, checkpoint->overwriting);
 
 	check_saved_state(&preparation);
-	if (checkpoint->pass == NULL)
+	if (checkpoint->pass == NULL || !pass_can_go_on(&preparation, checkpoint->pass))
 		checkpoint->pass = begin_pass(&preparation, started_at);
 	choose_rows(&preparation, checkpoint->pass);
 
@@ -299,14 +328,14 @@ pass_prepare(const StreamPlan *plan, PassRequest *request)
 int64
 pass_estimate_rows(const StreamPlan *plan, const Pass *pass)
 {
-	char *from = deparse_from(plan->table);
+	char *from = deparse_from(plan_table_of_pass(plan, pass));
 	const char *found;
 	char *sql;
 
 	if (pass->from != NULL)
 	{
 		sql = psprintf("SELECT pg_catalog.count(*) FROM %s WHERE %s", from,
-					   deparse_all(pass->conditions));
+					   join_conditions(pass->conditions));
 		return rows_int(reader_query(plan->reader, QUERY_DATA, sql), 0, 0);
 	}
 
@@ -314,4 +343,49 @@ pass_estimate_rows(const StreamPlan *plan, const Pass *pass)
 	found =
 		strstr(rows_required(reader_query(plan->reader, QUERY_DATA, sql), 0, 0), "\"Plan Rows\":");
 	return found ? strtoll(strchr(found, ':') + 1, NULL, 10) : 0;
+}
+
+/* What the stamps of the pass's rows say.  All rows of a snapshot have one time. */
+Provenance
+pass_provenance(const Stream *stream, const Checkpoint *checkpoint, int64 run_id)
+{
+	if (stream_keeping(stream) == KEEP_SNAPSHOTS)
+		return (Provenance){run_id, true, checkpoint->pass->started_at};
+	return (Provenance){run_id, checkpoint->fresh_as_of == NULL};
+}
+
+/* Saves the checkpoint, for a repair or backfill whose rows no pass knows of. */
+void
+pass_note_other_writes(const Stream *stream, Checkpoint *checkpoint)
+{
+	if (checkpoint->pass != NULL)
+		checkpoint->pass->into_empty = false;
+	checkpoint_save(stream, checkpoint);
+	ledgers_drop_others(stream, NULL);
+}
+
+static char *
+without_columns(const char *json)
+{
+	SourceState *state = source_state_from_json(json);
+
+	if (state == NULL)
+		return NULL;
+	state->column_types = state->column_numbers = NIL;
+	return source_state_to_json(state);
+}
+
+/* For a new transform whose columns are not to be filled in for the stored rows. */
+void
+pass_accept_new_columns(const Stream *stream)
+{
+	Checkpoint *checkpoint = checkpoint_load(stream);
+
+	checkpoint->source_state = without_columns(checkpoint->source_state);
+	if (checkpoint->pass != NULL)
+	{
+		checkpoint->pass->source_state = without_columns(checkpoint->pass->source_state);
+		checkpoint->pass->into_empty &= !stream_keeps_history(stream);
+	}
+	checkpoint_save(stream, checkpoint);
 }

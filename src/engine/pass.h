@@ -18,6 +18,9 @@ typedef struct PassRequest
 
 extern Checkpoint *pass_prepare(const StreamPlan *plan, PassRequest *request);
 extern int64 pass_estimate_rows(const StreamPlan *plan, const Pass *pass);
+extern Provenance pass_provenance(const Stream *stream, const Checkpoint *checkpoint, int64 run_id);
+extern void pass_note_other_writes(const Stream *stream, Checkpoint *checkpoint);
+extern void pass_accept_new_columns(const Stream *stream);
 
 extern Warning *warn_of_null_cursors(const StreamPlan *plan);
 extern Warning *warn_of_unsafe_cursors(const StreamPlan *plan, const CursorMarks *marks);

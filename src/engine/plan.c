@@ -4,12 +4,11 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
-#include "utils/lsyscache.h"
-
 #include "engine/plan.h"
-#include "source/deparse.h"
-#include "source/types.h"
+#include "sink/key.h"
+#include "source/describe.h"
+#include "source/query.h"
+#include "source/selection.h"
 
 StreamPlan *
 plan_connect(const Stream *stream)
@@ -24,17 +23,135 @@ plan_connect(const Stream *stream)
 	return plan;
 }
 
+/* NULL for xmin, and in mode full. */
+static const char *
+typed_cursor_column(const Stream *stream)
+{
+	const char *typed = stream_option(stream, OPT_CURSOR_COLUMN);
+
+	return typed == NULL || names_xmin(typed) || option_is(&stream->options, OPT_MODE, "full")
+			   ? NULL
+			   : typed;
+}
+
+static const char *
+last_type_of(const Stream *stream, const char *typed)
+{
+	const char *name =
+		typed && !stream->transform ? find_typed_name(typed, stream->source_columns) : NULL;
+	ListCell *column;
+	ListCell *type;
+
+	forboth (column, stream->source_columns, type, stream->source_types)
+		if (same_text(lfirst(column), name))
+			return lfirst(type);
+	return NULL;
+}
+
+static SourceTable *
+describe_query(const StreamPlan *plan)
+{
+	const Stream *stream = plan->stream;
+	QueryRequest request = {stream_option(stream, OPT_QUERY),
+							stream_option(stream, OPT_SOURCE_TABLE), typed_cursor_column(stream)};
+
+	if (stream_waits_for_table(stream))
+		(void) source_table_resolve(plan->reader, request.table, false);
+	request.likely_cursor_type = last_type_of(stream, request.cursor);
+	return source_query_describe(plan->reader, &request);
+}
+
 void
 plan_describe_source(StreamPlan *plan)
 {
-	plan->table =
-		source_table_describe(plan->reader, stream_option(plan->stream, OPT_SOURCE_TABLE));
+	const Stream *stream = plan->stream;
+	SourceTable *whole =
+		stream_option(stream, OPT_QUERY)
+			? describe_query(plan)
+			: source_table_describe(plan->reader, stream_option(stream, OPT_SOURCE_TABLE));
 
-	/* What a view computes, such as a day, should be what the source's users see. */
-	plan->reader->uses_own_zone = plan->table->kind == RELKIND_VIEW;
+	plan->table = plan->output = source_select(plan->reader, whole, &stream->options);
+	selection_require_exclusions_hold(plan->table, stream->excluded_columns);
+
+	/* What SQL computes, such as a day, should be what the source's users see. */
+	plan->reader->uses_own_zone = plan->table->kind == RELKIND_VIEW || plan->table->has_user_sql;
 }
 
-/* The source's columns of the upsert key, leaving out any that it lacks. */
+/* Those that pass a key of the source on, or else have its names.  NIL unless all are there. */
+static List *
+outputs_of_key(const SourceTable *output, const List *key)
+{
+	List *columns = NIL;
+	ListCell *cell;
+	ListCell *candidate;
+
+	foreach (cell, key)
+	{
+		SourceColumn *found = source_column_find(output, ((SourceColumn *) lfirst(cell))->name);
+
+		foreach (candidate, output->columns)
+			if (((SourceColumn *) lfirst(candidate))->origin == lfirst(cell) &&
+				(found == NULL || found->origin != lfirst(cell)))
+				found = lfirst(candidate);
+		columns = list_append_unique_ptr(columns, found);
+	}
+	return list_member_ptr(columns, NULL) ? NIL : columns;
+}
+
+void
+plan_analyze_transform(StreamPlan *plan)
+{
+	const Revision *revision = plan->stream->transform;
+	const SourceTable *table = plan->table;
+
+	if (revision == NULL)
+		return;
+	if (revision->sql == NULL)
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT),
+						errmsg("revision %d of the transform of stream \"%s\" was deleted",
+							   revision->number, stream_name(plan->stream)),
+						errhint("Publish another with incsync_publish_transform.")));
+
+	plan->transform = transform_analyze(revision, plan->reader, table);
+	plan->output = palloc(sizeof(SourceTable));
+	*plan->output = (SourceTable){
+		.sql_name = table->sql_name, .columns = plan->transform->outputs, .is_transformed = true};
+	plan->output->primary_key = outputs_of_key(
+		plan->output, table->primary_key ? table->primary_key : source_row_identity(table));
+	if (plan->transform->relations != NIL)
+		plan->joined_tables =
+			source_table_over(reader_open(NULL, false), plan->transform->relations)->relations;
+}
+
+/* The source's column whose values an output has, or NULL. */
+SourceColumn *
+plan_origin(const StreamPlan *plan, const char *output_name)
+{
+	SourceColumn *output = source_column_find(plan->output, output_name);
+
+	return output != NULL && plan->transform != NULL ? output->origin : output;
+}
+
+/* What must be read to write rows of that shape. */
+const RowShape *
+plan_read_shape(const StreamPlan *plan, const RowShape *written)
+{
+	return plan->transform ? transform_input_shape(plan->transform, written) : written;
+}
+
+/* The same, as the source's columns. */
+List *
+plan_read_columns(const StreamPlan *plan, const RowShape *written)
+{
+	List *columns = NIL;
+	ListCell *cell;
+
+	foreach (cell, shape_read_names(plan_read_shape(plan, written)))
+		columns = lappend(columns, source_column_find(plan->table, lfirst(cell)));
+	return columns;
+}
+
+/* The source's columns of the upsert key, leaving out the tag and what a transform computes. */
 List *
 plan_source_key(const StreamPlan *plan)
 {
@@ -43,18 +160,12 @@ plan_source_key(const StreamPlan *plan)
 
 	foreach (cell, plan->stream->key_columns)
 	{
-		SourceColumn *column = source_column_find(plan->table, lfirst(cell));
+		SourceColumn *column = plan_origin(plan, lfirst(cell));
 
 		if (column != NULL)
-			columns = lappend(columns, column);
+			columns = list_append_unique_ptr(columns, column);
 	}
 	return columns;
-}
-
-static List *
-cursor_columns(const StreamPlan *plan)
-{
-	return plan->cursor->column ? list_make1(plan->cursor->column) : NIL;
 }
 
 void
@@ -68,7 +179,7 @@ plan_choose_cursor(StreamPlan *plan)
 	if (cursor_has_values(plan->cursor))
 		plan->stamp = stamp_examine(plan->cursor);
 
-	ordered = list_concat(plan_source_key(plan), cursor_columns(plan));
+	ordered = list_concat(plan_source_key(plan), cursor_columns(plan->cursor));
 	if (plan->table->reads_foreign)
 		foreach (cell, ordered)
 			source_column_order_bytewise(lfirst(cell));
@@ -80,6 +191,7 @@ plan_open(const Stream *stream)
 	StreamPlan *plan = plan_connect(stream);
 
 	plan_describe_source(plan);
+	plan_analyze_transform(plan);
 	plan_choose_cursor(plan);
 	return plan;
 }
@@ -93,19 +205,18 @@ plan_close(StreamPlan *plan)
 void
 plan_check_not_own_source(const StreamPlan *plan)
 {
-	if (plan->reader->source == NULL && plan->stream->destination == plan->table->oid)
+	if (plan->reader->source == NULL && OidIsValid(plan->table->oid) &&
+		plan->stream->destination == plan->table->oid)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 						errmsg("stream \"%s\" would write to its own source table %s",
 							   stream_name(plan->stream), plan->table->sql_name),
 						errhint("Name another table as destination, or give a source.")));
 }
 
-/* A row that arrives is not deleted, so it clears the mark of a soft delete. */
 void
 plan_match_columns(const StreamPlan *plan, Target *target)
 {
-	target_match_columns(target,
-						 lappend(source_column_names(plan->table->columns), DELETED_AT_COLUMN));
+	target_match_columns(target, source_column_names(plan->output->columns), &plan->provenance);
 }
 
 Target *
@@ -121,146 +232,15 @@ plan_open_target(const StreamPlan *plan, LOCKMODE lock)
 	return target;
 }
 
-/* The names of the source's columns that the destination lacks. */
+/* The names of the incoming columns that the destination lacks. */
 List *
 plan_uncopied_columns(const StreamPlan *plan, const Target *target)
 {
 	List *names = NIL;
 	ListCell *cell;
 
-	foreach (cell, source_column_names(plan->table->columns))
+	foreach (cell, source_column_names(plan->output->columns))
 		if (!target_has_column(target, lfirst(cell)))
 			names = lappend(names, lfirst(cell));
 	return names;
-}
-
-/* Whether an index of the source keeps the upsert key unique, NULLs aside. */
-bool
-plan_key_is_unique(const StreamPlan *plan)
-{
-	ListCell *cell;
-
-	foreach (cell, plan->table->unique_keys)
-		if (list_difference_ptr(lfirst(cell), plan_source_key(plan)) == NIL)
-			return true;
-	return false;
-}
-
-/* Whether values that differ at the source also differ in the destination's index. */
-static bool
-key_column_keeps_distinct(const SourceColumn *column, const Target *target, const KeyColumn *key)
-{
-	Form_pg_attribute attribute = target_attribute(target, key->column);
-	int32 typmod = attribute->atttypmod;
-	Oid type = getBaseTypeAndTypmod(attribute->atttypid, &typmod);
-
-	if (OidIsValid(key->collation) && !get_collation_isdeterministic(key->collation) &&
-		key->collation != local_collation_of(column))
-		return false;
-	if (type == TEXTOID || (type == VARCHAROID && typmod == -1))
-		return true;
-	if (type_is_integer(type) && type_is_integer(column->base_type))
-		return true;
-	return column_has_base_type(column, type) && (typmod == -1 || typmod == column->base_typmod);
-}
-
-static bool
-key_keeps_distinct(const StreamPlan *plan, const Target *target)
-{
-	ListCell *cell;
-
-	foreach (cell, target->key)
-	{
-		const KeyColumn *key = lfirst(cell);
-
-		if (!key_column_keeps_distinct(
-				source_column_feeding(plan->table, &target->shape, key->column), target, key))
-			return false;
-	}
-	return true;
-}
-
-/* Whether one snapshot of the source has at most one row for each row of the destination. */
-bool
-plan_keys_never_repeat(const StreamPlan *plan, const Target *target)
-{
-	return plan_key_is_unique(plan) && key_keeps_distinct(plan, target) &&
-		   !target->null_keys_conflict;
-}
-
-/* No row with a NULL cursor is read, and knowing that makes for simpler SQL. */
-static List *
-mark_cursor_not_null(const StreamPlan *plan, List *order)
-{
-	SourceColumn *cursor = palloc(sizeof(SourceColumn));
-	ListCell *cell;
-
-	*cursor = *plan->cursor->column;
-	cursor->not_null = true;
-	foreach (cell, order)
-		if (lfirst(cell) == plan->cursor->column)
-			lfirst(cell) = cursor;
-	return order;
-}
-
-/*
- * The order of reading.  A later row overwrites an earlier one, so rows that share
- * a destination key must come by rising cursor.  Cursor order always does that; a
- * first copy takes the faster key order where that does it too.
- */
-List *
-plan_order(const StreamPlan *plan, const Target *target, bool first_copy)
-{
-	List *identity = source_row_identity(plan->table);
-	List *cursor = cursor_columns(plan);
-	bool by_key = first_copy && key_keeps_distinct(plan, target);
-
-	if (identity == NIL)
-		return by_key ? list_union_ptr(plan_source_key(plan), cursor)
-					  : list_union_ptr(cursor, plan_source_key(plan));
-	if (first_copy && plan_keys_never_repeat(plan, target))
-		return list_copy(identity);
-	return list_union_ptr(cursor, identity);
-}
-
-/* The next rows of a pass.  If its order is no longer the right one, the pass starts over. */
-ScanRequest
-plan_scan(const StreamPlan *plan, const Target *target, Pass *pass, int64 max_rows)
-{
-	List *order = plan_order(plan, target, pass->from == NULL);
-	char *signature = order_signature(order);
-	List *conditions = pass->conditions;
-
-	if (pass->position != NIL &&
-		(!same_text(signature, pass->order) || list_length(order) != list_length(pass->position)))
-	{
-		pass->position = NIL;
-		pass->into_empty = false;
-		pass->rows = 0;
-	}
-	pass->order = signature;
-
-	/*
-	 * The planner takes few rows to be new, and would scan and sort the table for every
-	 * chunk.  A second chunk shows that it is wrong, and COALESCE makes it guess higher.
-	 */
-	if (plan->cursor->kind == CURSOR_XMIN && pass->position != NIL)
-		conditions = list_make1(psprintf("COALESCE(%s, false)", deparse_all(conditions)));
-	if (plan->cursor->column != NULL && !pass->reads_all)
-		order = mark_cursor_not_null(plan, order);
-
-	return (ScanRequest){
-		.table = plan->table,
-		.shape = &target->shape,
-		.conditions = conditions,
-		.order = order,
-		.after = pass->position,
-		.max_rows = max_rows,
-	};
-}
-
-WriteMethod
-plan_write_method(const StreamPlan *plan, const Target *target, const Pass *pass)
-{
-	return choose_write_method(target, pass->into_empty, plan_keys_never_repeat(plan, target));
 }

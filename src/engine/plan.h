@@ -9,19 +9,25 @@
 #include "source/cursor.h"
 #include "source/scan.h"
 #include "source/stamp.h"
+#include "transform/transform.h"
 
 typedef struct StreamPlan
 {
 	const Stream *stream;
 	Reader *reader;
 	SourceTable *table;
+	Transform *transform; /* may be NULL */
+	SourceTable *output;  /* the columns and keys that reach the destination */
+	List *joined_tables;  /* OIDs of the local ones that the transform reads, also through views */
 	Cursor *cursor;
 	Stamp stamp;
+	Provenance provenance;
 } StreamPlan;
 
-/* plan_open takes these three steps; a check takes them one by one. */
+/* plan_open takes these four steps; a check takes them one by one. */
 extern StreamPlan *plan_connect(const Stream *stream);
 extern void plan_describe_source(StreamPlan *plan);
+extern void plan_analyze_transform(StreamPlan *plan);
 extern void plan_choose_cursor(StreamPlan *plan);
 extern StreamPlan *plan_open(const Stream *stream);
 extern void plan_close(StreamPlan *plan);
@@ -31,12 +37,8 @@ extern void plan_match_columns(const StreamPlan *plan, Target *target);
 extern Target *plan_open_target(const StreamPlan *plan, LOCKMODE lock);
 extern List *plan_source_key(const StreamPlan *plan);
 extern List *plan_uncopied_columns(const StreamPlan *plan, const Target *target);
-extern bool plan_key_is_unique(const StreamPlan *plan);
-extern bool plan_keys_never_repeat(const StreamPlan *plan, const Target *target);
-extern List *plan_order(const StreamPlan *plan, const Target *target, bool first_copy);
-extern ScanRequest plan_scan(const StreamPlan *plan, const Target *target, Pass *pass,
-							 int64 max_rows);
-extern WriteMethod plan_write_method(const StreamPlan *plan, const Target *target,
-									 const Pass *pass);
+extern SourceColumn *plan_origin(const StreamPlan *plan, const char *output_name);
+extern const RowShape *plan_read_shape(const StreamPlan *plan, const RowShape *written);
+extern List *plan_read_columns(const StreamPlan *plan, const RowShape *written);
 
 #endif

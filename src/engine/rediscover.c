@@ -16,6 +16,7 @@
 #include "engine/resolve.h"
 #include "schedule/board.h"
 #include "sink/create.h"
+#include "source/describe.h"
 #include "source/discover.h"
 
 #define ADDED "added"
@@ -207,10 +208,11 @@ look_at_destination(const Search *search, const Stream *member)
 		if (streams_do_the_same(&probe, other))
 			return true;
 		if (other->group_id == member->group_id)
-			ereport(ERROR, (errcode(ERRCODE_DUPLICATE_TABLE),
-							errmsg("table %s has the same destination",
-								   stream_option(other, OPT_SOURCE_TABLE)),
-							errhint("Put {stream_schema} in the group's destination.")));
+			ereport(ERROR,
+					(errcode(ERRCODE_DUPLICATE_TABLE),
+					 errmsg("table %s has the same destination",
+							stream_option(other, OPT_SOURCE_TABLE)),
+					 errhint("Put {stream_schema} in the group's destination or source_tag.")));
 	}
 
 	if (others == NIL && !search->adopts_tables &&

@@ -44,6 +44,7 @@ checkpoint_at_value(const StreamPlan *plan, const char *typed_value)
 					  cursor_value_is_above(plan->cursor, checkpoint.value, saved->value) ||
 					  destination_may_have_lost_rows(saved, target);
 
+	cursor_require_safe(plan->cursor, checkpoint.value);
 	if (skips_rows)
 		ereport(WARNING,
 				(errmsg("stream \"%s\" will skip rows below %s that its destination may lack",

@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
@@ -13,15 +12,18 @@
 #include "common/compat.h"
 #include "common/pattern.h"
 #include "engine/deletes.h"
+#include "engine/destination.h"
+#include "engine/evolve.h"
 #include "engine/failure.h"
 #include "engine/guarantee.h"
+#include "engine/pass.h"
 #include "engine/resolve.h"
+#include "engine/rules.h"
 #include "engine/validate.h"
 #include "remote/server.h"
 #include "schedule/board.h"
-#include "sink/alter.h"
+#include "source/describe.h"
 #include "source/discover.h"
-#include "source/types.h"
 
 static void
 require_free_name(const Stream *stream)
@@ -40,7 +42,18 @@ require_free_name(const Stream *stream)
 				 errhint("Change it with incsync_alter_stream, or choose another name.")));
 }
 
-/* A new owner does not inherit a search_path that the old one chose. */
+static bool
+has_new_local_sql(const Stream *stream)
+{
+	const Options *options = &stream->options;
+
+	return options->values[OPT_SOURCE] == NULL &&
+		   ((options->given[OPT_QUERY] && options->values[OPT_QUERY] != NULL) ||
+			(options->given[OPT_WHERE] && options->values[OPT_WHERE] != NULL));
+}
+
+/* A new owner does not inherit a search_path that the old one chose.  SQL keeps the one that it was
+ * typed under. */
 static void
 resolve_owner(Stream *stream)
 {
@@ -56,19 +69,18 @@ resolve_owner(Stream *stream)
 	}
 
 	if (options->values[OPT_SEARCH_PATH] == NULL ||
-		(stream->owner != previous && !options->given[OPT_SEARCH_PATH]))
+		((stream->owner != previous || has_new_local_sql(stream)) &&
+		 !options->given[OPT_SEARCH_PATH]))
+	{
 		options->values[OPT_SEARCH_PATH] = pstrdup(GetConfigOption("search_path", false, false));
+		options->given[OPT_SEARCH_PATH] = stream->is_group;
+	}
 }
 
 static StreamPlan *
 connect_to_source(Stream *stream)
 {
 	char **values = stream->options.values;
-
-	if (values[OPT_SOURCE_TABLE] == NULL)
-		ereport(ERROR, (errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
-						errmsg("stream \"%s\" needs a source_table", stream_name(stream)),
-						errhint("Name the table to read; incsync_discover lists them.")));
 
 	if (values[OPT_SOURCE] != NULL)
 		values[OPT_SOURCE] = server_get(values[OPT_SOURCE])->servername;
@@ -87,29 +99,78 @@ accepts_columns(const Stream *stream)
 			!stream_schema_policy_is(stream, "evolve"));
 }
 
+static bool
+reshapes_rows(const Stream *stream)
+{
+	const bool *given = stream->options.given;
+
+	return given[OPT_QUERY] || given[OPT_COLUMNS] || given[OPT_EXCLUDE_COLUMNS] ||
+		   given[OPT_TRANSFORM];
+}
+
+/* Beside a query it need not exist, since it only gives variables their values. */
+static char *
+qualify_source_table(const Stream *stream, Reader *reader, bool may_wait)
+{
+	const char *typed = stream_option(stream, OPT_SOURCE_TABLE);
+	bool is_only_a_name =
+		stream_option(stream, OPT_QUERY) != NULL && !stream_waits_for_table(stream);
+	char *found = source_table_resolve(reader, typed, may_wait || is_only_a_name);
+	TableName *name;
+
+	if (found != NULL || !is_only_a_name)
+		return found;
+	name = linitial(table_name_spellings(typed));
+	return table_sql_name(
+		&(TableName){name->schema ? name->schema : discover_current_schema(reader), name->table});
+}
+
+/* A group's list is for tables that differ, and a stream's columns may have been dropped since. */
+static void
+require_selection_matches(const Stream *stream, const SourceTable *table)
+{
+	const bool *given = stream->options.given;
+	bool is_own = stream->group_id == 0 ||
+				  names_contain(stream->overridden, option_name(OPT_COLUMNS)) ||
+				  names_contain(stream->overridden, option_name(OPT_EXCLUDE_COLUMNS));
+
+	if (table->unmatched != NIL && is_own &&
+		(given[OPT_COLUMNS] || given[OPT_EXCLUDE_COLUMNS] || given[OPT_SOURCE_TABLE]))
+		report_unknown_column(table, linitial(table->unmatched));
+}
+
 /* Returns false if the table does not exist, and may be waited for. */
 static bool
 resolve_source_table(Stream *stream, StreamPlan *plan, bool may_wait)
 {
-	char **value = &stream->options.values[OPT_SOURCE_TABLE];
+	char **values = stream->options.values;
+	bool *given = stream->options.given;
 
-	stream->options.given[OPT_SOURCE_TABLE] |= stream->source_columns == NIL;
-	if (stream->options.given[OPT_SOURCE_TABLE] || may_wait)
+	given[OPT_SOURCE_TABLE] |= stream->source_columns == NIL;
+	if (values[OPT_SOURCE_TABLE] != NULL && (given[OPT_SOURCE_TABLE] || may_wait))
 	{
-		char *found = source_table_resolve(plan->reader, *value, may_wait);
+		char *found = qualify_source_table(stream, plan->reader, may_wait);
 
 		if (found == NULL)
 			return false;
-		*value = found;
+		values[OPT_SOURCE_TABLE] = found;
 	}
+	if (values[OPT_SOURCE_TAG] != NULL && given[OPT_SOURCE_TAG] && stream->group_id == 0)
+		values[OPT_SOURCE_TAG] = template_expand_text(
+			values[OPT_SOURCE_TAG], stream_name(stream),
+			values[OPT_SOURCE_TABLE] ? linitial(table_name_spellings(values[OPT_SOURCE_TABLE]))
+									 : &(TableName){0});
+
+	if (given[OPT_SOURCE] || given[OPT_SOURCE_TABLE] || given[OPT_QUERY] ||
+		given[OPT_EXCLUDE_COLUMNS] || given[OPT_COLUMNS])
+		stream->excluded_columns = NIL;
 
 	plan_describe_source(plan);
+	require_selection_matches(stream, plan->table);
+	plan_analyze_transform(plan);
 	stream->is_unchecked = false;
 	if (accepts_columns(stream))
-	{
-		stream->source_columns = source_column_names(plan->table->columns);
-		stream->source_types = source_column_types(plan->table->columns);
-	}
+		schema_accept(stream, plan);
 	return true;
 }
 
@@ -122,7 +183,7 @@ leave_unchecked(Stream *stream)
 	stream->is_unchecked = true;
 	if (stream->options.given[OPT_SOURCE] || stream->options.given[OPT_SOURCE_TABLE] ||
 		stream->options.given[OPT_DESTINATION])
-		stream->source_columns = stream->source_types = NIL;
+		stream->source_columns = stream->source_types = stream->excluded_columns = NIL;
 	if (stream->options.given[OPT_DESTINATION])
 		stream->destination = InvalidOid;
 	if (values[OPT_DESTINATION] == NULL)
@@ -145,12 +206,20 @@ resolve_group(Stream *group, const StreamPlan *plan)
 			psprintf("%s." TABLE_VARIABLE, quote_identifier(stream_name(group)));
 
 	(void) template_expand(values[OPT_DESTINATION], stream_name(group), &(TableName){"s", "t"});
-	if (!template_has_table(values[OPT_DESTINATION]))
-		ereport(ERROR,
-				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				 errmsg("the destination of group \"%s\" must differ from table to table",
-						stream_name(group)),
-				 errhint("Put " TABLE_VARIABLE " in it, as in 'mirror." TABLE_VARIABLE "'.")));
+	if (!template_has_table(values[OPT_DESTINATION]) &&
+		!(values[OPT_SOURCE_TAG] && template_names_source(values[OPT_SOURCE_TAG])))
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("the destination of group \"%s\" must differ from table to table",
+							   stream_name(group)),
+						errhint("Put " TABLE_VARIABLE " in it, as in 'mirror." TABLE_VARIABLE
+								"', or a variable in source_tag.")));
+}
+
+/* If the user has named it as the source does, that still holds when its alias changes. */
+static const char *
+name_as_typed(const SourceColumn *column, const char *typed)
+{
+	return find_typed_name(typed, list_make1(column->name)) ? column->name : column->original_name;
 }
 
 static void
@@ -174,123 +243,9 @@ resolve_cursor(Stream *stream, const StreamPlan *plan)
 
 	cursor = cursor_create(plan->reader, plan->table, &stream->options);
 	if (*value != NULL)
-		*value = pstrdup(cursor->column ? quote_identifier(cursor->column->name) : XMIN_CURSOR);
+		*value = pstrdup(cursor->column ? quote_identifier(name_as_typed(cursor->column, *value))
+										: XMIN_CURSOR);
 	stream->options.values[OPT_LOOKBACK] = cursor->lookback;
-}
-
-static List *
-given_key(const StreamPlan *plan, const char *typed)
-{
-	List *columns = NIL;
-	ListCell *cell;
-
-	foreach (cell, split_column_list(typed))
-	{
-		SourceColumn *column = source_column_get(plan->table, lfirst(cell));
-
-		if (list_member_ptr(columns, column))
-			ereport(ERROR, (errcode(ERRCODE_DUPLICATE_COLUMN),
-							errmsg("upsert_key names column \"%s\" twice", column->name),
-							errhint("Name each column once.")));
-		columns = lappend(columns, column);
-	}
-	return source_column_names(columns);
-}
-
-/* NIL unless the source can fill it: a surrogate key of the destination identifies nothing. */
-static List *
-destination_key(const StreamPlan *plan)
-{
-	Target *target = target_open(plan->stream, AccessShareLock);
-	List *key = target_primary_key(target);
-	ListCell *cell;
-
-	target_close(target);
-	foreach (cell, key)
-		if (source_column_find(plan->table, lfirst(cell)) == NULL)
-			return NIL;
-	return key;
-}
-
-static void
-resolve_key(Stream *stream, const StreamPlan *plan, bool destination_exists)
-{
-	char **value = &stream->options.values[OPT_UPSERT_KEY];
-	const SourceTable *table = plan->table;
-
-	if (*value != NULL)
-	{
-		stream->key_columns = given_key(plan, *value);
-		*value = join_identifiers(stream->key_columns);
-		return;
-	}
-
-	stream->key_columns = destination_exists ? destination_key(plan) : NIL;
-	if (table->primary_key != NIL &&
-		list_length(stream->key_columns) > list_length(table->primary_key))
-		ereport(NOTICE,
-				(errmsg("stream \"%s\" merges on (%s), which is more than the source's primary key",
-						stream_name(stream), join_identifiers(stream->key_columns)),
-				 errdetail("A row whose key changes arrives as another row.")));
-	if (stream->key_columns == NIL)
-		stream->key_columns = source_column_names(table->primary_key ? table->primary_key
-																	 : source_row_identity(table));
-	if (stream->key_columns == NIL)
-		ereport(ERROR,
-				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				 errmsg("stream \"%s\" needs an upsert_key", stream_name(stream)),
-				 errdetail("%s has no primary key.", table->sql_name),
-				 errhint("Name the columns that identify a row, as in upsert_key => 'id'.")));
-}
-
-static Oid
-create_destination(const Stream *stream, const StreamPlan *plan)
-{
-	List *columns = NIL;
-	ListCell *cell;
-
-	foreach (cell, plan->table->columns)
-	{
-		const SourceColumn *original = lfirst(cell);
-		LocalType local = local_type_of(plan->reader, original);
-		NewColumn *column = palloc(sizeof(NewColumn));
-
-		*column =
-			(NewColumn){original->name, local.type, local.typmod, local_collation_of(original)};
-		columns = lappend(columns, column);
-		if (local.is_substitute)
-			ereport(NOTICE, (errmsg("column \"%s\" of type %s becomes %s", original->name,
-									original->type_label,
-									format_type_with_typemod(local.type, local.typmod))));
-	}
-	return destination_create(stream_option(stream, OPT_DESTINATION), columns, stream->key_columns);
-}
-
-static void
-resolve_destination(Stream *stream, const StreamPlan *plan)
-{
-	char **value = &stream->options.values[OPT_DESTINATION];
-	bool must_create = false;
-
-	if (stream->options.given[OPT_DESTINATION])
-	{
-		Oid previous = stream->destination;
-
-		if (*value == NULL)
-			*value = pstrdup(stream_name(stream));
-		else if (is_template(*value))
-			*value = template_expand(*value, stream_name(stream),
-									 linitial(table_name_spellings(plan->table->sql_name)));
-		stream->destination = destination_find(*value);
-		must_create = !OidIsValid(stream->destination);
-		stream->made_destination =
-			must_create || (stream->made_destination && stream->destination == previous);
-	}
-
-	plan_check_not_own_source(plan);
-	resolve_key(stream, plan, !must_create);
-	if (must_create)
-		stream->destination = create_destination(stream, plan);
 }
 
 /* A stream of its own beats a group's member that does the same. */
@@ -314,38 +269,13 @@ replace_member(Stream *stream)
 	}
 }
 
-static void
-add_deleted_at_column(const Stream *stream)
-{
-	Target *target = target_open(stream, AccessShareLock);
-	bool is_missing = !target_has_column(target, DELETED_AT_COLUMN);
-
-	target_close(target);
-	if (!is_missing)
-		return;
-	destination_add_column(stream->destination,
-						   &(NewColumn){DELETED_AT_COLUMN, TIMESTAMPTZOID, -1});
-	ereport(NOTICE, (errmsg("added column " DELETED_AT_COLUMN " to %s", target->sql_name)));
-}
-
-static void
-report_uncopied_columns(const StreamPlan *plan)
-{
-	Target *target = target_open(plan->stream, AccessShareLock);
-	List *names = plan_uncopied_columns(plan, target);
-
-	if (names != NIL)
-		ereport(NOTICE,
-				(errmsg("stream \"%s\" leaves out source columns that %s lacks: %s",
-						stream_name(plan->stream), target->sql_name, join_identifiers(names))));
-	target_close(target);
-}
-
 SourceFacts
 source_facts(const StreamPlan *plan)
 {
-	return (SourceFacts){false, finding_ok(judge_guarantee(plan)),
-						 plan->table->is_in_this_database ? plan->table->relations : NIL};
+	return (SourceFacts){
+		false, finding_ok(judge_guarantee(plan)),
+		list_union_oid(plan->table->is_in_this_database ? plan->table->relations : NIL,
+					   plan->joined_tables)};
 }
 
 static SourceFacts
@@ -360,12 +290,15 @@ resolve_tables(Stream *stream, StreamPlan *plan, bool may_wait)
 	}
 
 	resolve_cursor(stream, plan);
+	require_steady_outputs(plan);
 	resolve_destination(stream, plan);
 	replace_member(stream);
-	if (option_is(&stream->options, OPT_DELETES, "soft"))
-		add_deleted_at_column(stream);
+	require_own_history(stream);
+	complete_destination(stream, plan);
+	if (reshapes_rows(stream) && !accepts_columns(stream))
+		schema_follow_definition(stream, plan);
 	require_valid_plan(plan);
-	if (stream->options.given[OPT_DESTINATION])
+	if (stream->options.given[OPT_DESTINATION] || stream->options.given[OPT_SOURCE_TAG])
 		deletes_check_neighbours(stream);
 
 	if (accepts_columns(stream))
@@ -384,6 +317,9 @@ resolve_stream(Stream *stream, bool may_wait)
 
 	stream_context_push(&callback, stream_name(stream));
 	resolve_owner(stream);
+	require_sensible_options(stream);
+	if (stream->options.given[OPT_QUERY] && stream->group_id == 0)
+		warn_of_lossy_query(stream);
 	caller = stream_act_as_owner(stream);
 
 	plan = connect_to_source(stream);
@@ -415,8 +351,28 @@ store_new_stream(Stream *stream)
 	require_free_name(stream);
 	facts = resolve_stream(stream, stream_waits_for_table(stream));
 	stream_insert(stream);
+	if (stream->transform != NULL)
+		revision_note_published(stream_name(stream), stream->transform);
 	save_facts(stream, &facts);
 	board_post_change_at_commit();
+}
+
+static bool
+transform_differs(const Stream *before, const Stream *after)
+{
+	return before->transform && after->transform
+			   ? before->transform->number != after->transform->number
+			   : before->transform != after->transform;
+}
+
+/* A history keeps the shape that its versions had. */
+static bool
+reloads_for_transform(const Stream *before, const Stream *after)
+{
+	if (stream_keeping(after) != KEEP_LATEST || !after->options.given[OPT_TRANSFORM])
+		return false;
+	return after->reload == RELOAD_IF_CHANGED ? transform_differs(before, after)
+											  : after->reload == RELOAD_ALWAYS;
 }
 
 /* The name of what changed, if that voids the checkpoint. */
@@ -432,10 +388,26 @@ reason_to_reset(const Stream *before, const Stream *after)
 	if (strcmp(join_identifiers(before->key_columns), join_identifiers(after->key_columns)) != 0)
 		return option_name(OPT_UPSERT_KEY);
 
+	if (reloads_for_transform(before, after))
+		return option_name(OPT_TRANSFORM);
+
 	/* Policies show each role its own rows. */
 	if (before->owner != after->owner && option_bool(&after->options, OPT_ROW_SECURITY))
 		return option_name(OPT_OWNER);
 	return NULL;
+}
+
+static void
+warn_of_old_tag(const Stream *before, const Stream *after)
+{
+	const char *tag = stream_option(before, OPT_SOURCE_TAG);
+
+	if (tag != NULL && !same_text(tag, stream_option(after, OPT_SOURCE_TAG)) &&
+		OidIsValid(after->destination) && before->destination == after->destination)
+		ereport(WARNING,
+				(errmsg("the rows of %s with the tag \"%s\" are no longer those of stream \"%s\"",
+						relation_sql_name(after->destination), tag, stream_name(after)),
+				 errhint("Before it runs, update their " TAG_COLUMN " or delete them.")));
 }
 
 static void
@@ -456,7 +428,12 @@ store_change(const Stream *before, Stream *after, bool may_wait)
 	board_post_change_at_commit();
 
 	reason = reason_to_reset(before, after);
-	if (reason == NULL || before->key_columns == NIL)
+	if (after->options.given[OPT_TRANSFORM] && after->transform != NULL)
+		revision_note_published(stream_name(after), after->transform);
+	warn_of_old_tag(before, after);
+	if (reason == NULL && transform_differs(before, after))
+		pass_accept_new_columns(after);
+	if (reason == NULL || (before->key_columns == NIL && before->compared_columns == NIL))
 		return;
 	checkpoint_reset(after, &(Checkpoint){0});
 	ereport(NOTICE, (errmsg("checkpoint of stream \"%s\" was reset, because its %s changed",

@@ -16,6 +16,7 @@
 #include "engine/deletes.h"
 #include "engine/failure.h"
 #include "engine/steps.h"
+#include "source/describe.h"
 
 #define FIRST_BACKOFF_MS 1000
 #define LONGEST_BACKOFF_MS 60000
@@ -38,6 +39,7 @@ work_around_conflict(Run *run)
 
 	/* A row that the source has deleted may still hold the value. */
 	run->must_make_room = (checkpoint->overwriting || stream_removes_rows(run->stream)) &&
+						  stream_finds_by_key(run->stream) &&
 						  run->tries_to_make_room < MAX_TRIES_TO_MAKE_ROOM;
 	return run->must_make_room;
 }
@@ -45,12 +47,13 @@ work_around_conflict(Run *run)
 static bool
 stop_for_missing_table(Run *run)
 {
-	char *message = psprintf("source table %s does not exist, so the stream waits for it",
-							 stream_option(run->stream, OPT_SOURCE_TABLE));
+	char *message;
 
-	if (!stream_waits_for_table(run->stream))
+	if (!stream_waits_for_table(run->stream) || run->request->mode.is_backfill)
 		return false;
 
+	message = psprintf("source table %s does not exist, so the stream waits for it",
+					   stream_option(run->stream, OPT_SOURCE_TABLE));
 	run_warn(run, standing_of(run->stream->id)->table_missing ? make_routine_warning(message)
 															  : make_warning(message, NULL));
 	checkpoint_save_source_facts(run->stream, &(SourceFacts){.table_missing = true});

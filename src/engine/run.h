@@ -17,7 +17,7 @@ typedef struct RunRequest
 {
 	const char *started_by;
 	RunMode mode;
-	const char *options; /* JSON, for this run only */
+	const char *options; /* JSON, for this run only; for a backfill, its request */
 	const RunHost *host;
 	int waiting_pid; /* of the caller that waits for a host */
 } RunRequest;

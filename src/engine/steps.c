@@ -13,9 +13,12 @@
 
 #include "catalog/schedules.h"
 #include "common/attempt.h"
+#include "engine/backfill.h"
 #include "engine/deletes.h"
 #include "engine/evolve.h"
 #include "engine/failure.h"
+#include "engine/flow.h"
+#include "engine/order.h"
 #include "engine/pass.h"
 #include "engine/rediscover.h"
 #include "engine/resolve.h"
@@ -64,7 +67,8 @@ run_use_stream(Run *run, const Stream *stored)
 	Stream *stream = palloc(sizeof(Stream));
 
 	*stream = *stored;
-	options_apply(&stream->options, run->request->options, SCOPE_ONE_RUN);
+	if (!run->request->mode.is_backfill)
+		options_apply(&stream->options, run->request->options, SCOPE_ONE_RUN);
 	run->stream = stream;
 }
 
@@ -88,10 +92,10 @@ announce_pass(Run *run, const Pass *pass)
 	progress_publish(&run->progress, run->stream->destination);
 
 	if (pass->position != NIL && run->record->counts.chunks == 0)
-		ereport(NOTICE,
-				(errmsg("stream \"%s\": resuming after %lld rows%s%s", stream_name(run->stream),
-						(long long) pass->rows, pass->reads_all ? "" : ", up to cursor value ",
-						pass->reads_all ? "" : pass->to)));
+		ereport(NOTICE, (errmsg("stream \"%s\": resuming after %lld rows%s%s",
+								stream_name(run->stream), (long long) pass->rows,
+								pass->reads_all || !pass->to ? "" : ", up to cursor value ",
+								pass->reads_all || !pass->to ? "" : pass->to)));
 }
 
 /* All that a group's own run does. */
@@ -143,36 +147,69 @@ prepare_pass(void *argument)
 	pass = run->checkpoint->pass;
 	pass->into_empty &= !run->must_merge;
 	run->loaded_whole_pass = pass->into_empty && pass->position == NIL;
-	run->pass_is_over = false;
+	run->plan->provenance = pass_provenance(run->stream, run->checkpoint, run->record->id);
+	if (stream_keeping(run->stream) == KEEP_ROWS)
+		run->ledger = ledger_open(run->plan, run->checkpoint);
 	announce_pass(run, pass);
 	role_leave(caller);
 }
 
 static void
-transfer_rows(Run *run, const Target *target, Scan *scan, Sink *sink)
+prepare_backfill(void *argument)
 {
-	Batch *batch = batch_create(&target->shape, &run->focus);
-	RunCounts *counts = &run->step_counts;
+	Run *run = argument;
+	RoleSwitch caller = stream_act_as_owner(run->stream);
+	List *warnings = NIL;
+	Pass *pass = backfill_pass(run->plan, run->request->options, &warnings);
 
-	while (scan_next_batch(scan, batch))
+	run_warn_of_each(run, warnings);
+	pass_note_other_writes(run->stream, checkpoint_load(run->stream));
+	pass->position = run->backfilled.position;
+	pass->order = run->backfilled.order;
+	pass->rows = run->backfilled.rows;
+	run->checkpoint = palloc0(sizeof(Checkpoint));
+	run->checkpoint->pass = pass;
+	run->plan->provenance = (Provenance){run->record->id};
+	announce_pass(run, pass);
+	role_leave(caller);
+}
+
+static void
+warn_of_repeated_keys(Run *run)
+{
+	run_warn(
+		run,
+		make_warning(
+			"the transform makes several rows with the same key out of one, and only one of them is kept",
+			"Join on unique columns, or give the stream an upsert_key that tells the rows apart."));
+}
+
+static Scan *
+transfer_rows(Run *run, const Target *target, int64 max_rows)
+{
+	const StreamPlan *plan = run->plan;
+	Pass *pass = run->checkpoint->pass;
+	ScanRequest request = plan_scan(plan, target, pass, max_rows);
+	Sink *sink = table_sink_open(target, plan_write_method(plan, target, pass), &run->focus);
+	bool has_own_keys = plan_rows_have_own_keys(plan, target);
+	Flow *flow =
+		flow_open(&(FlowRequest){plan, request, run->ledger, !has_own_keys, sink, &run->focus});
+
+	while (flow_move_batch(flow))
 	{
-		CHECK_FOR_INTERRUPTS();
-		sink->write(sink, batch);
-		counts->read += batch->nrows;
-
 		/* Wake the WAL writer, or this process would stop to write and sync its own WAL. */
 		XLogSetAsyncXactLSN(XactLastRecEnd);
 
-		run->progress.rows_read = run->checkpoint->pass->rows + counts->read;
+		run->progress.rows_read = pass->rows + flow->rows_read;
 		progress_publish(&run->progress, run->stream->destination);
 		if (run->host != NULL)
 			run->host->between_batches();
 	}
-	sink->finish(sink);
-
-	counts->inserted = sink->inserted;
-	counts->updated = sink->updated;
-	counts->chunks = counts->read > 0;
+	run->step_counts =
+		(RunCounts){flow->rows_read, sink->inserted, sink->updated, .chunks = flow->rows_read > 0};
+	if (sink->superseded > 0 && has_own_keys && plan->transform != NULL)
+		warn_of_repeated_keys(run);
+	return flow->scan;
 }
 
 /* It must outlive the chunk's memory, but not the next chunk. */
@@ -184,7 +221,7 @@ keep_position(Run *run, Pass *pass, const List *position)
 	ListCell *cell;
 
 	run->position_memory =
-		AllocSetContextCreate(run->try_memory, "incsync position", ALLOCSET_SMALL_SIZES);
+		AllocSetContextCreate(run->memory, "incsync position", ALLOCSET_SMALL_SIZES);
 	context = MemoryContextSwitchTo(run->position_memory);
 	pass->order = copy_text(pass->order);
 	pass->position = list_copy(position);
@@ -200,7 +237,8 @@ run_rows_left(const Run *run)
 {
 	int64 limit = option_int(&run->stream->options, OPT_MAX_RUN_ROWS);
 
-	return limit > 0 ? limit - run->record->counts.read : PG_INT64_MAX;
+	return limit > 0 && !run->request->mode.is_backfill ? limit - run->record->counts.read
+														: PG_INT64_MAX;
 }
 
 /* At a worker's commit, their errors could be neither explained nor retried. */
@@ -220,16 +258,10 @@ write_chunk(void *argument)
 	Checkpoint *checkpoint = run->checkpoint;
 	Pass *pass = checkpoint->pass;
 	Target *target = plan_open_target(run->plan, RowExclusiveLock);
-	ScanRequest request =
-		plan_scan(run->plan, target, pass,
-				  Min(option_int(&run->stream->options, OPT_CHUNK_ROWS), run_rows_left(run)));
-	Scan *scan = scan_create(run->plan->reader, &request);
+	Scan *scan = transfer_rows(
+		run, target, Min(option_int(&run->stream->options, OPT_CHUNK_ROWS), run_rows_left(run)));
 
-	transfer_rows(run, target, scan,
-				  table_sink_open(target, plan_write_method(run->plan, target, pass), &run->focus));
 	check_deferred_constraints(run);
-	keep_position(run, pass, scan_position(scan));
-	pass->rows += run->step_counts.read;
 	if (!checkpoint->destination_has_rows)
 		checkpoint->destination_has_rows = !target_is_empty(target);
 
@@ -238,6 +270,11 @@ write_chunk(void *argument)
 		run->progress.rows_estimated = pass_estimate_rows(run->plan, pass);
 	if (run->pass_is_over && option_bool(&run->stream->options, OPT_SYNC_SEQUENCES))
 		sequences_advance(target);
+	if (run->pass_is_over && run->ledger != NULL)
+		ledger_end_pass(run->ledger);
+
+	keep_position(run, pass, scan_position(scan));
+	pass->rows += run->step_counts.read;
 
 	target_close(target);
 	role_leave(caller);
@@ -293,7 +330,7 @@ run_save_step(Run *run, bool is_last)
 	totals->updated += run->step_counts.updated;
 	totals->deleted += run->step_counts.deleted;
 	totals->chunks += run->step_counts.chunks;
-	if (run->checkpoint != NULL)
+	if (run->checkpoint != NULL && !run->request->mode.is_backfill)
 	{
 		SourceFacts facts = source_facts(run->plan);
 
@@ -328,9 +365,15 @@ run_chunk(Run *run)
 	if (error != NULL)
 		return error;
 
-	if (run->pass_is_over)
+	if (run->request->mode.is_backfill)
+	{
+		run->backfilled = *checkpoint->pass;
+		is_last = run->pass_is_over;
+	}
+	else if (run->pass_is_over)
 	{
 		checkpoint_end_pass(checkpoint);
+		checkpoint->overwriting &= stream_finds_by_key(run->stream);
 		checkpoint->deletes_pending &= checkpoint->overwriting || stream_removes_rows(run->stream);
 		is_last = !deletes_are_due(run->stream, checkpoint, run->request->mode.is_scheduled) ||
 				  (run->loaded_whole_pass && !checkpoint->overwriting);
@@ -375,8 +418,9 @@ run_try_to_finish(Run *run)
 	ErrorData *error;
 
 	MemoryContextReset(run->try_memory);
-	run->position_memory = NULL;
 	run->checkpoint = NULL;
+	run->ledger = NULL;
+	run->pass_is_over = false;
 
 	error = try_step(run, run->stream->is_group ? rediscover_if_due : open_plan, run->try_memory);
 	if (error == NULL && (run->stream->is_group || run->stream_has_changed))
@@ -387,7 +431,8 @@ run_try_to_finish(Run *run)
 	}
 
 	if (error == NULL)
-		error = try_step(run, prepare_pass, run->try_memory);
+		error = try_step(run, run->request->mode.is_backfill ? prepare_backfill : prepare_pass,
+						 run->try_memory);
 	if (error == NULL && run->must_make_room)
 		error = run_deletes(run);
 	while (error == NULL && run->result == NULL)

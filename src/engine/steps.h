@@ -4,6 +4,7 @@
 #ifndef INCSYNC_STEPS_H
 #define INCSYNC_STEPS_H
 
+#include "engine/ledger.h"
 #include "engine/plan.h"
 #include "engine/progress.h"
 #include "engine/run.h"
@@ -28,6 +29,7 @@ typedef struct Run
 	int tries_to_make_room; /* for this chunk */
 	int faults;				/* since the last chunk */
 	bool has_ended_a_pass;
+	Pass backfilled; /* how far a backfill has got, which no catalog says */
 
 	MemoryContext memory;
 	MemoryContext try_memory;
@@ -37,6 +39,7 @@ typedef struct Run
 	/* Of this try. */
 	StreamPlan *plan;
 	Checkpoint *checkpoint;
+	Ledger *ledger;			/* may be NULL */
 	bool loaded_whole_pass; /* into an empty table, so that it has nothing to delete */
 	RowFocus focus;
 	RunCounts step_counts;

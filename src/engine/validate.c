@@ -11,14 +11,18 @@
 #include "common/attempt.h"
 #include "engine/deletes.h"
 #include "engine/failure.h"
+#include "engine/order.h"
 #include "engine/validate.h"
+#include "sink/key.h"
 #include "source/deparse.h"
 #include "source/types.h"
+#include "transform/apply.h"
 
 typedef enum CheckId
 {
 	CHECK_CONNECTION,
 	CHECK_SOURCE_TABLE,
+	CHECK_TRANSFORM,
 	CHECK_CURSOR,
 	CHECK_DESTINATION,
 	CHECK_COLUMNS,
@@ -76,7 +80,16 @@ static char *
 check_source_table(Validation *validation)
 {
 	plan_describe_source(validation->plan);
+	if (validation->plan->table->is_query)
+		return "the query is valid";
 	return psprintf("found %s", validation->plan->table->sql_name);
+}
+
+static char *
+check_transform(Validation *validation)
+{
+	plan_analyze_transform(validation->plan);
+	return psprintf("revision %d is valid", validation->stream->transform->number);
 }
 
 static char *
@@ -116,7 +129,7 @@ check_columns(Validation *validation)
 {
 	Target *target = open_matched_target(validation);
 	List *left_out = plan_uncopied_columns(validation->plan, target);
-	char *detail = psprintf("%d columns match by name", target->shape.columns->natts);
+	char *detail = psprintf("%d columns match by name", target->shape.nread);
 
 	target_check_required_columns(target);
 	if (left_out != NIL)
@@ -131,21 +144,24 @@ check_types(Validation *validation)
 	Target *target = open_matched_target(validation);
 	List *converted = NIL;
 
-	for (int i = 0; i < target->shape.columns->natts; i++)
+	for (int i = 0; i < target->shape.nread; i++)
 	{
 		Form_pg_attribute attribute = target_attribute(target, i);
 		const SourceColumn *column =
-			source_column_feeding(validation->plan->table, &target->shape, i);
+			source_column_find(validation->plan->output, NameStr(attribute->attname));
 		char *label = format_type_with_typemod(attribute->atttypid, attribute->atttypmod);
 		int32 typmod = attribute->atttypmod;
 		Oid type = getBaseTypeAndTypmod(attribute->atttypid, &typmod);
 
 		if (!column_can_be_assigned(column, type))
-			ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
-							errmsg("column \"%s\" is of type %s at the source, but %s in %s",
-								   column->name, column->type_label, label, target->sql_name),
-							errhint("Change the destination column's type, or read a view that "
-									"casts the column.")));
+			ereport(
+				ERROR,
+				(errcode(ERRCODE_DATATYPE_MISMATCH),
+				 errmsg("column \"%s\" is of type %s %s, but %s in %s", column->name,
+						column->type_label, column->is_local ? "in the transform" : "at the source",
+						label, target->sql_name),
+				 errhint(
+					 "Change the destination column's type, or cast the column in a query or transform.")));
 		if (!column_has_base_type(column, type) || typmod != column->base_typmod)
 			converted =
 				lappend(converted, psprintf("%s from %s to %s", quote_identifier(column->name),
@@ -163,7 +179,10 @@ check_key_index(Validation *validation)
 
 	target_find_key_index(target);
 	target_close(target);
-	return psprintf("(%s) has a unique index", join_identifiers(validation->stream->key_columns));
+	if (!stream_finds_by_key(validation->stream))
+		return "rows are appended without a look at their key";
+	return psprintf("(%s) has %s index", join_identifiers(indexed_columns(validation->stream)),
+					stream_keeps_history(validation->stream) ? "an" : "a unique");
 }
 
 /* Tries the real queries, on no rows, which also shows that the columns can be sorted. */
@@ -173,11 +192,17 @@ check_privileges(Validation *validation)
 	const StreamPlan *plan = validation->plan;
 	Target *target = plan_open_target(plan, AccessShareLock);
 	RowFocus focus = {0};
-	Batch *batch = batch_create(&target->shape, &focus);
-	ScanRequest request = {plan->table, &target->shape, list_make1("false"), .max_rows = 1};
+	ScanRequest first_copy = {0};
+	ScanRequest request = {plan->table, plan_read_shape(plan, &target->shape), list_make1("false"),
+						   .max_rows = 1};
 
-	request.order = list_concat(plan_order(plan, target, true), plan_order(plan, target, false));
-	(void) scan_next_batch(scan_create(plan->reader, &request), batch);
+	(void) plan_order(plan, target, true, &first_copy);
+	(void) plan_order(plan, target, false, &request);
+	request.order = list_concat(first_copy.order, request.order);
+	(void) scan_next_batch(scan_create(plan->reader, &request),
+						   batch_create(request.shape, &focus));
+	if (plan->transform != NULL)
+		transform_check_privileges(plan->transform, &target->shape);
 	if (stream_removes_rows(plan->stream))
 		deletes_check_possible(plan->stream, target, false);
 	target_close(target);
@@ -187,10 +212,12 @@ check_privileges(Validation *validation)
 static const Check checks[CHECK_COUNT] = {
 	[CHECK_CONNECTION] = {"connection", check_connection, 0},
 	[CHECK_SOURCE_TABLE] = {"source_table", check_source_table, NEEDS(CHECK_CONNECTION)},
+	[CHECK_TRANSFORM] = {"transform", check_transform, NEEDS(CHECK_SOURCE_TABLE)},
 	[CHECK_CURSOR] = {"cursor", check_cursor, NEEDS(CHECK_SOURCE_TABLE)},
 	[CHECK_DESTINATION] = {"destination", check_destination, 0},
 	[CHECK_COLUMNS] = {"columns", check_columns,
-					   NEEDS(CHECK_SOURCE_TABLE) | NEEDS(CHECK_DESTINATION)},
+					   NEEDS(CHECK_SOURCE_TABLE) | NEEDS(CHECK_TRANSFORM) |
+						   NEEDS(CHECK_DESTINATION)},
 	[CHECK_TYPES] = {"types", check_types, NEEDS(CHECK_COLUMNS)},
 	[CHECK_KEY_INDEX] = {"key_index", check_key_index, NEEDS(CHECK_COLUMNS)},
 	[CHECK_PRIVILEGES] = {"privileges", check_privileges,
@@ -224,7 +251,7 @@ validate_stream(const Stream *stream)
 {
 	Validation validation = {stream};
 	List *findings = NIL;
-	int passed = 0;
+	int passed = stream->transform ? 0 : NEEDS(CHECK_TRANSFORM);
 
 	for (CheckId id = 0; id < CHECK_COUNT; id++)
 	{
@@ -232,6 +259,8 @@ validate_stream(const Stream *stream)
 			make_finding(checks[id].name, VERDICT_UNKNOWN, "not checked until the above is fixed");
 		ErrorData *error;
 
+		if (passed & NEEDS(id))
+			continue;
 		findings = lappend(findings, finding);
 		if ((passed & checks[id].needs) != checks[id].needs)
 			continue;
@@ -251,7 +280,7 @@ validate_stream(const Stream *stream)
 	return findings;
 }
 
-/* For a plan that has described its source. */
+/* For a plan that has described its source and its transform. */
 void
 require_valid_plan(StreamPlan *plan)
 {

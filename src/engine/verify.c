@@ -7,6 +7,7 @@
 #include "engine/deletes.h"
 #include "engine/failure.h"
 #include "engine/horizon.h"
+#include "engine/pass.h"
 #include "engine/verify.h"
 
 typedef struct Verifier
@@ -41,6 +42,18 @@ take_tally(Verification *result, const char *kind, const RowTally *tally)
 	return tally->count;
 }
 
+static RowTally
+remove_extras(Comparison *comparison, int64 *removed)
+{
+	Extras *extras;
+
+	deletes_check_possible(comparison->plan->stream, comparison->target, false);
+	extras = comparison_find_extras(comparison, false);
+	*removed = deletes_remove(comparison, extras, true, NIL);
+	extras_close(extras);
+	return extras->tally;
+}
+
 /* Extra rows go first, since one may hold a unique value that a missing row needs. */
 static void
 compare_and_repair(void *argument)
@@ -54,28 +67,24 @@ compare_and_repair(void *argument)
 	Comparison *comparison =
 		comparison_begin(plan, COMPARE_ROWS, verifier->repairs ? RowExclusiveLock : AccessShareLock,
 						 &verifier->focus);
-	Extras *extras = comparison_find_extras(comparison, false);
+	RowTally extras = verifier->repairs && stream_removes_rows(stream)
+						  ? remove_extras(comparison, &result->repaired)
+						  : comparison_count_extras(comparison);
 	Audit audit = {.repairs = verifier->repairs};
 
-	if (verifier->repairs && stream_removes_rows(stream))
-	{
-		deletes_check_possible(stream, comparison->target, false);
-		result->repaired = deletes_remove(comparison, extras, true, NIL);
-	}
 	result->repaired += comparison_audit(comparison, undelivered_rows(plan, checkpoint), &audit);
 	if (result->repaired > 0)
 	{
 		checkpoint->destination_has_rows = !target_is_empty(comparison->target);
-		checkpoint_save(stream, checkpoint);
+		pass_note_other_writes(stream, checkpoint);
 	}
 
 	result->source_rows = comparison->source_rows;
 	result->destination_rows = comparison->stored_rows;
 	result->missing = take_tally(result, "missing", &audit.missing);
-	result->extra = take_tally(result, "extra", &extras->tally);
+	result->extra = take_tally(result, "extra", &extras);
 	result->different = take_tally(result, "different", &audit.different);
 
-	extras_close(extras);
 	comparison_end(comparison);
 	plan_close(plan);
 	role_leave(caller);
@@ -89,6 +98,11 @@ verify_stream(const Stream *stream, bool repair)
 	ErrorContextCallback callback;
 	ErrorData *error;
 
+	if (repair && stream_keeping(stream) == KEEP_SNAPSHOTS)
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("stream \"%s\" appends snapshots, which cannot be repaired",
+							   stream_name(stream)),
+						errhint("Run it, to take a new one.")));
 	stream_context_push(&callback, stream_name(stream));
 	error = attempt(compare_and_repair, &verifier);
 	if (error != NULL)

@@ -362,6 +362,10 @@ connection_send(Connection *connection, const char *sql)
 {
 	int pending;
 
+	/* An error is raised before the end of its query is read. */
+	if (connection->result != NULL && PQresultStatus(connection->result) == PGRES_FATAL_ERROR)
+		(void) connection_next_result(connection);
+
 	if (!PQsendQuery(connection->libpq, sql))
 		report_lost_connection(connection);
 

@@ -8,6 +8,9 @@
 
 extern void destination_add_column(Oid table, const NewColumn *column);
 extern void destination_widen_column(Oid table, const NewColumn *column, const char *time_zone);
+extern void destination_drop_default(Oid table, const char *column);
 extern void destination_allow_nulls(Oid table, const char *column);
+extern void destination_make_identity(Oid table, const char *column);
+extern void destination_add_index(Oid table, const List *columns);
 
 #endif

@@ -75,6 +75,13 @@ column_type_sql(const NewColumn *column)
 					collate ? collation_sql_name(column->collation) : "");
 }
 
+char *
+column_definition_sql(const NewColumn *column)
+{
+	return psprintf("%s %s%s%s", quote_identifier(column->name), column_type_sql(column),
+					column->constraints ? " " : "", column->constraints ? column->constraints : "");
+}
+
 /* With no constraint but the key, so that nothing the source accepts is refused here. */
 Oid
 destination_create(const char *typed, const List *columns, const List *key_names)
@@ -86,10 +93,7 @@ destination_create(const char *typed, const List *columns, const List *key_names
 
 	name->schema = get_namespace_name(schema);
 	foreach (cell, columns)
-		definitions =
-			lappend(definitions,
-					psprintf("%s %s", quote_identifier(((const NewColumn *) lfirst(cell))->name),
-							 column_type_sql(lfirst(cell))));
+		definitions = lappend(definitions, column_definition_sql(lfirst(cell)));
 
 	spi_query(psprintf("CREATE TABLE %s (%s, PRIMARY KEY (%s))", table_sql_name(name),
 					   join_strings(definitions, ", "), join_identifiers(key_names)),

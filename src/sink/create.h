@@ -14,9 +14,11 @@ typedef struct NewColumn
 	const char *name;
 	Oid type;
 	int32 typmod;
-	Oid collation; /* InvalidOid for that of the type */
+	Oid collation;			 /* InvalidOid for that of the type */
+	const char *constraints; /* SQL, or NULL */
 } NewColumn;
 
 extern char *column_type_sql(const NewColumn *column);
+extern char *column_definition_sql(const NewColumn *column);
 
 #endif

@@ -54,21 +54,22 @@ find_extra_keys(Sink *sink)
 	settings_pop(level);
 
 	if (extras->unmarks_present)
-		(void) stage_execute(extras->keys, extras->descriptor, unmark_statement(extras->target),
-							 NULL);
+		(void) stage_execute(extras->keys, extras->descriptor,
+							 unmark_statement(extras->whole_target, extras->target), NULL);
 	tuplestore_end(extras->keys);
 	extras->keys = receiver.found;
 }
 
 /* For a target whose shape is only the key.  It looks at the stored rows that meet conditions. */
 Extras *
-extras_open(const Target *target, const List *conditions)
+extras_open(const Target *target, const Target *whole_target, const List *conditions)
 {
 	Extras *extras = palloc0(sizeof(Extras));
 
 	extras->sink.write = stage_keys;
 	extras->sink.finish = find_extra_keys;
 	extras->target = target;
+	extras->whole_target = whole_target;
 	extras->conditions = conditions;
 	extras->memory = CurrentMemoryContext;
 	extras->descriptor = stage_descriptor(&target->shape);
@@ -88,8 +89,9 @@ extras_remove(Extras *extras, bool only_marks, const List *conditions)
 
 	level = settings_push();
 	settings_set("jit", "off");
-	removed = stage_execute(extras->keys, extras->descriptor,
-							remove_statement(extras->target, only_marks, conditions), NULL);
+	removed = stage_execute(
+		extras->keys, extras->descriptor,
+		remove_statement(extras->whole_target, extras->target, only_marks, conditions), NULL);
 	settings_pop(level);
 	return removed;
 }

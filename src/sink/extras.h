@@ -14,14 +14,16 @@ typedef struct Extras
 	RowTally tally;
 	bool unmarks_present; /* clear the mark of a soft delete from keys that the source has */
 
-	const Target *target;
+	const Target *target; /* with a shape of only the key */
+	const Target *whole_target;
 	const List *conditions;
 	MemoryContext memory;
 	TupleDesc descriptor;
 	Tuplestorestate *keys; /* first the source's, then the extra ones */
 } Extras;
 
-extern Extras *extras_open(const Target *target, const List *conditions);
+extern Extras *extras_open(const Target *target, const Target *whole_target,
+						   const List *conditions);
 extern int64 extras_remove(Extras *extras, bool only_marks, const List *conditions);
 extern void extras_close(Extras *extras);
 

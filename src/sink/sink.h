@@ -25,6 +25,7 @@ struct Sink
 
 	int64 inserted;
 	int64 updated;
+	int64 superseded; /* by a later row with the same key, as far as that was noticed */
 };
 
 #endif

@@ -7,11 +7,15 @@
 #include "catalog/pg_type.h"
 #include "executor/spi.h"
 #include "utils/builtins.h"
+#include "utils/memutils.h"
 
 #include "common/query.h"
 #include "sink/stage.h"
 
 #define STAGE_SPILL_KB (32 * 1024)
+
+/* Rows for one statement.  A sort of them, and its result, take as much again. */
+#define STAGE_BYTES ((size_t) 4 * 1024 * 1024)
 
 TupleDesc
 stage_descriptor(const RowShape *shape)
@@ -50,6 +54,14 @@ stage_add(Tuplestorestate *stage, TupleDesc descriptor, const Batch *batch, int 
 	values[ncolumns] = Int64GetDatum(tag);
 	nulls[ncolumns] = false;
 	tuplestore_putvalues(stage, descriptor, values, nulls);
+}
+
+/* memory is the one that it was created in.  stage may be NULL. */
+bool
+stage_is_full(Tuplestorestate *stage, MemoryContext memory)
+{
+	return stage != NULL &&
+		   (!tuplestore_in_memory(stage) || MemoryContextMemAllocated(memory, true) >= STAGE_BYTES);
 }
 
 /* Returns the number of rows that the statement processed. */

@@ -26,5 +26,6 @@ extern int64 stage_execute(Tuplestorestate *stage, TupleDesc descriptor, const c
 						   DestReceiver *dest);
 extern List *stage_sample_key(List *samples, const RowShape *shape, TupleTableSlot *slot,
 							  MemoryContext memory);
+extern bool stage_is_full(Tuplestorestate *stage, MemoryContext memory);
 
 #endif

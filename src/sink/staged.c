@@ -13,10 +13,8 @@
 
 #include "common/query.h"
 #include "common/settings.h"
+#include "sink/history.h"
 #include "sink/table.h"
-
-/* Rows for one statement.  A sort of them, and those that differ, take as much again. */
-#define STAGE_BYTES ((size_t) 4 * 1024 * 1024)
 
 typedef struct StagedSink
 {
@@ -161,13 +159,16 @@ static void
 drop_unchanged_rows(StagedSink *sink)
 {
 	SinkReceiver receiver = {row_receiver(keep_if_differing), sink, stage_create(sink->memory)};
-	int level = settings_push();
+	bool by_key = stream_finds_by_key(sink->target->stream);
+	int level = by_key ? settings_push() : settings_push_fixed_text();
 
 	/* Statistics from when the table was small must not cause a scan for each row. */
-	settings_set("enable_seqscan", "off");
+	settings_set(by_key ? "enable_seqscan" : "enable_nestloop", "off");
 	settings_set("work_mem", STAGE_SORT_MEMORY);
-	(void) stage_execute(sink->stage, sink->descriptor, compare_statement(sink->target),
-						 &receiver.base);
+	sink->base.superseded += tuplestore_tuple_count(sink->stage);
+	sink->base.superseded -=
+		stage_execute(sink->stage, sink->descriptor,
+					  compare_statement(sink->target, sink->audit != NULL), &receiver.base);
 	settings_pop(level);
 
 	tuplestore_end(sink->stage);
@@ -198,6 +199,10 @@ insert_rows(StagedSink *sink)
 {
 	SinkReceiver receiver = {row_receiver(count_written_row), sink};
 	StagedSink *outer = writing_sink;
+
+	if (stream_keeping(sink->target->stream) == KEEP_PERIODS && sink->method == WRITE_MERGE)
+		(void) stage_execute(sink->stage, sink->descriptor, close_versions_statement(sink->target),
+							 NULL);
 
 	receiver.base.rShutdown = end_of_rows;
 	writing_sink = sink;
@@ -255,7 +260,7 @@ staged_sink_write_if_full(Sink *base)
 {
 	StagedSink *sink = (StagedSink *) base;
 
-	if (!sink->holds_whole_chunk && MemoryContextMemAllocated(sink->memory, true) >= STAGE_BYTES)
+	if (!sink->holds_whole_chunk && stage_is_full(sink->stage, sink->memory))
 		write_stage(base);
 }
 
@@ -293,6 +298,10 @@ staged_sink_open(const Target *target, WriteMethod method, RowFocus *focus)
 
 	/* A row may refer to a later one, and foreign keys are checked after each statement. */
 	sink->holds_whole_chunk = references_itself(target->relation);
+
+	/* A history would take an earlier row of a key for a change. */
+	sink->holds_whole_chunk |=
+		method == WRITE_MERGE && stream_keeping(target->stream) != KEEP_LATEST;
 
 	sink->descriptor = stage_descriptor(&target->shape);
 	sink->values = palloc0(sizeof(Datum) * sink->descriptor->natts);

@@ -16,12 +16,13 @@ typedef enum RowState
 	ROW_IDENTITY_DIFFERS /* in a GENERATED ALWAYS column, which no UPDATE can set */
 } RowState;
 
-extern char *compare_statement(const Target *target);
+extern char *compare_statement(const Target *target, bool is_audit);
 extern char *insert_statement(const Target *target, bool on_conflict);
 
 extern ChecksumRows stored_rows(const Target *target, bool without_marked);
 extern char *extra_keys_statement(const Target *target, const List *conditions);
-extern char *remove_statement(const Target *target, bool only_marks, const List *conditions);
-extern char *unmark_statement(const Target *target);
+extern char *remove_statement(const Target *target, const Target *key_target, bool only_marks,
+							  const List *conditions);
+extern char *unmark_statement(const Target *target, const Target *key_target);
 
 #endif

@@ -68,17 +68,18 @@ can_bulk_load(const Target *target)
 
 /* The target's privileges must have been checked. */
 WriteMethod
-choose_write_method(const Target *target, bool into_empty, bool keys_are_unique)
+choose_write_method(const Target *target, bool rows_are_new, bool keys_are_unique)
 {
-	if (into_empty)
-		return can_bulk_load(target) ? WRITE_BULK_LOAD : WRITE_INSERT;
+	bool has_triggers = has_trigger(target->relation, TRIGGER_TYPE_INSERT | TRIGGER_TYPE_UPDATE);
 
+	if (rows_are_new)
+		return can_bulk_load(target) ? WRITE_BULK_LOAD : WRITE_INSERT;
 	if (!keys_are_unique || !OidIsValid(target->lookup_index) ||
 		!is_plain_storage(target->relation) || target_fixed_columns(target) != NIL)
 		return WRITE_MERGE;
-	return has_trigger(target->relation, TRIGGER_TYPE_INSERT | TRIGGER_TYPE_UPDATE)
-			   ? WRITE_LOOKUP
-			   : WRITE_LOOKUP_UPDATE;
+	if (stream_keeps_history(target->stream))
+		return !has_triggers && can_bulk_load(target) ? WRITE_VERSIONS : WRITE_MERGE;
+	return has_triggers || target->fills_seq ? WRITE_LOOKUP : WRITE_LOOKUP_UPDATE;
 }
 
 Sink *
@@ -88,6 +89,8 @@ table_sink_open(const Target *target, WriteMethod method, RowFocus *focus)
 		return bulk_sink_open(target);
 	if (method == WRITE_LOOKUP || method == WRITE_LOOKUP_UPDATE)
 		return lookup_sink_open(target, method, focus);
+	if (method == WRITE_VERSIONS)
+		return versions_sink_open(target, focus);
 	return staged_sink_open(target, method, focus);
 }
 

@@ -3,12 +3,9 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/nbtree.h"
 #include "access/relation.h"
 #include "catalog/catalog.h"
 #include "catalog/namespace.h"
-#include "catalog/pg_am.h"
 #include "catalog/pg_constraint.h"
 #include "catalog/pg_inherits.h"
 #include "miscadmin.h"
@@ -17,7 +14,6 @@
 #include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
-#include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
 #include "common/names.h"
@@ -111,39 +107,133 @@ find_key_column(const Target *target, const char *name)
 							"incsync_alter_stream.")));
 }
 
-/* The columns that flow are those that both sides have, and that the table does not generate. */
-void
-target_match_columns(Target *target, const List *source_names)
+static AttrNumber
+find_metadata_column(const Target *target, Metadata id, const List *incoming_names)
+{
+	const NewColumn *column = metadata_column(id);
+	const char *option = metadata_needed_by(target->stream, id);
+	AttrNumber attnum = get_attnum(RelationGetRelid(target->relation), column->name);
+
+	if (!metadata_is_filled(target->stream, id, incoming_names))
+		return InvalidAttrNumber;
+	if (option != NULL && attnum == InvalidAttrNumber)
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_COLUMN),
+						errmsg("%s has no column %s, which %s needs", target->sql_name,
+							   column->name, option),
+						errhint("As its owner, run: ALTER TABLE %s ADD COLUMN %s;",
+								target->sql_name, column_definition_sql(column))));
+	if (option != NULL && id != META_TAG && id != META_DELETED_AT &&
+		get_atttype(RelationGetRelid(target->relation), attnum) != column->type)
+		ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
+						errmsg("%s needs column %s of %s to be of type %s", option, column->name,
+							   target->sql_name, format_type_be(column->type)),
+						errhint("As its owner, run: ALTER TABLE %s ALTER COLUMN %s TYPE %s;",
+								target->sql_name, column->name, format_type_be(column->type))));
+	return attnum;
+}
+
+/* In the type of the column.  text may be NULL. */
+NullableDatum
+target_metadata_datum(const Target *target, Metadata id, const char *text)
+{
+	Form_pg_attribute attribute = target_attribute(target, target->metadata[id]);
+	Oid function;
+	Oid io_param;
+
+	getTypeInputInfo(attribute->atttypid, &function, &io_param);
+	return (NullableDatum){
+		OidInputFunctionCall(function, unconstify(char *, text), io_param, attribute->atttypmod),
+		text == NULL};
+}
+
+static List *
+naming_columns(const Target *target)
+{
+	List *columns = NIL;
+	ListCell *cell;
+
+	if (stream_finds_by_key(target->stream))
+		foreach (cell, target->stream->key_columns)
+			columns = lappend_int(columns, find_key_column(target, lfirst(cell)));
+	else
+		for (int column = 0; column < Min(target->shape.nread, NAMING_COLUMNS); column++)
+			columns = lappend_int(columns, column);
+	return columns;
+}
+
+/* metadata has an attribute number for each of those columns that the stream fills. */
+static void
+build_shape(Target *target, const List *incoming_names, const AttrNumber *metadata)
 {
 	TupleDesc stored = RelationGetDescr(target->relation);
-	const List *key_names = target->stream->key_columns;
 	int count = 0;
-	ListCell *cell;
 
 	target->attnums = palloc(sizeof(AttrNumber) * stored->natts);
 	for (int i = 0; i < stored->natts; i++)
 	{
 		Form_pg_attribute attribute = TupleDescAttr(stored, i);
 		const char *name = NameStr(attribute->attname);
+		bool is_filled = false;
 
-		if (!attribute->attisdropped && names_contain(source_names, name) &&
-			(!attribute->attgenerated || names_contain(key_names, name)))
+		for (Metadata id = 0; id < METADATA_COUNT; id++)
+			is_filled |= metadata[id] == attribute->attnum;
+		if (!attribute->attisdropped && !is_filled && names_contain(incoming_names, name) &&
+			(!attribute->attgenerated || names_contain(target->stream->key_columns, name)))
 			target->attnums[count++] = attribute->attnum;
 	}
+	target->shape.nread = count;
+	for (Metadata id = 0; id < METADATA_COUNT; id++)
+	{
+		target->metadata[id] = metadata[id] != InvalidAttrNumber && id != META_SEQ ? count : -1;
+		if (target_fills(target, id))
+			target->attnums[count++] = metadata[id];
+	}
+	target->fills_seq = metadata[META_SEQ] != InvalidAttrNumber;
 
 	target->shape.columns = CreateTemplateTupleDesc(count);
 	for (int column = 0; column < count; column++)
 		TupleDescCopyEntry(target->shape.columns, (AttrNumber) (column + 1), stored,
 						   target->attnums[column]);
+	target->shape.key = naming_columns(target);
+	target->shape.constants = palloc0(sizeof(NullableDatum) * count);
+	for (Metadata id = 0; id < METADATA_COUNT; id++)
+		if (target_fills(target, id))
+			target->shape.constants[target->metadata[id]] = target_metadata_datum(
+				target, id, metadata_value(target->stream, id, &target->provenance));
+}
 
-	target->shape.key = NIL;
-	foreach (cell, key_names)
-		target->shape.key = lappend_int(target->shape.key, find_key_column(target, lfirst(cell)));
+/* The columns that flow are those that both sides have, and that the table does not generate. */
+void
+target_match_columns(Target *target, const List *incoming_names, const Provenance *provenance)
+{
+	AttrNumber metadata[METADATA_COUNT];
+
+	target->provenance = *provenance;
+	if (provenance->moment == NULL)
+		target->provenance.moment = now_as_fixed_text();
+	for (Metadata id = 0; id < METADATA_COUNT; id++)
+		metadata[id] = find_metadata_column(target, id, incoming_names);
+	build_shape(target, incoming_names, metadata);
+
+	if (target->shape.nread == 0)
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_COLUMN),
+						errmsg("%s has none of the incoming columns", target->sql_name),
+						errhint("Columns match by name: %s.", join_identifiers(incoming_names))));
+}
+
+/* Gives it a shape of only the key. */
+void
+target_match_key(Target *target)
+{
+	AttrNumber metadata[METADATA_COUNT] = {[META_TAG] =
+											   find_metadata_column(target, META_TAG, NIL)};
+
+	build_shape(target, target->stream->key_columns, metadata);
 }
 
 /* The column's index in the shape, or -1. */
-static int
-column_of_attnum(const Target *target, AttrNumber attnum)
+int
+target_column_of(const Target *target, AttrNumber attnum)
 {
 	for (int column = 0; column < target->shape.columns->natts; column++)
 		if (target->attnums[column] == attnum)
@@ -156,112 +246,7 @@ bool
 target_omits(const Target *target, Form_pg_attribute attribute)
 {
 	return !attribute->attisdropped && !attribute->attgenerated &&
-		   column_of_attnum(target, attribute->attnum) < 0;
-}
-
-/* Whether ON CONFLICT on the upsert key would choose this index. */
-static bool
-index_matches_key(const Target *target, Relation index)
-{
-	Form_pg_index form = index->rd_index;
-	List *columns = NIL;
-
-	if (!form->indisunique || !form->indisvalid || index->rd_rel->relam != BTREE_AM_OID ||
-		RelationGetIndexPredicate(index) != NIL)
-		return false;
-
-	for (int i = 0; i < form->indnkeyatts; i++)
-		columns = list_append_unique_int(columns, column_of_attnum(target, form->indkey.values[i]));
-	return list_length(columns) == list_length(target->shape.key) &&
-		   list_difference_int(columns, target->shape.key) == NIL;
-}
-
-static KeyColumn *
-key_column_of_index(const Target *target, Relation index, int place)
-{
-	KeyColumn *key = palloc(sizeof(KeyColumn));
-	Oid family = index->rd_opfamily[place];
-	Oid type = index->rd_opcintype[place];
-	Oid equal_image = get_opfamily_proc(family, type, type, BTEQUALIMAGE_PROC);
-
-	key->column = column_of_attnum(target, index->rd_index->indkey.values[place]);
-	key->equal_operator = get_opfamily_member(family, type, type, BTEqualStrategyNumber);
-	key->less_operator = get_opfamily_member(family, type, type, BTLessStrategyNumber);
-	key->collation = index->rd_indcollation[place];
-
-	/* character(n) claims it, yet without a length it ignores trailing spaces. */
-	key->equal_means_identical =
-		OidIsValid(equal_image) &&
-		DatumGetBool(OidFunctionCall1Coll(equal_image, key->collation, ObjectIdGetDatum(type))) &&
-		!(type == BPCHAROID && target_attribute(target, key->column)->atttypmod < 0);
-	return key;
-}
-
-static void
-use_key_index(Target *target, Relation index)
-{
-	if (!index->rd_index->indimmediate)
-		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-						errmsg("upsert key (%s) of stream \"%s\" has a deferrable constraint on %s",
-							   join_identifiers(target->stream->key_columns),
-							   stream_name(target->stream), target->sql_name),
-						errdetail("INSERT ... ON CONFLICT cannot use constraint \"%s\".",
-								  RelationGetRelationName(index)),
-						errhint("Replace it with one that is NOT DEFERRABLE.")));
-
-	target->null_keys_conflict |= index->rd_index->indnullsnotdistinct;
-	if (target->key != NIL)
-		return;
-
-	for (int place = 0; place < index->rd_index->indnkeyatts; place++)
-		target->key = lappend(target->key, key_column_of_index(target, index, place));
-
-	/* An index that was built over broken HOT chains can mislead an older snapshot. */
-	if (!index->rd_index->indcheckxmin ||
-		TransactionIdPrecedes(HeapTupleHeaderGetXmin(index->rd_indextuple->t_data),
-							  TransactionXmin))
-		target->lookup_index = RelationGetRelid(index);
-}
-
-void
-target_find_key_index(Target *target)
-{
-	char *key = join_identifiers(target->stream->key_columns);
-	ListCell *cell;
-
-	foreach (cell, RelationGetIndexList(target->relation))
-	{
-		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
-
-		if (index_matches_key(target, index))
-			use_key_index(target, index);
-		index_close(index, AccessShareLock);
-	}
-
-	if (target->key == NIL)
-		ereport(ERROR, (errcode(ERRCODE_INVALID_COLUMN_REFERENCE),
-						errmsg("upsert key (%s) of stream \"%s\" has no unique index on %s", key,
-							   stream_name(target->stream), target->sql_name),
-						errhint("Run: CREATE UNIQUE INDEX ON %s (%s);", target->sql_name, key)));
-}
-
-/* The names of its columns, or NIL. */
-List *
-target_primary_key(const Target *target)
-{
-	List *names = NIL;
-	ListCell *cell;
-
-	foreach (cell, RelationGetIndexList(target->relation))
-	{
-		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
-
-		for (int i = 0; index->rd_index->indisprimary && i < index->rd_index->indnkeyatts; i++)
-			names = lappend(names, get_attname(RelationGetRelid(target->relation),
-											   index->rd_index->indkey.values[i], false));
-		index_close(index, AccessShareLock);
-	}
-	return names;
+		   target_column_of(target, attribute->attnum) < 0;
 }
 
 /* Setting a key column takes a stronger row lock, so that is done only where it can matter. */
@@ -275,10 +260,13 @@ column_is_updated(const Target *target, int column)
 		if (((KeyColumn *) lfirst(cell))->column == column &&
 			((KeyColumn *) lfirst(cell))->equal_means_identical)
 			return false;
-	return !attribute->attgenerated && attribute->attidentity != ATTRIBUTE_IDENTITY_ALWAYS;
+	if (column >= target->shape.nread)
+		return column == target->metadata[META_DELETED_AT];
+	return !attribute->attgenerated && (attribute->attidentity != ATTRIBUTE_IDENTITY_ALWAYS ||
+										stream_keeping(target->stream) != KEEP_LATEST);
 }
 
-/* The columns of the shape that a merge compares and sets. */
+/* The columns of the shape that tell whether a row has changed, and that a merge then sets. */
 List *
 target_updated_columns(const Target *target)
 {
@@ -296,7 +284,7 @@ target_fixed_columns(const Target *target)
 {
 	List *columns = NIL;
 
-	for (int column = 0; column < target->shape.columns->natts; column++)
+	for (int column = 0; column < target->shape.nread; column++)
 		if (!column_is_updated(target, column) && !list_member_int(target->shape.key, column))
 			columns = lappend_int(columns, column);
 	return columns;
@@ -311,7 +299,19 @@ target_own_rows(const Target *target)
 	return psprintf("%s%s", partitioned ? "" : "ONLY ", target->sql_name);
 }
 
-/* Asks an index, since a table may begin with a great many empty pages. */
+/* SQL that is true for a row "d" of this stream. */
+List *
+target_tag_conditions(const Target *target)
+{
+	const char *tag = stream_option(target->stream, OPT_SOURCE_TAG);
+
+	if (tag == NULL || !target_has_column(target, TAG_COLUMN))
+		return NIL;
+	return list_make1(
+		psprintf("d." TAG_COLUMN " OPERATOR(pg_catalog.=) %s", quote_literal_cstr(tag)));
+}
+
+/* Of this stream's rows.  Asks an index, since a table may begin with a great many empty pages. */
 bool
 target_is_empty(const Target *target)
 {
@@ -320,7 +320,9 @@ target_is_empty(const Target *target)
 
 	settings_set("enable_seqscan", "off");
 	settings_set("jit", "off");
-	rows = spi_query(psprintf("SELECT FROM %s LIMIT 1", target_own_rows(target)), 0, NULL);
+	rows = spi_query(psprintf("SELECT FROM %s AS d WHERE %s LIMIT 1", target_own_rows(target),
+							  join_conditions(target_tag_conditions(target))),
+					 0, NULL);
 	settings_pop(level);
 	return rows->nrows == 0;
 }
@@ -371,6 +373,17 @@ may_use_column(const Target *target, int column, AclMode mode)
 		   pg_attribute_aclcheck(relid, target->attnums[column], GetUserId(), mode) == ACLCHECK_OK;
 }
 
+static bool
+column_may_be_set(const Target *target, int column)
+{
+	bool is_stamp = column >= target->shape.nread && column != target->metadata[META_TAG];
+
+	if (stream_keeping(target->stream) == KEEP_LATEST)
+		return is_stamp || column_is_updated(target, column);
+	return is_stamp && stream_keeping(target->stream) == KEEP_PERIODS &&
+		   column != target->metadata[META_VALID_FROM];
+}
+
 /* For the sinks that bypass the executor, this is the only check. */
 void
 target_check_privileges(const Target *target)
@@ -383,7 +396,7 @@ target_check_privileges(const Target *target)
 		if (may_use_column(target, column, ACL_SELECT) &&
 			(target_attribute(target, column)->attgenerated ||
 			 may_use_column(target, column, ACL_INSERT)) &&
-			(!column_is_updated(target, column) || may_use_column(target, column, ACL_UPDATE)))
+			(!column_may_be_set(target, column) || may_use_column(target, column, ACL_UPDATE)))
 			continue;
 
 		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
@@ -424,7 +437,7 @@ target_check_keys_present(const Target *target, const Batch *batch)
 {
 	ListCell *cell;
 
-	if (target->null_keys_conflict)
+	if (target->null_keys_conflict || target->key == NIL)
 		return;
 
 	for (int row = 0; row < batch->nrows; row++)

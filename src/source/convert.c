@@ -16,10 +16,15 @@ column_inputs_create(const ScanLayout *layout, bool from_binary)
 {
 	const RowShape *shape = layout->shape;
 	ColumnInput *inputs = palloc0(sizeof(ColumnInput) * shape->columns->natts);
-	List *order = list_copy(shape->key);
+	List *order = NIL;
+	int key_length;
 	ListCell *cell;
 
-	for (int column = 0; column < shape->columns->natts; column++)
+	foreach (cell, shape->key)
+		if (lfirst_int(cell) < shape->nread)
+			order = lappend_int(order, lfirst_int(cell));
+	key_length = list_length(order);
+	for (int column = 0; column < shape->nread; column++)
 		if (!list_member_int(shape->key, column))
 			order = lappend_int(order, column);
 
@@ -33,7 +38,7 @@ column_inputs_create(const ScanLayout *layout, bool from_binary)
 		input->from_text = ((ScanField *) list_nth(layout->fields, input->column))->as_text;
 		input->typmod = attribute->atttypmod;
 		input->name = NameStr(attribute->attname);
-		input->completes_key = foreach_current_index(cell) == list_length(shape->key) - 1;
+		input->completes_key = foreach_current_index(cell) == key_length - 1;
 
 		if (input->from_text)
 			getTypeInputInfo(attribute->atttypid, &function, &input->io_param);

@@ -69,7 +69,7 @@ parse_lookback(const Cursor *cursor, const char *typed)
 }
 
 /* No table can have a column of this name, and a view's would be of no use. */
-static bool
+bool
 names_xmin(const char *typed)
 {
 	return find_typed_name(typed, list_make1(XMIN_CURSOR)) != NULL;
@@ -84,7 +84,7 @@ require_xmin(const SourceTable *table)
 			(errcode(ERRCODE_WRONG_OBJECT_TYPE),
 			 errmsg("cannot read xmin from %s", table->sql_name),
 			 errdetail(
-				 "That takes SELECT on the whole of a table that is no view, and has no foreign partition."),
+				 "That takes SELECT on the whole of a table that is no view, and has no foreign partition. A query must be a plain SELECT from one such table."),
 			 errhint("Use another cursor_column, or mode full.")));
 }
 
@@ -231,8 +231,8 @@ lowest_integer(Oid type)
 }
 
 /* Rounds down, so that a date or integer cursor never looks back less than asked. */
-static char *
-less_lookback(const Cursor *cursor, const char *value)
+char *
+cursor_less_lookback(const Cursor *cursor, const char *value)
 {
 	char *type = table_sql_name(&cursor->column->base_type_name);
 	char *amount;
@@ -257,8 +257,8 @@ cursor_floor_condition(const Cursor *cursor, const char *floor)
 {
 	if (floor == NULL)
 		return deparse_null_test(cursor->column, false);
-	return deparse_compare(cursor->column,
-						   ">=", less_lookback(cursor, deparse_literal(cursor->column, floor)));
+	return deparse_compare(
+		cursor->column, ">=", cursor_less_lookback(cursor, deparse_literal(cursor->column, floor)));
 }
 
 /* For times and numbers. */
@@ -286,8 +286,8 @@ made_up_condition(const Cursor *cursor, const char *largest)
 							" pg_catalog.timezone('UTC', pg_catalog.now())::%s])",
 							largest, type, type);
 
-	if (cursor->table->kind != RELKIND_VIEW || cursor->kind != CURSOR_TIME ||
-		column->base_type == DATEOID)
+	if ((cursor->table->kind != RELKIND_VIEW && column->number != 0) ||
+		cursor->kind != CURSOR_TIME || column->base_type == DATEOID)
 		return "false";
 
 	/* The caller's own rows have its now(), and then that holds still for the whole run. */
@@ -308,8 +308,8 @@ cursor_stored_form(const Cursor *cursor, char *value)
 }
 
 /* All from one snapshot.  The second search is needed only past a future value. */
-CursorMarks
-cursor_read_marks(const Cursor *cursor, const char *previous)
+static CursorMarks
+read_marks(const Cursor *cursor, const char *previous)
 {
 	const SourceColumn *column = cursor->column;
 	char *saved = deparse_literal(column, previous);
@@ -331,16 +331,18 @@ cursor_read_marks(const Cursor *cursor, const char *previous)
 				 " GREATEST(m.largest, %s), %s"
 				 " FROM (SELECT l.largest, %s AS safe FROM (SELECT %s AS largest OFFSET 0) l"
 				 " OFFSET 0) m",
-				 previous ? less_lookback(cursor, saved) : saved, largest_safe, saved, has_nulls,
-				 made_up_condition(cursor, "m.largest"), saved, clock,
+				 previous ? cursor_less_lookback(cursor, saved) : saved, largest_safe, saved,
+				 has_nulls, made_up_condition(cursor, "m.largest"), saved, clock,
 				 cursor_safe_condition(cursor, "l.largest"), largest));
 	char *checkpoint = cursor_stored_form(cursor, rows_text(rows, 0, 2));
 
 	if (rows_bool(rows, 0, 5))
 		ereport(ERROR,
 				(errcode(ERRCODE_INVALID_COLUMN_DEFINITION),
-				 errmsg("view %s computes cursor column \"%s\" from the time of reading",
-						cursor->table->sql_name, column->name),
+				 errmsg("%s computes cursor column \"%s\" from the time of reading",
+						cursor->table->is_query ? "the query"
+												: psprintf("view %s", cursor->table->sql_name),
+						column->name),
 				 errdetail("Such rows are always past the end of the range that a run reads."),
 				 errhint("Use a column that is stored, or mode full.")));
 
@@ -358,6 +360,44 @@ cursor_read_marks(const Cursor *cursor, const char *previous)
 	};
 }
 
+/* For looking at rows from value on: a query then need not compute the earlier ones. */
+const Cursor *
+cursor_from_value(const Cursor *cursor, const char *value)
+{
+	const SourceTable *table = cursor->table;
+	Cursor *narrowed;
+
+	if (value == NULL || !(source_table_has_gap(table, GAP_VALUE) ||
+						   (source_table_has_gap(table, GAP_RANGE) && table->kind == RELKIND_VIEW)))
+		return cursor;
+	narrowed = palloc(sizeof(Cursor));
+	*narrowed = *cursor;
+	narrowed->table = source_table_with(
+		table, NIL, &(CursorWindow){cursor->column, deparse_literal(cursor->column, value)});
+	return narrowed;
+}
+
+CursorMarks
+cursor_read_marks(const Cursor *cursor, const char *previous)
+{
+	return read_marks(cursor_from_value(cursor, previous), previous);
+}
+
+/* As cursor_less_lookback, but from text to text.  NULL stays NULL. */
+char *
+cursor_value_less_lookback(const Cursor *cursor, char *value)
+{
+	if (value == NULL || cursor->lookback == NULL)
+		return value;
+	return cursor_stored_form(
+		cursor,
+		rows_text(reader_query(
+					  cursor->reader, QUERY_DATA,
+					  psprintf("SELECT %s", cursor_less_lookback(
+												cursor, deparse_literal(cursor->column, value)))),
+				  0, 0));
+}
+
 /* "value X" or "values X to Y": those at the top that cannot be a checkpoint. */
 char *
 cursor_describe_unsafe(const Cursor *cursor, const CursorMarks *marks)
@@ -367,8 +407,8 @@ cursor_describe_unsafe(const Cursor *cursor, const CursorMarks *marks)
 	char *lowest = rows_text(
 		reader_query(cursor->reader, QUERY_DATA,
 					 psprintf("SELECT pg_catalog.min(%s) FROM %s WHERE %s AND NOT %s", value,
-							  deparse_from(cursor->table), join_strings(conditions, " AND "),
-							  cursor_safe_condition(cursor, value))),
+							  deparse_from(cursor_from_value(cursor, marks->from)->table),
+							  join_conditions(conditions), cursor_safe_condition(cursor, value))),
 		0, 0);
 
 	if (lowest == NULL || strcmp(lowest, marks->largest) == 0)
@@ -376,27 +416,30 @@ cursor_describe_unsafe(const Cursor *cursor, const CursorMarks *marks)
 	return psprintf("values %s to %s", lowest, marks->largest);
 }
 
-/* A value that the user typed, in this session's time zone and date style, as a checkpoint. */
+/* A value that the user typed, in this session's time zone and date style, in its stored form. */
 char *
 cursor_parse_value(const Cursor *cursor, const char *typed)
 {
 	const SourceColumn *column = cursor->column;
-	char *literal;
-	TextRows *rows;
 
 	if (cursor->kind != CURSOR_OTHER)
-		typed = value_to_fixed_text(value_from_text(typed, column->base_type), column->base_type);
+		return value_to_fixed_text(value_from_text(typed, column->base_type), column->base_type);
+	return rows_required(reader_query(cursor->reader, QUERY_DATA,
+									  psprintf("SELECT %s", deparse_literal(column, typed))),
+						 0, 0);
+}
 
-	literal = deparse_literal(column, typed);
-	rows = reader_query(cursor->reader, QUERY_DATA,
-						psprintf("SELECT %s, %s", literal, cursor_safe_condition(cursor, literal)));
-	if (!rows_bool(rows, 0, 1))
+void
+cursor_require_safe(const Cursor *cursor, const char *value)
+{
+	char *is_safe = cursor_safe_condition(cursor, deparse_literal(cursor->column, value));
+
+	if (!rows_bool(reader_query(cursor->reader, QUERY_DATA, psprintf("SELECT %s", is_safe)), 0, 0))
 		ereport(ERROR,
 				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				 errmsg("cursor value %s is in the future or not finite", typed),
+				 errmsg("cursor value %s is in the future or not finite", value),
 				 errdetail("Rows written from now on would lie below it, and never be read."),
 				 errhint("Give an earlier value, or none to read everything again.")));
-	return cursor_stored_form(cursor, rows_required(rows, 0, 0));
 }
 
 bool

@@ -48,6 +48,12 @@ cursor_has_values(const Cursor *cursor)
 	return cursor->kind != CURSOR_XMIN && cursor->kind != CURSOR_NONE;
 }
 
+static inline List *
+cursor_columns(const Cursor *cursor)
+{
+	return cursor->column ? list_make1(cursor->column) : NIL;
+}
+
 /* Such values can be compared here, and not only at the source. */
 static inline bool
 cursor_is_time_or_number(const Cursor *cursor)
@@ -55,18 +61,23 @@ cursor_is_time_or_number(const Cursor *cursor)
 	return cursor_has_values(cursor) && cursor->kind != CURSOR_OTHER;
 }
 
+extern bool names_xmin(const char *typed);
 extern Cursor *cursor_create(Reader *reader, const SourceTable *table, const Options *options);
 extern char *cursor_type_name(const Cursor *cursor);
 extern bool cursor_misses_repeated_hour(const Cursor *cursor);
 extern char *cursor_safe_condition(const Cursor *cursor, const char *value);
 extern List *cursor_range_conditions(const Cursor *cursor, const char *from, const char *to);
+extern char *cursor_less_lookback(const Cursor *cursor, const char *value);
+extern char *cursor_value_less_lookback(const Cursor *cursor, char *value);
 extern char *cursor_floor_condition(const Cursor *cursor, const char *floor);
 extern char *cursor_value_before(const Cursor *cursor, const char *moment);
 extern char *cursor_lower_floor(const Cursor *cursor, char *floor, char *other);
 extern char *cursor_stored_form(const Cursor *cursor, char *value);
+extern const Cursor *cursor_from_value(const Cursor *cursor, const char *value);
 extern CursorMarks cursor_read_marks(const Cursor *cursor, const char *previous);
 extern char *cursor_describe_unsafe(const Cursor *cursor, const CursorMarks *marks);
 extern char *cursor_parse_value(const Cursor *cursor, const char *typed);
+extern void cursor_require_safe(const Cursor *cursor, const char *value);
 extern bool cursor_value_is_above(const Cursor *cursor, const char *value, const char *other);
 
 #endif

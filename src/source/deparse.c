@@ -8,20 +8,49 @@
 #include "catalog/pg_type.h"
 #include "utils/builtins.h"
 
+#include "common/checksum.h"
 #include "source/deparse.h"
 #include "source/types.h"
+
+static char *
+fill_gap(const FromPart *part, const CursorWindow *window)
+{
+	List *conditions = NIL;
+	SourceColumn there;
+
+	if (part->gap == GAP_NONE)
+		return "";
+	if (part->gap == GAP_VALUE)
+		return psprintf("(%s)", window->from ? window->from : part->filler);
+	if (window->column == NULL)
+		return "(true)";
+
+	there = *window->column;
+	there.expression = part->filler;
+	if (window->from != NULL)
+		conditions = lappend(conditions, deparse_compare(&there, ">=", window->from));
+	if (window->to != NULL)
+		conditions = lappend(conditions, deparse_compare(&there, "<=", window->to));
+	return psprintf("(%s)", join_conditions(conditions));
+}
 
 char *
 deparse_from(const SourceTable *table)
 {
-	return psprintf("%s AS s", table->sql_name);
+	List *parts = NIL;
+	ListCell *cell;
+
+	foreach (cell, table->from)
+		parts = list_concat(parts, list_make2(((FromPart *) lfirst(cell))->sql,
+											  fill_gap(lfirst(cell), &table->window)));
+	return psprintf("%s AS s", join_strings(parts, ""));
 }
 
 char *
 deparse_column(const SourceColumn *column)
 {
-	if (column->is_absent)
-		return deparse_literal(column, NULL);
+	if (column->expression != NULL)
+		return column->expression;
 	return psprintf("s.%s", quote_identifier(column->name));
 }
 
@@ -106,19 +135,23 @@ deparse_conversion(const SourceColumn *column, Oid wanted, const char *time_zone
 	return NULL;
 }
 
-/* True if all conditions are. */
-char *
-deparse_all(const List *conditions)
-{
-	return conditions ? psprintf("(%s)", join_strings(conditions, " AND ")) : "true";
-}
-
 /* Whether any row meets all conditions. */
 char *
 deparse_exists(const SourceTable *table, const List *conditions)
 {
 	return psprintf("EXISTS (SELECT FROM %s WHERE %s)", deparse_from(table),
-					deparse_all(conditions));
+					join_conditions(conditions));
+}
+
+char *
+deparse_row_hash(const List *columns)
+{
+	List *values = NIL;
+	ListCell *cell;
+
+	foreach (cell, columns)
+		values = lappend(values, deparse_column(lfirst(cell)));
+	return checksum_of_values(values);
 }
 
 char *
@@ -205,7 +238,7 @@ deparse_after(const List *columns, const List *position)
 }
 
 static char *
-deparse_fields(const ScanLayout *layout, bool convert)
+deparse_fields(const ScanLayout *layout, bool convert, const char *from)
 {
 	List *outputs = NIL;
 	ListCell *cell;
@@ -221,18 +254,18 @@ deparse_fields(const ScanLayout *layout, bool convert)
 			output = deparse_as_text(field->column, output);
 		outputs = lappend(outputs, output);
 	}
-	return psprintf("SELECT %s FROM %s", join_strings(outputs, ", "), layout->from_clause);
+	return psprintf("SELECT %s FROM %s", join_strings(outputs, ", "), from);
 }
 
 char *
-deparse_select(const ScanLayout *layout)
+deparse_select(const ScanLayout *layout, const char *from)
 {
-	return deparse_fields(layout, true);
+	return deparse_fields(layout, true, from);
 }
 
 /* A query without rows, whose result has the present type of each field's column. */
 char *
 deparse_type_probe(const ScanLayout *layout)
 {
-	return psprintf("%s WHERE false", deparse_fields(layout, false));
+	return psprintf("%s WHERE false", deparse_fields(layout, false, layout->from_clause));
 }

@@ -15,12 +15,13 @@ extern char *deparse_compare(const SourceColumn *column, const char *name, const
 extern char *deparse_null_test(const SourceColumn *column, bool is_null);
 extern char *deparse_as_text(const SourceColumn *column, const char *expression);
 extern char *deparse_conversion(const SourceColumn *column, Oid wanted, const char *time_zone);
-extern char *deparse_all(const List *conditions);
+
 extern char *deparse_exists(const SourceTable *table, const List *conditions);
+extern char *deparse_row_hash(const List *columns);
 extern char *deparse_order(const List *columns);
 extern char *deparse_after(const List *columns, const List *position);
 
-extern char *deparse_select(const ScanLayout *layout);
+extern char *deparse_select(const ScanLayout *layout, const char *from);
 extern char *deparse_type_probe(const ScanLayout *layout);
 
 #endif

@@ -3,6 +3,7 @@
  */
 #include "postgres.h"
 
+#include "source/describe.h"
 #include "source/discover.h"
 
 /* Best is a time of change, then a time of creation, then a number from a sequence. */

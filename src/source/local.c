@@ -6,12 +6,14 @@
 #include "access/detoast.h"
 #include "catalog/pg_type.h"
 #include "executor/spi.h"
+#include "nodes/nodeFuncs.h"
 #include "tcop/pquery.h"
 #include "utils/builtins.h"
 #include "utils/datum.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/plancache.h"
 
 #include "common/compat.h"
 #include "common/settings.h"
@@ -46,6 +48,7 @@ push_reading_settings(const Reader *reader)
 
 	settings_set("row_security", reader->row_security ? "on" : "off");
 	settings_set("jit", "off");
+	settings_set("standard_conforming_strings", "on");
 	if (reader->uses_own_zone)
 		settings_set("TimeZone", reader->time_zone);
 	return level;
@@ -64,6 +67,33 @@ local_query(Reader *reader, QueryKind kind, const List *statements)
 		results = lappend(results, spi_query(lfirst(cell), 0, NULL));
 	settings_pop(level);
 	return results;
+}
+
+static List *
+local_describe(Reader *reader, const char *sql)
+{
+	int level = push_reading_settings(reader);
+	MemoryContext context = CurrentMemoryContext;
+	const CachedPlanSource *statement;
+	List *columns = NIL;
+	ListCell *cell;
+
+	spi_connect();
+	statement = linitial(SPI_plan_get_plan_sources(SPI_prepare(sql, 0, NULL)));
+	MemoryContextSwitchTo(context);
+	foreach (cell, linitial_node(Query, statement->query_list)->targetList)
+	{
+		const TargetEntry *entry = lfirst(cell);
+		ResultColumn *column = palloc(sizeof(ResultColumn));
+
+		*column =
+			(ResultColumn){pstrdup(entry->resname), exprType((Node *) entry->expr),
+						   exprTypmod((Node *) entry->expr), entry->resorigtbl, entry->resorigcol};
+		columns = lappend(columns, column);
+	}
+	SPI_finish();
+	settings_pop(level);
+	return columns;
 }
 
 /* A value that must meet another length or domain goes through its input function. */
@@ -147,7 +177,7 @@ convert_row(const LocalReader *reader, const TupleTableSlot *slot, Batch *batch)
 	bool *nulls = batch_nulls(batch, batch->nrows);
 
 	MemoryContextSwitchTo(batch->memory);
-	for (int i = 0; i < batch->shape->columns->natts; i++)
+	for (int i = 0; i < batch->shape->nread; i++)
 	{
 		ColumnInput *input = &reader->inputs[i];
 		int column = input->column;
@@ -227,6 +257,7 @@ local_close(Reader *base)
 
 static const ReaderMethods local_methods = {
 	.query = local_query,
+	.describe = local_describe,
 	.sends_directly = local_sends_directly,
 	.start_scan = local_start_scan,
 	.read_batch = local_read_batch,

@@ -29,3 +29,14 @@ reader_label(const Reader *reader)
 {
 	return reader->source ? psprintf("source \"%s\"", reader->source) : pstrdup("this database");
 }
+
+/* What was checked here as one expression or query could be several there. */
+void
+reader_require_same_reading(const Reader *reader, const char *what, const char *sql)
+{
+	if (reader->backslash_escapes && strchr(sql, '\\') != NULL)
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("the %s has a backslash, and %s has standard_conforming_strings off",
+							   what, reader_label(reader)),
+						errhint("Turn that on for the reading role, or write chr(92).")));
+}

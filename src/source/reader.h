@@ -16,6 +16,16 @@ typedef enum QueryKind
 	QUERY_DATA	   /* views may need the usual search_path, so the SQL qualifies every name */
 } QueryKind;
 
+/* One column of a query's result. */
+typedef struct ResultColumn
+{
+	char *name;
+	Oid type;
+	int32 typmod;
+	Oid table; /* whose column it passes on, or InvalidOid */
+	AttrNumber number;
+} ResultColumn;
+
 /* One output column of a scan. */
 typedef struct ScanField
 {
@@ -24,7 +34,7 @@ typedef struct ScanField
 	const char *conversion; /* SQL to send in place of the column, or NULL */
 } ScanField;
 
-/* What a scan returns: the columns of shape, then any that only give the position. */
+/* What a scan returns: the columns that shape reads, then any that only give the position. */
 typedef struct ScanLayout
 {
 	const RowShape *shape;
@@ -37,6 +47,9 @@ typedef struct ReaderMethods
 {
 	/* One TextRows for each SELECT, which has its own snapshot.  One round trip for all. */
 	List *(*query)(Reader *reader, QueryKind kind, const List *statements);
+
+	/* The ResultColumns of a SELECT that returns no rows. */
+	List *(*describe)(Reader *reader, const char *sql);
 
 	/* Whether a column's values can arrive as type without passing through text. */
 	bool (*sends_directly)(const SourceColumn *column, Oid type, int32 typmod);
@@ -61,6 +74,7 @@ struct Reader
 	const char *time_zone;	  /* the source's default */
 	const char *writers_zone; /* of its timestamps without time zone */
 	bool uses_own_zone;		  /* queries run in time_zone, not UTC */
+	bool backslash_escapes;	  /* in all strings, so that SQL with one reads otherwise there */
 };
 
 extern Reader *reader_open(const char *source, bool row_security);
@@ -69,5 +83,6 @@ extern Reader *local_reader_open(void);
 
 extern TextRows *reader_query(Reader *reader, QueryKind kind, const char *sql);
 extern char *reader_label(const Reader *reader);
+extern void reader_require_same_reading(const Reader *reader, const char *what, const char *sql);
 
 #endif

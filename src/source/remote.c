@@ -150,6 +150,29 @@ remote_query(Reader *base, QueryKind kind, const List *statements)
 	return results;
 }
 
+static List *
+remote_describe(Reader *base, const char *sql)
+{
+	RemoteReader *reader = (RemoteReader *) base;
+	const PGresult *result;
+	List *columns = NIL;
+
+	send_request(reader, QUERY_DATA, sql);
+	result = expect_result(reader, PGRES_TUPLES_OK);
+	for (int i = 0; i < PQnfields(result); i++)
+	{
+		ResultColumn *column = palloc(sizeof(ResultColumn));
+		const char *name = PQfname(result, i);
+
+		*column = (ResultColumn){checked_text(name, (int) strlen(name)), PQftype(result, i),
+								 PQfmod(result, i), PQftable(result, i),
+								 (AttrNumber) PQftablecol(result, i)};
+		columns = lappend(columns, column);
+	}
+	expect_end(reader);
+	return columns;
+}
+
 /* Binary data names no type, so both sides must mean the same one by it. */
 static bool
 remote_sends_directly(const SourceColumn *column, Oid type, int32 typmod)
@@ -273,7 +296,7 @@ decode_row(RemoteReader *reader, Batch *batch)
 	Datum *values = batch_values(batch, batch->nrows);
 	bool *nulls = batch_nulls(batch, batch->nrows);
 
-	for (int i = 0; i < batch->shape->columns->natts; i++)
+	for (int i = 0; i < batch->shape->nread; i++)
 	{
 		ColumnInput *input = &reader->inputs[i];
 		WireValue value = reader->row[input->column];
@@ -417,6 +440,7 @@ remote_close(Reader *base)
 
 static const ReaderMethods remote_methods = {
 	.query = remote_query,
+	.describe = remote_describe,
 	.sends_directly = remote_sends_directly,
 	.start_scan = remote_start_scan,
 	.read_batch = remote_read_batch,
@@ -436,5 +460,8 @@ remote_reader_open(const char *source)
 	reader->base.methods = &remote_methods;
 	reader->base.server_version = PQserverVersion(connection_libpq(reader->connection));
 	reader->base.time_zone = pstrdup(time_zone ? time_zone : "UTC");
+	reader->base.backslash_escapes = same_text(
+		PQparameterStatus(connection_libpq(reader->connection), "standard_conforming_strings"),
+		"off");
 	return &reader->base;
 }

@@ -41,7 +41,8 @@ find_or_add_field(ScanLayout *layout, const SourceColumn *column)
 	{
 		const ScanField *field = lfirst(cell);
 
-		if (strcmp(field->column->name, column->name) == 0 && field->conversion == NULL)
+		if (strcmp(deparse_column(field->column), deparse_column(column)) == 0 &&
+			field->conversion == NULL)
 			return foreach_current_index(cell);
 	}
 	add_field(layout, column, true);
@@ -58,10 +59,10 @@ build_layout(Scan *scan)
 	layout->shape = request->shape;
 	layout->from_clause = deparse_from(request->table);
 
-	for (int i = 0; i < request->shape->columns->natts; i++)
+	for (int i = 0; i < request->shape->nread; i++)
 	{
 		Form_pg_attribute wanted = TupleDescAttr(request->shape->columns, i);
-		const SourceColumn *column = source_column_feeding(request->table, request->shape, i);
+		const SourceColumn *column = source_column_find(request->table, NameStr(wanted->attname));
 		bool direct =
 			scan->reader->methods->sends_directly(column, wanted->atttypid, wanted->atttypmod);
 
@@ -94,9 +95,9 @@ scan_create(Reader *reader, const ScanRequest *request)
 	return scan;
 }
 
-/* The next query.  WITH TIES makes the position exact even if the order is not unique. */
-char *
-scan_sql(const Scan *scan)
+/* Completes a SELECT ... FROM. */
+static char *
+limited_rows(const Scan *scan, const char *select)
 {
 	const ScanRequest *request = &scan->request;
 	List *conditions = list_copy(request->conditions);
@@ -104,15 +105,45 @@ scan_sql(const Scan *scan)
 
 	if (linitial(scan->steps) != NULL)
 		conditions = lappend(conditions, linitial(scan->steps));
-
-	sql = psprintf("%s WHERE %s", deparse_select(&scan->layout),
-				   conditions ? join_strings(conditions, " AND ") : "true");
+	sql = psprintf("%s WHERE %s", select, join_conditions(conditions));
 	if (request->order != NIL)
 		sql = psprintf("%s ORDER BY %s", sql, deparse_order(request->order));
 	if (request->max_rows != ALL_ROWS)
-		sql = psprintf("%s FETCH FIRST " INT64_FORMAT " ROWS WITH TIES", sql,
-					   request->max_rows - scan->rows);
+		sql = psprintf("%s FETCH FIRST " INT64_FORMAT " ROWS %s", sql,
+					   request->max_rows - scan->rows, request->order ? "WITH TIES" : "ONLY");
 	return sql;
+}
+
+/* Rows that tie even in tie_order go by their hash, so that each read has the same order. */
+static char *
+sql_with_ordered_ties(const Scan *scan)
+{
+	const ScanRequest *request = &scan->request;
+	List *order = list_concat_copy(request->order, request->tie_order);
+	List *content = NIL;
+	List *outputs = NIL;
+	char *inner;
+	ListCell *cell;
+
+	foreach (cell, shape_read_names(request->shape))
+		content = lappend(content, source_column_find(request->table, lfirst(cell)));
+	foreach (cell, list_concat_copy(order, content))
+		if (!names_contain(outputs, deparse_column(lfirst(cell))))
+			outputs = lappend(outputs, deparse_column(lfirst(cell)));
+	inner = limited_rows(
+		scan, psprintf("SELECT %s FROM %s", join_strings(outputs, ", "), scan->layout.from_clause));
+	return psprintf("%s ORDER BY %s%s%s",
+					deparse_select(&scan->layout, psprintf("(%s) AS s", inner)),
+					deparse_order(order), order ? ", " : "", deparse_row_hash(content));
+}
+
+/* The next query.  WITH TIES makes the position exact even if the order is not unique. */
+char *
+scan_sql(const Scan *scan)
+{
+	if (scan->request.orders_ties)
+		return sql_with_ordered_ties(scan);
+	return limited_rows(scan, deparse_select(&scan->layout, scan->layout.from_clause));
 }
 
 /* Refill batch.  Returns false when there are no more rows. */

@@ -16,6 +16,8 @@ typedef struct ScanRequest
 	List *order;	  /* of SourceColumn; NIL for any */
 	List *after;	  /* values of order; NIL to start at the beginning */
 	int64 max_rows;	  /* exceeded only by rows that tie with the last one; may be ALL_ROWS */
+	bool orders_ties; /* which then come in the same chunk, and always in the same order */
+	List *tie_order;  /* of SourceColumn */
 } ScanRequest;
 
 typedef struct Scan Scan;

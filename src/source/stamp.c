@@ -113,9 +113,12 @@ stamp_examine(const Cursor *cursor)
 	const char *expression;
 	Stamp stamp = {STAMP_UNKNOWN};
 
-	/* The table has just been dropped, which the next query reports. */
+	/* A query computes it, or the table has just been dropped, which the next query reports. */
 	if (column->nrows == 0)
+	{
+		stamp.kind = is_copy(cursor, lsecond(results), &stamp) ? STAMP_COPIED : STAMP_UNKNOWN;
 		return stamp;
+	}
 
 	expression = rows_text(column, 0, 0) ? rows_text(column, 0, 0) : "";
 	if (is_copy(cursor, lsecond(results), &stamp))

@@ -57,8 +57,6 @@ source_state_note_columns(SourceState *state, const List *columns)
 	{
 		const SourceColumn *column = lfirst(cell);
 
-		if (column->is_absent)
-			continue;
 		state->column_types =
 			lappend(state->column_types,
 					psprintf("%s %s", column->name,
@@ -162,6 +160,12 @@ source_state_to_json(const SourceState *state)
 		members, list_make3(number_member("follows_xids", state->follows_xids),
 							document_texts_member("column_types", state->column_types),
 							document_texts_member("column_numbers", state->column_numbers)));
+	if (state->ledger.pass != NULL)
+		members = list_concat(
+			members, list_make4(document_text_member("ledger_pass", state->ledger.pass),
+								document_text_member("ledger_floor", state->ledger.floor),
+								document_texts_member("ledger_columns", state->ledger.columns),
+								document_text_member("ledger_form", state->ledger.form)));
 	return document_object(members);
 }
 
@@ -197,6 +201,10 @@ source_state_from_json(const char *json)
 		.witness.key = document_texts(object, "witness_key"),
 		.witness.cursor = document_text(object, "witness_cursor"),
 		.witness.version = document_text(object, "witness_version"),
+		.ledger.pass = document_text(object, "ledger_pass"),
+		.ledger.floor = document_text(object, "ledger_floor"),
+		.ledger.columns = document_texts(object, "ledger_columns"),
+		.ledger.form = document_text(object, "ledger_form"),
 	};
 	foreach (cell, document_objects(object, "transactions"))
 		state->transactions = lappend(state->transactions, transaction_from_json(lfirst(cell)));

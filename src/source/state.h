@@ -29,6 +29,15 @@ typedef struct Witness
 	char *version; /* changes whenever the row is written */
 } Witness;
 
+/* What the ledger of a pass holds: see engine/ledger.c. */
+typedef struct LedgerNote
+{
+	char *pass;	   /* NULL if there is no ledger */
+	char *floor;   /* the lowest cursor value in it; NULL for any */
+	List *columns; /* the names of those that are hashed */
+	char *form;	   /* all else that their hash depends on */
+} LedgerNote;
+
 typedef struct SourceState
 {
 	char *identity;		/* of the cluster, the database and the table; NULL after a reset */
@@ -43,6 +52,7 @@ typedef struct SourceState
 	char *floor; /* of transactions that begin later */
 	List *transactions;
 	Witness witness;
+	LedgerNote ledger;
 	char *skipped_below; /* a reset has left out the rows below this cursor value */
 } SourceState;
 

@@ -11,7 +11,7 @@
 struct SourceColumn
 {
 	char *name;
-	AttrNumber number;
+	AttrNumber number; /* in the table; 0 if a query computes it */
 	bool not_null;
 	Oid type;
 	int32 typmod;
@@ -22,14 +22,44 @@ struct SourceColumn
 	List *operators;	  /* SQL for each B-tree strategy; NIL if those of pg_catalog serve */
 	TableName collation;  /* NULLs if the type has none */
 	bool orders_bytewise; /* compare and sort with COLLATE "C" */
-	bool is_absent; /* stands in for a column that only the destination has, and reads as NULL */
+	char *original_name;  /* before any alias */
+	char *expression;	  /* SQL to read in its place, or NULL */
+
+	/* For what a transform makes. */
+	bool is_local;		  /* its OIDs are those of this database */
+	SourceColumn *origin; /* the column that it passes on, at most cast to a wider type, or NULL */
 };
 
+typedef enum FromGap
+{
+	GAP_NONE,
+	GAP_RANGE, /* {incremental_where_cond} */
+	GAP_VALUE  /* {incremental_value} */
+} FromGap;
+
+/* SQL of a FROM item, and what to fill in after it. */
+typedef struct FromPart
+{
+	char *sql;
+	FromGap gap;
+	char *filler; /* for GAP_RANGE the cursor column there, for GAP_VALUE a NULL of its type */
+} FromPart;
+
+/* What fills the gaps.  Bounds are SQL, inclusive, and NULL for none. */
+typedef struct CursorWindow
+{
+	const SourceColumn *column;
+	const char *from;
+	const char *to;
+} CursorWindow;
+
+/* Also a query, or a selection of columns and rows, with what holds of the table behind it. */
 typedef struct SourceTable
 {
 	Oid oid;
 	char *sql_name;
-	char kind;		   /* a RELKIND_ value */
+	char kind; /* a RELKIND_ value; a query that is more than a plain SELECT of one table is a view
+				*/
 	bool has_children; /* by inheritance or partitioning */
 	bool has_triggers;
 	bool is_temporary;
@@ -50,26 +80,44 @@ typedef struct SourceTable
 	/* Any role may, unless the source has revoked it. */
 	bool may_list_transactions;
 	bool may_identify_server;
+
+	List *from; /* of FromPart */
+	CursorWindow window;
+	bool is_query;
+	bool is_transformed;
+	bool has_user_sql;
+	bool changes_unseen;	   /* its rows also depend on other tables, or on the time */
+	const char *fickle_output; /* names a call that gives other values each time, or NULL */
+	List *unselected;		   /* of SourceColumn */
+	List *unmatched;		   /* typed names of the selection that are no column's */
 } SourceTable;
 
-extern char *source_table_resolve(Reader *reader, const char *typed, bool missing_ok);
-extern bool error_is_missing_table(const ErrorData *error);
-extern char *this_database_condition(void);
-extern SourceTable *source_table_describe(Reader *reader, const char *sql_name);
-extern bool source_column_is_indexed(Reader *reader, const SourceTable *table,
-									 const SourceColumn *column);
+/* What a subquery passes on, if the table shows xmin and no column has their names. */
+#define ROW_HEADER_COLUMNS "xmin, tableoid"
+
+static inline bool
+is_row_header_name(const char *name)
+{
+	return strcmp(name, "xmin") == 0 || strcmp(name, "tableoid") == 0;
+}
+
+extern SourceTable *source_table_with(const SourceTable *table, List *columns,
+									  const CursorWindow *window);
+extern void source_table_wrap(SourceTable *table, const char *prefix, const char *suffix);
+extern bool source_table_has_gap(const SourceTable *table, FromGap gap);
+extern void source_table_keep_keys(SourceTable *table, const SourceTable *base);
+extern List *source_row_identity(const SourceTable *table);
 
 extern SourceColumn *source_column_find(const SourceTable *table, const char *name);
-extern SourceColumn *source_column_feeding(const SourceTable *table, const RowShape *shape,
-										   int column);
+extern SourceColumn *source_column_as_typed(const SourceTable *table, const char *typed);
 extern SourceColumn *source_column_get(const SourceTable *table, const char *typed);
 extern List *source_column_names(const List *columns);
 extern List *source_column_types(const List *columns);
 extern char *source_column_ordering(const SourceColumn *column);
 extern void source_column_order_bytewise(SourceColumn *column);
-extern List *source_row_identity(const SourceTable *table);
 
-extern char *indexed_condition(const char *table_oid, const char *column_name);
+extern char *source_table_label(const SourceTable *table);
+extern void report_unknown_column(const SourceTable *table, const char *typed);
 extern void report_changed_type(const SourceColumn *column);
 
 #endif

@@ -11,9 +11,11 @@
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "parser/parse_coerce.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+#include "common/settings.h"
 #include "source/types.h"
 
 /* These OIDs are the same in every database of every version that has the type. */
@@ -24,13 +26,15 @@ type_is_built_in(Oid type)
 }
 
 TableName
-built_in_type_name(Oid type)
+local_type_name(Oid type)
 {
 	HeapTuple tuple = SearchSysCacheCopy1(TYPEOID, ObjectIdGetDatum(type));
+	Form_pg_type form;
 
 	if (!HeapTupleIsValid(tuple))
 		elog(ERROR, "cache lookup failed for type %u", type);
-	return (TableName){"pg_catalog", NameStr(((Form_pg_type) GETSTRUCT(tuple))->typname)};
+	form = (Form_pg_type) GETSTRUCT(tuple);
+	return (TableName){get_namespace_name(form->typnamespace), NameStr(form->typname)};
 }
 
 bool
@@ -165,7 +169,7 @@ map_remote_type(Reader *reader, Oid type, int32 typmod)
 LocalType
 local_type_of(Reader *reader, const SourceColumn *column)
 {
-	if (reader->source == NULL)
+	if (reader->source == NULL || column->is_local)
 		return (LocalType){column->type, column->typmod};
 	return map_remote_type(reader, column->type, column->typmod);
 }
@@ -188,6 +192,28 @@ local_collation_of(const SourceColumn *column)
 	return collation;
 }
 
+/* Describes a value that is computed here. */
+SourceColumn *
+make_local_column(const char *name, Oid type, int32 typmod, Oid collation)
+{
+	SourceColumn *column = palloc(sizeof(SourceColumn));
+	int level = settings_push();
+
+	settings_set("search_path", CATALOG_SEARCH_PATH);
+	*column = (SourceColumn){.name = pstrdup(name),
+							 .type = type,
+							 .typmod = typmod,
+							 .type_label = format_type_with_typemod(type, typmod),
+							 .base_typmod = typmod,
+							 .is_local = true};
+	settings_pop(level);
+	column->base_type = getBaseTypeAndTypmod(type, &column->base_typmod);
+	column->base_type_name = local_type_name(column->base_type);
+	if (OidIsValid(collation))
+		column->collation = collation_name(collation);
+	return column;
+}
+
 /* As INSERT would judge it.  A type that is not built in can only be tried, through text. */
 bool
 column_can_be_assigned(const SourceColumn *column, Oid type)
@@ -196,7 +222,7 @@ column_can_be_assigned(const SourceColumn *column, Oid type)
 
 	if (!type_is_built_in(type) || TypeCategory(type) == TYPCATEGORY_STRING)
 		return true;
-	if (!type_is_built_in(source_type))
+	if (!type_is_built_in(source_type) && !column->is_local)
 		return TypeCategory(type) == TYPCATEGORY_ARRAY;
 	return can_coerce_type(1, &source_type, &type, COERCION_ASSIGNMENT);
 }

@@ -14,7 +14,7 @@ typedef struct LocalType
 } LocalType;
 
 extern bool type_is_built_in(Oid type);
-extern TableName built_in_type_name(Oid type);
+extern TableName local_type_name(Oid type);
 extern bool type_is_integer(Oid type);
 extern bool type_has_portable_binary(Oid type);
 extern bool column_has_base_type(const SourceColumn *column, Oid type);
@@ -22,5 +22,6 @@ extern bool column_can_be_assigned(const SourceColumn *column, Oid type);
 
 extern LocalType local_type_of(Reader *reader, const SourceColumn *column);
 extern Oid local_collation_of(const SourceColumn *column);
+extern SourceColumn *make_local_column(const char *name, Oid type, int32 typmod, Oid collation);
 
 #endif

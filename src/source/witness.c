@@ -45,10 +45,10 @@ witness_choose(const WitnessColumns *columns, const char *cursor_value)
 
 	foreach (cell, columns->key)
 		outputs = lappend(outputs, deparse_as_text(lfirst(cell), deparse_column(lfirst(cell))));
-	rows =
-		reader_query(cursor->reader, QUERY_DATA,
-					 psprintf("SELECT %s FROM %s WHERE %s LIMIT 1", join_strings(outputs, ", "),
-							  deparse_from(cursor->table), equals(cursor->column, cursor_value)));
+	rows = reader_query(cursor->reader, QUERY_DATA,
+						psprintf("SELECT %s FROM %s WHERE %s LIMIT 1", join_strings(outputs, ", "),
+								 deparse_from(cursor_from_value(cursor, cursor_value)->table),
+								 equals(cursor->column, cursor_value)));
 	if (rows->nrows == 0)
 		return witness;
 
@@ -72,7 +72,7 @@ witness_condition(const WitnessColumns *columns, const Witness *witness)
 		return NULL;
 	forboth (column, columns->key, value, witness->key)
 		conditions = lappend(conditions, equals(lfirst(column), lfirst(value)));
-	return deparse_all(conditions);
+	return join_conditions(conditions);
 }
 
 /* floor is where the next run starts to read. */

@@ -76,14 +76,13 @@ run_here(const char *name, const RunMode *mode, const char *options)
 
 /* Returns the text form of an incsync.run_result, or raises the run's error. */
 char *
-run_one(const Stream *stream, bool overwrite, const char *options)
+run_one(const Stream *stream, const RunMode *mode, const char *options)
 {
 	const char *reason = reason_to_run_here(stream);
-	RunMode mode = {.overwrite = overwrite};
 	Outcome outcome;
 
 	if (reason == NULL)
-		outcome = run_in_worker(stream, &mode, options);
+		outcome = run_in_worker(stream, mode, options);
 	else
 	{
 		require_fresh_snapshots(stream_lock_and_reload(stream));
@@ -91,7 +90,7 @@ run_one(const Stream *stream, bool overwrite, const char *options)
 				(errmsg("stream \"%s\" runs in this transaction, and commits or rolls back with it",
 						stream_name(stream)),
 				 errdetail("%s", reason)));
-		outcome = run_here(stream_name(stream), &mode, options);
+		outcome = run_here(stream_name(stream), mode, options);
 	}
 
 	if (outcome.error != NULL)

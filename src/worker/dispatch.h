@@ -9,6 +9,6 @@
 extern const char *reason_to_run_here(const Stream *stream);
 extern void require_fresh_snapshots(const Stream *stream);
 extern Outcome run_here(const char *name, const RunMode *mode, const char *options);
-extern char *run_one(const Stream *stream, bool overwrite, const char *options);
+extern char *run_one(const Stream *stream, const RunMode *mode, const char *options);
 
 #endif

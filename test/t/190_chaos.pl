@@ -12,7 +12,7 @@ use Time::HiRes qw(sleep);
 my $faults = $ENV{FAULTS} // 20;
 my $seed   = $ENV{SEED}   // 1;
 
-my ($src, $dst) = start_pair('max_prepared_transactions = 16', 'max_worker_processes = 12', 'deadlock_timeout = 100ms');
+my ($src, $dst) = start_pair('max_prepared_transactions = 16', 'max_worker_processes = 16', 'deadlock_timeout = 100ms');
 my $proxy     = Proxy->start(socket => $src->host . '/.s.PGSQL.' . $src->port);
 my $directory = PostgreSQL::Test::Utils::tempdir();
 srand $seed;
@@ -20,21 +20,31 @@ srand $seed;
 sql($src, "CREATE TABLE orders (id bigserial PRIMARY KEY, amount int NOT NULL, updated_at timestamptz NOT NULL DEFAULT now());
 	CREATE INDEX ON orders (updated_at); CREATE VIEW orders_view AS TABLE orders;
 	CREATE TABLE events (id bigserial PRIMARY KEY, amount int NOT NULL);
+	CREATE TABLE readings (amount int NOT NULL, taken_at timestamptz NOT NULL DEFAULT now()); CREATE INDEX ON readings (taken_at);
+	INSERT INTO readings SELECT i % 3, now() - i / 10 * interval '1 second' FROM generate_series(1, 5000) i;
 	INSERT INTO orders (amount) SELECT generate_series(1, 5000); INSERT INTO events (amount) SELECT generate_series(1, 5000);
-	CREATE ROLE reader LOGIN; GRANT SELECT ON orders, orders_view, events TO reader");
+	CREATE ROLE reader LOGIN; GRANT SELECT ON orders, orders_view, events, readings TO reader");
 
-# Each has its source, its table there, its cursor, its deletes, and the table that it must equal.
+# Each has its source, its table there, its cursor, its deletes, the table that it must equal, and its write mode.
 my %streams = (
 	by_time     => [ "'remote'", 'orders',      'updated_at', 'hard', 'orders' ],
 	by_view     => [ "'remote'", 'orders_view', 'updated_at', 'soft', 'orders' ],
 	by_sequence => [ "'remote'", 'events',      'id',         'hard', 'events' ],
 	by_xmin     => [ "'remote'", 'orders',      'xmin',       'hard', 'orders' ],
+	versions    => [ "'remote'", 'orders',      'updated_at', 'hard', 'orders', 'append' ],
+	periods     => [ "'remote'", 'orders',      'updated_at', 'hard', 'orders', 'scd2' ],
+	keyless     => [ "'remote'", 'readings',    'taken_at',   'ignore', 'readings', 'append' ],
 	chained     => [ 'NULL',     'by_time',     'updated_at', 'hard', 'orders' ]);
-my @names = sort keys %streams;
+my @names   = sort keys %streams;
+my %current = (
+	by_view  => '(SELECT id, amount, updated_at FROM by_view WHERE _incsync_deleted_at IS NULL)',
+	periods  => '(SELECT id, amount, updated_at FROM periods WHERE _incsync_valid_to IS NULL)',
+	versions => "(SELECT id, amount, updated_at FROM (SELECT DISTINCT ON (id) * FROM versions ORDER BY id, _incsync_seq DESC) v WHERE _incsync_op <> 'd')",
+	keyless  => '(SELECT amount, taken_at FROM keyless)');
 
 sql($dst, "SELECT incsync_alter_source('remote', 'host=127.0.0.1 port=@{[ $proxy->port ]} user=reader')");
-sql($dst, "SELECT incsync_create_stream('$_', $streams{$_}[0], '$streams{$_}[1]', '$_', '$streams{$_}[2]', 'id',
-	options => '{\"deletes\": \"$streams{$_}[3]\", \"chunk_rows\": 500}')") for @names;
+sql($dst, "SELECT incsync_create_stream('$_', $streams{$_}[0], '$streams{$_}[1]', '$_', '$streams{$_}[2]', CASE WHEN '$_' <> 'keyless' THEN 'id' END,
+	options => '{\"deletes\": \"$streams{$_}[3]\", \"write_mode\": \"@{[ $streams{$_}[5] // 'merge' ]}\", \"chunk_rows\": 500}')") for @names;
 
 sql($dst, "CREATE EXTENSION postgres_fdw; CREATE TABLE by_recipe (LIKE by_time INCLUDING ALL);
 	CREATE SERVER fdw FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host '127.0.0.1', port '@{[ $proxy->port ]}', dbname 'postgres');
@@ -53,6 +63,7 @@ BEGIN;
 \endif
 INSERT INTO orders (amount) VALUES (:amount);
 INSERT INTO events (amount) VALUES (:amount);
+INSERT INTO readings (amount) VALUES (:amount % 3), (:amount % 2);
 SAVEPOINT inner_work;
 UPDATE orders SET amount = :amount, updated_at = now() WHERE id = (SELECT max(id) - :back FROM orders);
 RELEASE inner_work;
@@ -139,13 +150,16 @@ commit_prepared();
 sql($dst, $recipe);
 for my $name (@names)
 {
-	my (undef, undef, undef, $deletes, $original) = @{ $streams{$name} };
 	run_stream($dst, $name);
-	my $copy = $deletes eq 'soft' ? "(SELECT id, amount, updated_at FROM $name WHERE _incsync_deleted_at IS NULL)" : $name;
-	ok(rows_of($dst, $copy) eq rows_of($src, $original), "$name equals its source")
+	ok(rows_of($dst, $current{$name} // $name) eq rows_of($src, $streams{$name}[4]), "$name equals its source")
 	  or diag sql($dst, "SELECT * FROM incsync_verify('$name')");
 }
 
+# No writer gives a row the same values twice, nor brings one back.
+is(sql($dst, "SELECT id FROM versions GROUP BY id, amount, updated_at, _incsync_op = 'd' HAVING count(*) > 1"), '', 'no version was appended twice');
+is(sql($dst, 'SELECT id FROM periods GROUP BY id, amount, updated_at HAVING count(*) > 1'), '', 'no period was opened twice');
+is(sql($dst, 'SELECT count(*) > 0, bool_and(_incsync_valid_to IS NOT DISTINCT FROM next) FROM (SELECT *,
+	lead(_incsync_valid_from) OVER (PARTITION BY id ORDER BY _incsync_valid_from) AS next FROM periods) p WHERE next IS NOT NULL'), 't|t', 'periods have no gap or overlap');
 is(sql($dst, "SELECT DISTINCT stream, error_message FROM incsync.runs WHERE error_code !~ '^(08|57)'"), '', 'no run failed but for a fault');
 is(sql($dst, "SELECT stream, w FROM incsync.runs, unnest(warnings) w WHERE w LIKE '%checkpoint differ%'"), '', 'no check after a crash found a gap');
 is(sql($dst, "SELECT count(*) FROM incsync.runs WHERE status = 'running'"), 0, 'no record is left open');

@@ -1,0 +1,12 @@
+/*
+ * Reading a cursor range again, beside the passes.
+ */
+#ifndef INCSYNC_ENGINE_BACKFILL_H
+#define INCSYNC_ENGINE_BACKFILL_H
+
+#include "engine/plan.h"
+
+extern char *backfill_request(const Stream *stream, const char *from, const char *to);
+extern Pass *backfill_pass(const StreamPlan *plan, const char *request, List **warnings);
+
+#endif

@@ -1,0 +1,57 @@
+/*
+ * The way of rows from a scan to a sink, through any ledger and transform.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "engine/flow.h"
+#include "transform/apply.h"
+
+Flow *
+flow_open(const FlowRequest *request)
+{
+	const StreamPlan *plan = request->plan;
+	ScanRequest scan = request->scan;
+	Flow *flow = palloc(sizeof(Flow));
+
+	*flow = (Flow){.first_sink = request->sink, .has_transform = plan->transform != NULL};
+	scan.shape = plan_read_shape(plan, scan.shape);
+	if (flow->has_transform)
+		flow->first_sink = transform_sink_open(&(TransformRequest){
+			plan->transform, scan.shape, request->scan.shape, request->keeps_order, request->sink,
+			request->focus, &flow->rows_delivered});
+	if (request->ledger != NULL)
+		flow->first_sink =
+			ledger_sink_open(request->ledger, &scan, flow->first_sink, request->focus);
+	flow->scan = scan_create(plan->reader, &scan);
+	flow->batch = batch_create(scan.shape, request->focus);
+	return flow;
+}
+
+/* Returns false once there is none left, and the sink is finished. */
+bool
+flow_move_batch(Flow *flow)
+{
+	CHECK_FOR_INTERRUPTS();
+	if (!scan_next_batch(flow->scan, flow->batch))
+	{
+		flow->first_sink->finish(flow->first_sink);
+		return false;
+	}
+	flow->first_sink->write(flow->first_sink, flow->batch);
+	flow->rows_read += flow->batch->nrows;
+	if (!flow->has_transform)
+		flow->rows_delivered = flow->rows_read;
+	return true;
+}
+
+Flow *
+flow_move_all(const FlowRequest *request)
+{
+	Flow *flow = flow_open(request);
+
+	while (flow_move_batch(flow))
+		;
+	return flow;
+}

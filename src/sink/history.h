@@ -1,0 +1,14 @@
+/*
+ * The SQL for destinations that keep more than the latest row of each key.
+ */
+#ifndef INCSYNC_SINK_HISTORY_H
+#define INCSYNC_SINK_HISTORY_H
+
+#include "sink/target.h"
+
+extern List *current_row_conditions(const Target *target);
+extern char *history_compare_statement(const Target *target, bool is_audit);
+extern char *close_versions_statement(const Target *target);
+extern char *history_remove_statement(const Target *target, bool only_marks, const char *where);
+
+#endif

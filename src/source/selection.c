@@ -1,0 +1,257 @@
+/*
+ * Reading only some columns and rows of a source.  They become a subquery, so that no
+ * statement of incsync can see the others.
+ */
+#include "postgres.h"
+
+#include "parser/scansup.h"
+#include "utils/builtins.h"
+
+#include "common/usersql.h"
+#include "source/query.h"
+#include "source/selection.h"
+
+#define FILTER "where option"
+
+static List *
+listed_items(const char *typed)
+{
+	List *items = typed ? split_column_list(typed) : NIL;
+	ListCell *cell;
+
+	foreach (cell, items)
+		if (*(char *) lfirst(cell) == '\0')
+			items = foreach_delete_current(items, cell);
+	return items;
+}
+
+/* Cuts "name AS alias" after the name.  Returns the alias as typed, or NULL. */
+static char *
+cut_alias(char *item)
+{
+	bool in_quotes = false;
+
+	for (char *next = item; *next; next++)
+	{
+		in_quotes ^= *next == '"';
+		if (!in_quotes && scanner_isspace(*next) && pg_strncasecmp(next + 1, "as", 2) == 0 &&
+			scanner_isspace(next[3]))
+		{
+			*next = '\0';
+			return next + 4;
+		}
+	}
+	return NULL;
+}
+
+/* A name, or a glob, which ignores letter case. */
+static List *
+columns_matching(const SourceTable *table, const char *typed)
+{
+	const char *name = find_typed_name(typed, source_column_names(table->columns));
+	List *columns = NIL;
+	ListCell *cell;
+
+	if (name != NULL)
+		return list_make1(source_column_find(table, name));
+	if (unquote(typed) != NULL || strpbrk(typed, "*?") == NULL)
+		return NIL;
+	foreach (cell, table->columns)
+		if (glob_matches(folded_name(typed), folded_name(((SourceColumn *) lfirst(cell))->name)))
+			columns = lappend(columns, lfirst(cell));
+	return columns;
+}
+
+typedef struct Selection
+{
+	const SourceTable *base;
+	List *excluded;
+	List *chosen; /* of base's columns */
+	List *names;  /* that they get */
+	List *unmatched;
+} Selection;
+
+static List *
+match_item(Selection *selection, char *typed)
+{
+	List *columns = columns_matching(selection->base, typed);
+
+	if (columns == NIL && strpbrk(typed, "*?") == NULL)
+		selection->unmatched = lappend(selection->unmatched, typed);
+	return columns;
+}
+
+/* An alias renames a column that a glob has chosen, and a glob passes over one that is chosen. */
+static void
+choose_column(Selection *selection, SourceColumn *column, char *alias)
+{
+	ListCell *cell;
+
+	if (list_member_ptr(selection->excluded, column))
+		return;
+	foreach (cell, selection->chosen)
+	{
+		ListCell *name = list_nth_cell(selection->names, foreach_current_index(cell));
+
+		if (lfirst(cell) == column && alias != NULL && lfirst(name) == NULL)
+			lfirst(name) = alias;
+		if (lfirst(cell) == column && (alias == NULL || lfirst(name) == alias))
+			return;
+	}
+	selection->chosen = lappend(selection->chosen, column);
+	selection->names = lappend(selection->names, alias);
+}
+
+static void
+choose_item(Selection *selection, char *item)
+{
+	char *typed_alias = cut_alias(item);
+	List *aliases = typed_alias ? name_spellings(typed_alias) : list_make1(NULL);
+	bool is_glob = strpbrk(item, "*?") != NULL;
+	ListCell *cell;
+
+	if (aliases == NIL)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_NAME),
+						errmsg("invalid alias for column %s: \"%s\"", item, typed_alias),
+						errhint("Give a name of 1 to %d bytes.", NAMEDATALEN - 1)));
+	foreach (cell, match_item(selection, trim_spaces(item)))
+	{
+		SourceColumn *column = lfirst(cell);
+
+		choose_column(selection, column,
+					  linitial(aliases) || is_glob ? linitial(aliases) : column->name);
+	}
+}
+
+/* Sets the table's columns, and returns the select list. */
+static List *
+take_columns(SourceTable *table, const Selection *selection)
+{
+	List *outputs = NIL;
+	ListCell *chosen;
+	ListCell *name;
+
+	table->columns = NIL;
+	forboth (chosen, selection->chosen, name, selection->names)
+	{
+		const SourceColumn *original = lfirst(chosen);
+		SourceColumn *column = palloc(sizeof(SourceColumn));
+
+		*column = *original;
+		column->name = lfirst(name) ? lfirst(name) : original->name;
+		if (source_column_find(table, column->name) != NULL)
+			ereport(ERROR, (errcode(ERRCODE_DUPLICATE_COLUMN),
+							errmsg("option columns has two columns named \"%s\"", column->name),
+							errhint("Give one another name with AS.")));
+		table->columns = lappend(table->columns, column);
+		outputs = lappend(outputs, psprintf("%s AS %s", quote_identifier(original->name),
+											quote_identifier(column->name)));
+		table->shows_xmin &= !is_row_header_name(column->name);
+	}
+	table->unselected = list_difference_ptr(selection->base->columns, selection->chosen);
+	table->unmatched = selection->unmatched;
+	if (outputs == NIL && table->unmatched != NIL)
+		report_unknown_column(table, linitial(table->unmatched));
+	if (outputs == NIL)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("no column of %s is selected", table->sql_name),
+						errhint("Change option columns or exclude_columns.")));
+	return table->shows_xmin ? lappend(outputs, ROW_HEADER_COLUMNS) : outputs;
+}
+
+/* Returns the WHERE clause.  People may have typed its keyword too. */
+static char *
+take_filter(Reader *reader, SourceTable *table, const char *typed)
+{
+	char *text = trim_spaces(typed);
+	bool has_keyword =
+		pg_strncasecmp(text, "where", 5) == 0 && (scanner_isspace(text[5]) || text[5] == '(');
+	char *clause =
+		psprintf(" WHERE (%s)", user_sql_without_variables(FILTER, has_keyword ? text + 5 : text));
+	Node *tree = source_parse_user_sql(reader, FILTER, psprintf("SELECT%s", clause));
+
+	table->has_user_sql = true;
+	table->changes_unseen |=
+		tree == NULL || user_sql_find(tree, T_SubLink) != NIL || user_sql_fickle_call(tree) != NULL;
+	return clause;
+}
+
+/* Applies the options columns, exclude_columns and where. */
+SourceTable *
+source_select(Reader *reader, SourceTable *table, const Options *options)
+{
+	const char *columns = option_text(options, OPT_COLUMNS);
+	const char *excluded = option_text(options, OPT_EXCLUDE_COLUMNS);
+	const char *filter = option_text(options, OPT_WHERE);
+	Selection selection = {table};
+	SourceTable *selected;
+	char *outputs;
+	ListCell *cell;
+
+	if (columns == NULL && excluded == NULL && filter == NULL)
+		return table;
+	foreach (cell, listed_items(excluded))
+		selection.excluded = list_concat(selection.excluded, match_item(&selection, lfirst(cell)));
+	foreach (cell, listed_items(columns ? columns : "*"))
+		choose_item(&selection, lfirst(cell));
+
+	selected = source_table_with(table, NIL, NULL);
+	outputs = join_strings(take_columns(selected, &selection), ", ");
+	source_table_keep_keys(selected, table);
+	source_table_wrap(selected, psprintf("(SELECT %s FROM ", outputs),
+					  psprintf("%s%s)", table->is_query ? " AS query" : "",
+							   filter ? take_filter(reader, selected, filter) : ""));
+	return selected;
+}
+
+static char *
+numbered_name(AttrNumber number, const char *name)
+{
+	return psprintf("%d %s", number, name);
+}
+
+/* "number name" for each column that is left out. */
+List *
+selection_exclusions(const SourceTable *table, const Options *options)
+{
+	List *entries = NIL;
+	ListCell *cell;
+
+	foreach (cell, option_text(options, OPT_EXCLUDE_COLUMNS) ? table->unselected : NIL)
+	{
+		const SourceColumn *column = lfirst(cell);
+
+		if (column->number != 0)
+			entries = lappend(entries, numbered_name(column->number, column->name));
+	}
+	return entries;
+}
+
+/* A secret must not begin to flow because its column was renamed. */
+void
+selection_require_exclusions_hold(const SourceTable *table, const List *exclusions)
+{
+	List *still_excluded = source_column_names(table->unselected);
+	ListCell *entry;
+	ListCell *cell;
+
+	foreach (entry, exclusions)
+	{
+		const char *name = strchr(lfirst(entry), ' ');
+
+		if (name++ == NULL || names_contain(still_excluded, name))
+			continue;
+		foreach (cell, table->columns)
+		{
+			const SourceColumn *column = lfirst(cell);
+
+			if (same_text(numbered_name(column->number, name), lfirst(entry)))
+				ereport(ERROR,
+						(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						 errmsg("excluded column \"%s\" is gone, and \"%s\" has its place", name,
+								column->original_name),
+						 errdetail("If it was renamed, its values would now be copied."),
+						 errhint("Set option exclude_columns anew with incsync_alter_stream.")));
+		}
+	}
+}

@@ -1,0 +1,14 @@
+/*
+ * Reading only some columns and rows of a source.
+ */
+#ifndef INCSYNC_SOURCE_SELECTION_H
+#define INCSYNC_SOURCE_SELECTION_H
+
+#include "common/options.h"
+#include "source/table.h"
+
+extern SourceTable *source_select(Reader *reader, SourceTable *table, const Options *options);
+extern List *selection_exclusions(const SourceTable *table, const Options *options);
+extern void selection_require_exclusions_hold(const SourceTable *table, const List *exclusions);
+
+#endif
