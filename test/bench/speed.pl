@@ -17,8 +17,9 @@ Bench::use_servers($socket_directory, $source, $password);
 my $conninfo = Bench::conninfo();
 my $definition = 'id bigint, customer_id int, status text, amount numeric(12,2), note text,
 	token uuid, attrs jsonb, paid boolean, created_at timestamptz, updated_at timestamptz';
-my $upsert = 'ON CONFLICT (id) DO UPDATE SET ' . join ', ',
-  map { "$_ = excluded.$_" } qw(customer_id status amount note token attrs paid created_at updated_at);
+my @updated = qw(customer_id status amount note token attrs paid created_at updated_at);
+my $columns = join ', ', 'id', @updated;
+my $upsert  = 'ON CONFLICT (id) DO UPDATE SET ' . join ', ', map { "$_ = excluded.$_" } @updated;
 my $changed = "updated_at > '2025-01-01'";
 my (%seconds, %figures);
 local $| = 1;
@@ -67,19 +68,15 @@ sub change_source_table
 
 sub create_stream
 {
-	sql($destination, "SELECT incsync_drop_stream('orders', true)",
-		"SELECT incsync_create_stream('orders', 'shop', 'orders', 'by_incsync', 'updated_at')");
-}
-
-sub run_stream
-{
-	sql($destination, "SELECT incsync_run('orders')");
+	my ($table, $options) = @_;
+	sql($destination, "SELECT incsync_drop_stream('$table', true)",
+		"SELECT incsync_create_stream('$table', 'shop', 'orders', '$table', 'updated_at', options => '$options')");
 }
 
 # Runs the stream, and returns the peak of its worker's private memory in MB.
 sub run_stream_for_memory
 {
-	my $caller = start(psql_command($destination, "SELECT incsync_run('orders')"), '>', \my $out, '2>', \my $err);
+	my $caller = start(psql_command($destination, "SELECT incsync_run('by_incsync')"), '>', \my $out, '2>', \my $err);
 	my ($pid, $peak) = ('', 0);
 	while ($caller->pumpable)
 	{
@@ -118,14 +115,21 @@ sub catch_up_subscription
 	wait_until($destination, "EXISTS (SELECT FROM orders WHERE id = $rows + $rows / 40)");
 }
 
+# The stream and its table have the same name. $current is SQL for the rows that must equal the source's.
+sub stream_method
+{
+	my ($name, $table, $options, $current) = @_;
+	my $run = sub { sql($destination, "SELECT incsync_run('$table')") };
+	return { name => $name, table => $table, options => $options, current => $current, map { $_ => $run } qw(first_copy changes reread) };
+}
+
 my @methods = (
-	{
-		name       => 'incsync',
-		table      => 'by_incsync',
-		first_copy => \&run_stream,
-		changes    => \&run_stream,
-		reread     => \&run_stream,
-	},
+	stream_method('incsync', 'by_incsync', '{}'),
+	stream_method('incsync, append', 'by_append', '{"write_mode": "append"}',
+		"(SELECT DISTINCT ON (id) $columns FROM by_append ORDER BY id DESC, _incsync_seq DESC)"),
+	stream_method('incsync, scd2', 'by_scd2', '{"write_mode": "scd2"}', "(SELECT $columns FROM by_scd2 WHERE _incsync_valid_to IS NULL)"),
+	stream_method('incsync, through a transform', 'by_transform',
+		'{"transform": "SELECT ' . $columns =~ s/status/lower(status) AS status/r . ' FROM source"}'),
 	{
 		name       => 'postgres_fdw upsert',
 		table      => 'by_fdw',
@@ -174,7 +178,7 @@ sub time_phase
 		push @{ $seconds{ $method->{name} }{$phase} }, time - $start;
 		push @{ $figures{"$method->{name} $phase WAL"} },
 		  sql($destination, "SELECT (pg_current_wal_insert_lsn() - '$position') / 1e6");
-		die "$method->{name} made a wrong copy\n" if fingerprint($destination, $method->{table}) ne $expected;
+		die "$method->{name} made a wrong copy\n" if fingerprint($destination, $method->{current} // $method->{table}) ne $expected;
 	}
 }
 
@@ -188,7 +192,7 @@ sub median
 sub idle_milliseconds
 {
 	sql($_, 'CHECKPOINT') for $source, $destination;
-	my $timings = sql($destination, '\timing on', ("SELECT incsync_run('orders')") x 21);
+	my $timings = sql($destination, '\timing on', ("SELECT incsync_run('by_incsync')") x 21);
 	return median($timings =~ /^Time: ([\d.]+) ms/mg);
 }
 
@@ -202,8 +206,7 @@ sub one_round
 	create_source_table($rows);
 	sql($source, 'DROP PUBLICATION IF EXISTS orders', 'CREATE PUBLICATION orders FOR TABLE orders');
 	drop_tables();
-	sql($destination, "CREATE TABLE $_->{table} ($definition, PRIMARY KEY (id))") for @methods;
-	create_stream();
+	$_->{options} ? create_stream($_->{table}, $_->{options}) : sql($destination, "CREATE TABLE $_->{table} ($definition, PRIMARY KEY (id))") for @methods;
 	time_phase('first_copy');
 
 	wait_until($destination, "(SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel)");
@@ -213,7 +216,7 @@ sub one_round
 	time_phase('changes');
 	sql($destination, 'DROP SUBSCRIPTION orders');
 
-	sql($destination, "SELECT incsync_reset('orders', '2025-01-01')");
+	sql($destination, "SELECT incsync_reset(name, '2025-01-01') FROM incsync.streams");
 	time_phase('reread');
 }
 
@@ -223,10 +226,10 @@ sub measure_at_size
 	my ($count) = @_;
 	drop_tables();
 	create_source_table($count);
-	create_stream();
+	create_stream('by_incsync', '{}');
 	my $loading = run_stream_for_memory();
 	sql($destination, "UPDATE by_incsync SET paid = NULL WHERE id <= $rows / 4",
-		"SELECT incsync_reset('orders', '2020-01-01')");
+		"SELECT incsync_reset('by_incsync', '2020-01-01')");
 	my $merging = run_stream_for_memory();
 	die "incsync made a wrong copy\n"
 	  if fingerprint($destination, 'by_incsync') ne fingerprint($source, 'orders');
@@ -241,7 +244,7 @@ sub measure_verify
 		'DELETE FROM by_incsync WHERE id IN (1, 2, 3)', 'INSERT INTO by_incsync (id) VALUES (-1), (-2), (-3)',
 		"UPDATE by_incsync SET amount = -1 WHERE id % ($rows / 4) = 4");
 	my $start   = time;
-	my $found   = sql($destination, "SELECT missing, extra, different FROM incsync_verify('orders')");
+	my $found   = sql($destination, "SELECT missing, extra, different FROM incsync_verify('by_incsync')");
 	my $elapsed = time - $start;
 	die "incsync_verify found $found\n" if $found ne '3|3|4';
 	my ($moved, $size) = ($proxy->bytes_moved, sql($source, "SELECT pg_table_size('orders')"));
@@ -277,6 +280,7 @@ sql($destination, 'CREATE EXTENSION incsync', 'CREATE EXTENSION postgres_fdw',
 	"CREATE USER MAPPING FOR postgres SERVER fdw OPTIONS (user 'postgres', password '$password')",
 	"CREATE FOREIGN TABLE remote_orders ($definition) SERVER fdw OPTIONS (table_name 'orders')");
 
+my $turn = 3;
 print sql($destination, 'SELECT version()'), "\n";
 for my $round (1 .. $rounds)
 {
@@ -284,9 +288,9 @@ for my $round (1 .. $rounds)
 	one_round();
 
 	# The first method to run pays for memory and disk blocks that are new.
-	push @methods, shift @methods;
+	push @methods, splice @methods, 0, $turn;
 }
-unshift @methods, pop @methods for 1 .. $rounds;
+unshift @methods, pop @methods for 1 .. $rounds * $turn;
 report_times() if $rounds > 0;
 
 print "\n| Rows | Worker memory, first copy | Worker memory, backlog | Run with nothing to do |\n|---|---|---|---|\n";
