@@ -69,6 +69,7 @@ SELECT count(incsync_drop_stream(name)) FROM incsync.streams;
 -- With partitions and triggers, the rows are the same
 CREATE TABLE parted (LIKE items) PARTITION BY HASH (id);
 CREATE TABLE parted_all PARTITION OF parted FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+INSERT INTO parted VALUES (1, 0, 0);
 CREATE TABLE watched (LIKE items);
 CREATE FUNCTION announce() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE WARNING '% of %', TG_OP, NEW.price; RETURN NEW; END$$;
 CREATE TRIGGER announce BEFORE INSERT OR UPDATE ON watched FOR EACH ROW EXECUTE FUNCTION announce();
@@ -80,6 +81,18 @@ SELECT * FROM parted ORDER BY _incsync_seq;
 SELECT price, _incsync_valid_to = lead(_incsync_valid_from) OVER (ORDER BY _incsync_valid_from) FROM watched WHERE id = 4;
 SELECT count(incsync_drop_stream(name)) FROM incsync.streams;
 
+-- The rows of a table of one's own come before all versions
+CREATE TABLE own (LIKE items, _incsync_valid_from timestamptz, _incsync_valid_to timestamptz, _incsync_seq bigserial, _incsync_source int);
+INSERT INTO own VALUES (4, 0, 0, NULL, 'infinity', 100);
+SELECT define('own', '{"write_mode": "scd2"}');
+UPDATE own SET _incsync_valid_from = '-infinity';
+SELECT define('own', '{"write_mode": "scd2"}');
+SELECT define('own', '{"write_mode": "append", "source_tag": "01"}');
+SELECT define('own', '{"write_mode": "append", "where": "now() > (SELECT now() - interval ''1 day'')", "transform": "WITH t AS (SELECT now()) SELECT source.* FROM source, t"}');
+SELECT run('own'), run('own');
+SELECT price, _incsync_seq > 100 FROM own WHERE id = 4 ORDER BY _incsync_seq;
+SELECT incsync_drop_stream('own');
+
 -- Where the source has several rows for a key, reading them again adds nothing
 CREATE TABLE edits (id int, price int, version int);
 INSERT INTO edits VALUES (1, 10, 1), (1, 11, 2), (2, 20, 2), (1, 12, 3), (1, 13, 3);
@@ -90,6 +103,9 @@ INSERT INTO edits VALUES (1, 14, 4);
 SELECT run('append'), run('scd2') FROM generate_series(1, 2);
 SELECT count(*), max(price) FILTER (WHERE _incsync_seq = 6) FROM append;
 SELECT name, v FROM incsync.streams, incsync_verify(name) v ORDER BY 1;
+SELECT incsync_create_stream('computed', NULL, 'edits', cursor_column => 'version', upsert_key => 'id', transform => 'SELECT -id AS id, price FROM source',
+	options => '{"write_mode": "scd2", "chunk_rows": 1}');
+SELECT run('computed');
 SELECT count(incsync_drop_stream(name)) FROM incsync.streams;
 
 -- Without a key, equal rows count
@@ -139,6 +155,10 @@ SELECT incsync_publish_transform('tenants');
 SELECT run('tenants');
 SELECT * FROM all_items ORDER BY _incsync_source, id;
 SELECT define('s', '{"destination": "all_items", "source_tag": "tenant_a"}');
+SELECT incsync_alter_stream('tenants', '{"transform": null}');
+ALTER TABLE "tenant_o'b".items ADD color text DEFAULT 'red';
+SELECT run('tenants');
+SELECT count(color) FROM all_items;
 SELECT incsync_backfill('tenants', 1, 2);
 SELECT incsync_drop_stream('tenants');
 

@@ -32,7 +32,14 @@ ALTER TABLE people RENAME ssn TO national_id;
 SELECT run('few');
 SELECT incsync_alter_stream('few', '{"exclude_columns": "national_id, ssn_hint, country"}');
 SELECT run('few');
+ALTER TABLE people RENAME ssn_hint TO old_hint;
+ALTER TABLE people ADD ssn_hint bytea;
+SELECT incsync_alter_stream('few', '{"columns": "*"}');
+SELECT incsync_create_stream('joined', cursor_column => 'changed', upsert_key => 'id', options => '{"exclude_columns": "national_id"}',
+	query => 'SELECT people.* FROM people JOIN countries ON column1 = country');
 ALTER TABLE people RENAME national_id TO ssn;
+SELECT run('joined');
+SELECT incsync_drop_stream('joined');
 SELECT incsync_drop_stream('few');
 
 SELECT incsync_create_stream('s', NULL, 'people', cursor_column => 'changed', options => '{"exclude_columns": "sn"}');
@@ -84,6 +91,18 @@ SELECT run('q');
 SELECT id, country, _incsync_deleted_at IS NOT NULL FROM q ORDER BY id;
 SELECT * FROM incsync_verify('q');
 SELECT ok, detail FROM incsync_check_cursor('q') WHERE check_name = 'gapless';
+SELECT incsync_drop_stream('q');
+DROP TABLE q;
+
+-- The range of a computed cursor says nothing of the column with its name
+CREATE TABLE sales AS SELECT 10 AS amount, '2024-01-01'::timestamptz + i * interval '1 hour' AS changed FROM generate_series(1, 3) i;
+SELECT define($$SELECT date_trunc('day', changed) AS changed, sum(amount) FROM sales WHERE {incremental_where_cond} GROUP BY 1$$, '{"upsert_key": "changed"}');
+SELECT run('q');
+INSERT INTO sales VALUES (1, '2024-01-01 12:00');
+SELECT run('q');
+TABLE q;
+SELECT incsync_alter_stream('q', '{"query": "SELECT a.changed, b.amount AS sum FROM sales a JOIN sales b USING (changed) WHERE {incremental_where_cond} LIMIT 9"}');
+SELECT run('q');
 SELECT incsync_drop_stream('q');
 DROP TABLE q;
 

@@ -134,6 +134,11 @@ SELECT rows_read, rows_updated FROM incsync_backfill('latest', 1, 2);
 SELECT * FROM incsync_verify('latest');
 SELECT incsync_drop_stream('latest');
 
+-- Masking a key leaves the rows with the old one
+SELECT incsync_create_stream('masked', NULL, 'people', cursor_column => 'version', upsert_key => 'email');
+SELECT incsync_alter_stream('masked', '{"transform": "SELECT id, md5(email) AS email, age, country, version FROM source"}');
+SELECT incsync_drop_stream('masked');
+
 -- One row may become several
 SELECT incsync_create_stream('letters', NULL, 'people', cursor_column => 'version', upsert_key => 'id, letter', options => '{"deletes": "hard"}',
 	transform => 'SELECT id, regexp_split_to_table(country, '''') AS letter FROM source WHERE id < 3');

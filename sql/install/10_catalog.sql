@@ -71,7 +71,7 @@ COMMENT ON COLUMN incsync.streams.source_table IS 'Table, view or foreign table 
 COMMENT ON COLUMN incsync.streams.query IS 'SELECT to run on the source, in place of reading source_table';
 COMMENT ON COLUMN incsync.streams.transform_revision IS 'Revision in incsync.transforms that runs use; NULL for none';
 COMMENT ON COLUMN incsync.streams.compared_columns IS 'For a stream without a key, the columns by which it knows a stored row';
-COMMENT ON COLUMN incsync.streams.excluded_columns IS 'Internal: number and name of each column that exclude_columns last matched';
+COMMENT ON COLUMN incsync.streams.excluded_columns IS 'Internal: place and name of each column that exclude_columns last matched';
 COMMENT ON COLUMN incsync.streams.destination IS 'Name that the destination had when the stream was last defined; for a group, a template';
 COMMENT ON COLUMN incsync.streams.destination_table IS 'Table that runs write to';
 COMMENT ON COLUMN incsync.streams.cursor_column IS 'Source column that grows when a row changes, or xmin';

@@ -235,6 +235,16 @@ table_is_destination(Oid table)
 			   ->nrows > 0;
 }
 
+/* Through another of its streams. */
+bool
+owner_has_made_destination(const Stream *stream)
+{
+	return catalog_query(
+			   "SELECT FROM incsync.streams WHERE destination_table::oid = $1::oid AND owner::oid = $2::oid AND made_destination LIMIT 1",
+			   int_to_text(stream->destination), int_to_text(stream->owner))
+			   ->nrows > 0;
+}
+
 /* Parameters are those of STREAM_VALUES, then the id. */
 static TextRows *
 write_stream(const char *sql, const Stream *stream)

@@ -113,6 +113,7 @@ extern List *streams_matching(const char *pattern);
 extern List *streams_sharing_destination(const Stream *stream);
 extern bool streams_do_the_same(const Stream *a, const Stream *b);
 extern bool table_is_destination(Oid table);
+extern bool owner_has_made_destination(const Stream *stream);
 
 extern void stream_insert(Stream *stream);
 extern void stream_update(const Stream *stream, const char *old_name);

@@ -274,11 +274,28 @@ user_sql_fickle_call(Node *tree)
 	return NULL;
 }
 
-/* The same, but only in select lists. */
+/* The same, but only in select lists.  One in a condition, or without FROM, is taken for a cutoff.
+ */
 const char *
 user_sql_fickle_output(Node *tree)
 {
-	return user_sql_fickle_call((Node *) user_sql_find(tree, T_ResTarget));
+	List *in_conditions = NIL;
+	List *outputs = NIL;
+	ListCell *cell;
+
+	foreach (cell, user_sql_find(tree, T_SelectStmt))
+	{
+		const SelectStmt *select = lfirst(cell);
+
+		if (select->fromClause == NIL || list_member_ptr(in_conditions, select))
+			continue;
+		in_conditions = list_concat(
+			in_conditions,
+			user_sql_find((Node *) list_make2(select->whereClause, select->havingClause),
+						  T_SelectStmt));
+		outputs = list_concat(outputs, select->targetList);
+	}
+	return user_sql_fickle_call((Node *) outputs);
 }
 
 /* Columns are matched by name.  A NULL name stands for a result without columns. */

@@ -56,7 +56,7 @@ read_bound(const Cursor *cursor, Document *request, const char *name)
 
 	for (int i = 0; i < lengthof(reading_settings); i++)
 		settings_set(reading_settings[i], document_text(request, reading_settings[i]));
-	value = typed ? cursor_parse_value(cursor, typed) : NULL;
+	value = typed ? cursor_parse_value(cursor, typed, strcmp(name, "to") == 0) : NULL;
 	settings_pop(level);
 	return value;
 }

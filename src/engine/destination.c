@@ -4,14 +4,18 @@
 #include "postgres.h"
 
 #include "catalog/pg_class.h"
+#include "miscadmin.h"
 #include "rewrite/rewriteHandler.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
+#include "common/compat.h"
 #include "common/pattern.h"
+#include "common/settings.h"
 #include "engine/destination.h"
 #include "sink/alter.h"
 #include "sink/key.h"
+#include "sink/sequences.h"
 #include "source/types.h"
 
 static List *
@@ -162,7 +166,8 @@ resolve_destination(Stream *stream, const StreamPlan *plan)
 		stream->destination = destination_find(stream_option(stream, OPT_DESTINATION));
 		must_create = !OidIsValid(stream->destination);
 		stream->made_destination =
-			must_create || (stream->made_destination && stream->destination == previous);
+			must_create || (stream->made_destination && stream->destination == previous) ||
+			(stream_option(stream, OPT_SOURCE_TAG) != NULL && owner_has_made_destination(stream));
 		if (stream->destination != previous)
 			stream->compared_columns = NIL;
 	}
@@ -214,21 +219,74 @@ static void
 add_metadata_column(const Stream *stream, Metadata id)
 {
 	NewColumn column = *metadata_column(id);
-	bool adopts_rows = id == META_TAG && !stream->options.given[OPT_DESTINATION];
+	const char *for_stored_rows = NULL;
 
 	/* Before PostgreSQL 17, a table with partitions can only turn a column into an identity. */
 	if (id == META_SEQ && get_rel_relkind(stream->destination) == RELKIND_PARTITIONED_TABLE)
-		column.constraints = NULL;
+		for_stored_rows = "0";
 
 	/* The rows that a stream has written so far stay its own. */
-	if (adopts_rows)
-		column.constraints =
-			psprintf("DEFAULT %s", quote_literal_cstr(stream_option(stream, OPT_SOURCE_TAG)));
+	if (id == META_TAG && !stream->options.given[OPT_DESTINATION])
+		for_stored_rows = stream_option(stream, OPT_SOURCE_TAG);
+
+	if (for_stored_rows != NULL)
+		column.constraints = psprintf("DEFAULT %s", quote_literal_cstr(for_stored_rows));
 	destination_add_column(stream->destination, &column);
-	if (adopts_rows)
+	if (for_stored_rows != NULL)
 		destination_drop_default(stream->destination, column.name);
 	ereport(NOTICE,
 			(errmsg("added column %s to %s", column.name, relation_sql_name(stream->destination))));
+}
+
+/* Or two tags, such as 1 and 01 in an integer column, could stand for the same rows. */
+static void
+require_distinct_tag(const Target *target)
+{
+	const char *tag = stream_option(target->stream, OPT_SOURCE_TAG);
+	Form_pg_attribute attribute;
+	char *stored;
+
+	if (!target_fills(target, META_TAG))
+		return;
+	attribute = target_attribute(target, target->metadata[META_TAG]);
+	stored = value_to_fixed_text(target->shape.constants[target->metadata[META_TAG]].value,
+								 attribute->atttypid);
+	if (strcmp(stored, tag) != 0)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("source_tag \"%s\" would be stored as \"%s\" in %s", tag, stored,
+							   target->sql_name),
+						errhint("Give it in that form, or make " TAG_COLUMN " a text column.")));
+}
+
+static void
+require_no_row(const Target *target, const char *condition, const char *remedy)
+{
+	if (spi_query(psprintf("SELECT FROM %s WHERE %s LIMIT 1", target_own_rows(target), condition),
+				  0, NULL)
+			->nrows > 0)
+		ereport(ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				 errmsg("%s has rows that would count as newer than any version to come",
+						target->sql_name),
+				 errhint("Run: UPDATE %s SET %s WHERE %s;", target->sql_name, remedy, condition)));
+}
+
+/* For a history that has rows from elsewhere. */
+static void
+put_stored_versions_first(const Target *target)
+{
+	if (stream_keeping(target->stream) == KEEP_PERIODS)
+	{
+		require_no_row(target, VALID_FROM_COLUMN " IS NULL", VALID_FROM_COLUMN " = '-infinity'");
+		require_no_row(target,
+					   VALID_TO_COLUMN " OPERATOR(pg_catalog.>) pg_catalog.clock_timestamp()",
+					   VALID_TO_COLUMN " = NULL");
+		return;
+	}
+	require_no_row(target, SEQ_COLUMN " IS NULL", SEQ_COLUMN " = 0");
+	if (table_ownercheck(target->stream->destination, GetUserId()) &&
+		!target->stream->made_destination)
+		sequences_advance(target, list_make1(SEQ_COLUMN));
 }
 
 /* The index of a history, and the sequence that numbers the rows. */
@@ -241,6 +299,10 @@ add_numbering(const StreamPlan *plan)
 	bool lacks_index;
 
 	plan_match_columns(plan, target);
+	require_distinct_tag(target);
+	if (stream_keeps_history(stream) &&
+		(stream->options.given[OPT_DESTINATION] || stream->options.given[OPT_WRITE_MODE]))
+		put_stored_versions_first(target);
 	lacks_default =
 		target->fills_seq &&
 		build_column_default(target->relation, get_attnum(stream->destination, SEQ_COLUMN)) == NULL;

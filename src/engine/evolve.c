@@ -218,7 +218,7 @@ schema_accept(Stream *stream, const StreamPlan *plan)
 {
 	stream->source_columns = source_column_names(plan->output->columns);
 	stream->source_types = source_column_types(plan->output->columns);
-	stream->excluded_columns = selection_exclusions(plan->table, &plan->stream->options);
+	stream->excluded_columns = selection_exclusions(plan->table);
 }
 
 /* Its values stay, which someone who has just left out a secret must learn. */
@@ -285,7 +285,7 @@ schema_evolve(const StreamPlan *plan, List **warnings)
 	List *changes = find_changes(plan);
 
 	*warnings = act_on_changes(plan, changes);
-	stream.excluded_columns = selection_exclusions(plan->table, &plan->stream->options);
+	stream.excluded_columns = selection_exclusions(plan->table);
 	if (changes != NIL && stream_schema_policy_is(&stream, "evolve"))
 		schema_accept(&stream, plan);
 	else if (same_text(join_identifiers(stream.excluded_columns),

@@ -73,7 +73,7 @@ describe_place(const RowFocus *focus)
 }
 
 static const char *
-next_step(const ErrorData *error, const Stream *stream)
+next_step(const ErrorData *error, const Stream *stream, bool is_in_row)
 {
 	int category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
 
@@ -107,7 +107,8 @@ next_step(const ErrorData *error, const Stream *stream)
 		(error_is_from_source(error) || error_raised_by(error, "aclcheck_error")))
 		return "Grant the privilege to the stream's owner or, at a remote source, to the user that "
 			   "it connects as.";
-	if (category == ERRCODE_DATA_EXCEPTION || category == ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION)
+	if ((category == ERRCODE_DATA_EXCEPTION && (is_in_row || error_is_from_source(error))) ||
+		category == ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION)
 		return "Correct the row at the source or the destination's definition, then run the "
 			   "stream again: it resumes after its last chunk.";
 	return NULL;
@@ -122,5 +123,5 @@ failure_explain(ErrorData *error, const Stream *stream, const RowFocus *focus)
 	if (place != NULL)
 		error->detail = error->detail ? psprintf("%s\n%s", place, error->detail) : place;
 	if (error->hint == NULL)
-		error->hint = copy_text(next_step(error, stream));
+		error->hint = copy_text(next_step(error, stream, place != NULL));
 }

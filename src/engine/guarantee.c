@@ -129,7 +129,7 @@ doubt_of_user_sql(const StreamPlan *plan)
 	if (plan->table->changes_unseen)
 		return "the query or filter depends on the time or on other tables, so a row can change or begin to match without being written. To catch that, use mode full";
 	if (plan->joined_tables != NIL)
-		return "the transform joins other tables, and a change in those reaches a row only when that is read again. To read all, publish the transform again, or use mode full";
+		return "the transform joins other tables, and a change in those reaches a row only when that is read again. To read all, call incsync_reset, or use mode full";
 	return NULL;
 }
 

@@ -149,7 +149,7 @@ order_shared_keys(const StreamPlan *plan, const Target *target, ScanRequest *req
 	return key != NIL;
 }
 
-/* Sets the request's order.  Returns whether rows that are read again may come in several chunks.
+/* Sets the request's order.  Returns whether the rows may come in several chunks.
  */
 bool
 plan_order(const StreamPlan *plan, const Target *target, bool first_copy, ScanRequest *request)
@@ -214,10 +214,9 @@ plan_scan(const StreamPlan *plan, const Target *target, Pass *pass, int64 max_ro
 	}
 	pass->order = order_signature(request.order);
 	request.after = pass->position;
-	request.max_rows =
-		(may_split || pass->into_empty) && request.order != NIL && !compares_without_key(plan, pass)
-			? max_rows
-			: ALL_ROWS;
+	request.max_rows = may_split && request.order != NIL && !compares_without_key(plan, pass)
+						   ? max_rows
+						   : ALL_ROWS;
 
 	/*
 	 * The planner takes few rows to be new, and would scan and sort the table for every

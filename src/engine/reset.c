@@ -35,7 +35,7 @@ checkpoint_at_value(const StreamPlan *plan, const char *typed_value)
 	const Stream *stream = plan->stream;
 	const Checkpoint *saved = checkpoint_load(stream);
 	Target *target = plan_open_target(plan, AccessShareLock);
-	Checkpoint checkpoint = {.value = cursor_parse_value(plan->cursor, typed_value),
+	Checkpoint checkpoint = {.value = cursor_parse_value(plan->cursor, typed_value, false),
 							 .cursor_type = cursor_type_name(plan->cursor),
 							 .destination_storage = target_storage(target),
 							 .destination_has_rows = !target_is_empty(target)};

@@ -11,11 +11,13 @@
 #include "catalog/schedules.h"
 #include "common/compat.h"
 #include "common/pattern.h"
+#include "engine/continuity.h"
 #include "engine/deletes.h"
 #include "engine/destination.h"
 #include "engine/evolve.h"
 #include "engine/failure.h"
 #include "engine/guarantee.h"
+#include "engine/order.h"
 #include "engine/pass.h"
 #include "engine/resolve.h"
 #include "engine/rules.h"
@@ -161,8 +163,7 @@ resolve_source_table(Stream *stream, StreamPlan *plan, bool may_wait)
 			values[OPT_SOURCE_TABLE] ? linitial(table_name_spellings(values[OPT_SOURCE_TABLE]))
 									 : &(TableName){0});
 
-	if (given[OPT_SOURCE] || given[OPT_SOURCE_TABLE] || given[OPT_QUERY] ||
-		given[OPT_EXCLUDE_COLUMNS] || given[OPT_COLUMNS])
+	if (given[OPT_SOURCE_TABLE] || given[OPT_EXCLUDE_COLUMNS])
 		stream->excluded_columns = NIL;
 
 	plan_describe_source(plan);
@@ -278,6 +279,29 @@ source_facts(const StreamPlan *plan)
 					   plan->joined_tables)};
 }
 
+/* Someone who has just masked a key must learn that the old values stay. */
+static void
+report_rows_of_old_shape(const StreamPlan *plan)
+{
+	const Stream *stream = plan->stream;
+
+	if (stream_keeps_history(stream) && stream->reload != RELOAD_NEVER)
+		ereport(
+			NOTICE,
+			(errmsg(
+				 "the transform of stream \"%s\" applies to the versions that are read from now on",
+				 stream_name(stream)),
+			 errhint("To give each row a version in the new shape, call incsync_reset.")));
+	if (stream_keeping(stream) == KEEP_LATEST && !stream_removes_rows(stream) &&
+		plan->transform != NULL && (!plan_key_is_traced(plan) || plan->transform->may_filter))
+		ereport(
+			WARNING,
+			(errmsg(
+				 "stored rows stay as they are if the transform of stream \"%s\" leaves them out or gives them another key",
+				 stream_name(stream)),
+			 errhint("%s", overwrite_hint(stream))));
+}
+
 static SourceFacts
 resolve_tables(Stream *stream, StreamPlan *plan, bool may_wait)
 {
@@ -291,6 +315,8 @@ resolve_tables(Stream *stream, StreamPlan *plan, bool may_wait)
 
 	resolve_cursor(stream, plan);
 	require_steady_outputs(plan);
+	if (stream->options.given[OPT_QUERY])
+		warn_of_lossy_query(plan);
 	resolve_destination(stream, plan);
 	replace_member(stream);
 	require_own_history(stream);
@@ -298,6 +324,8 @@ resolve_tables(Stream *stream, StreamPlan *plan, bool may_wait)
 	if (reshapes_rows(stream) && !accepts_columns(stream))
 		schema_follow_definition(stream, plan);
 	require_valid_plan(plan);
+	if (stream->options.given[OPT_TRANSFORM] && !stream->options.given[OPT_DESTINATION])
+		report_rows_of_old_shape(plan);
 	if (stream->options.given[OPT_DESTINATION] || stream->options.given[OPT_SOURCE_TAG])
 		deletes_check_neighbours(stream);
 
@@ -318,8 +346,6 @@ resolve_stream(Stream *stream, bool may_wait)
 	stream_context_push(&callback, stream_name(stream));
 	resolve_owner(stream);
 	require_sensible_options(stream);
-	if (stream->options.given[OPT_QUERY] && stream->group_id == 0)
-		warn_of_lossy_query(stream);
 	caller = stream_act_as_owner(stream);
 
 	plan = connect_to_source(stream);

@@ -134,14 +134,22 @@ warn_of_value(const Stream *stream, const char *problem, const char *hint)
 					  errhint("%s, or use " RANGE ".", hint)));
 }
 
-/* Two mistakes that are easy to make, and that no run would notice. */
+/* Mistakes that are easy to make, and that no run would notice. */
 void
-warn_of_lossy_query(const Stream *stream)
+warn_of_lossy_query(const StreamPlan *plan)
 {
+	const Stream *stream = plan->stream;
 	const char *sql = stream_option(stream, OPT_QUERY);
 	bool is_exclusive = false;
 	ListCell *cell;
 
+	if (plan->table->has_limit && !option_is(&stream->options, OPT_MODE, "full"))
+		ereport(
+			WARNING,
+			(errmsg(
+				 "the query of stream \"%s\" has a LIMIT, and the checkpoint may pass the rows that it leaves out",
+				 stream_name(stream)),
+			 errhint("To read less at a time, use option max_run_rows.")));
 	if (!query_has(stream, VALUE_VARIABLE))
 		return;
 	foreach (cell, user_sql_split("query", sql))

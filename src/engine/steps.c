@@ -269,7 +269,7 @@ write_chunk(void *argument)
 	if (!run->pass_is_over && run->progress.rows_estimated == 0)
 		run->progress.rows_estimated = pass_estimate_rows(run->plan, pass);
 	if (run->pass_is_over && option_bool(&run->stream->options, OPT_SYNC_SEQUENCES))
-		sequences_advance(target);
+		sequences_advance(target, shape_column_names(&target->shape));
 	if (run->pass_is_over && run->ledger != NULL)
 		ledger_end_pass(run->ledger);
 

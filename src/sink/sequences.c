@@ -41,10 +41,10 @@ advance_sequence(const Target *target, const TextRows *rows, int row)
 }
 
 void
-sequences_advance(const Target *target)
+sequences_advance(const Target *target, const List *column_names)
 {
 	const char *arguments[] = {int_to_text(RelationGetRelid(target->relation)),
-							   list_to_array_text(shape_column_names(&target->shape))};
+							   list_to_array_text(column_names)};
 	int level = settings_push();
 	TextRows *rows;
 

@@ -6,6 +6,6 @@
 
 #include "sink/target.h"
 
-extern void sequences_advance(const Target *target);
+extern void sequences_advance(const Target *target, const List *column_names);
 
 #endif

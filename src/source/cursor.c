@@ -416,17 +416,53 @@ cursor_describe_unsafe(const Cursor *cursor, const CursorMarks *marks)
 	return psprintf("values %s to %s", lowest, marks->largest);
 }
 
-/* A value that the user typed, in this session's time zone and date style, in its stored form. */
+static Datum
+instant_in_zone(const char *typed, const char *zone)
+{
+	int level = settings_push();
+	Datum instant;
+
+	settings_set("TimeZone", zone);
+	instant = value_from_text(typed, TIMESTAMPTZOID);
+	settings_pop(level);
+	return instant;
+}
+
+/* A time with an offset is an instant, which the writers' clocks may show differently. */
+static Datum
+parse_local_time(const Cursor *cursor, const char *typed)
+{
+	Datum instant = instant_in_zone(typed, "UTC");
+
+	if (DatumGetTimestampTz(instant) != DatumGetTimestampTz(instant_in_zone(typed, "Etc/GMT-1")))
+		return value_from_text(typed, TIMESTAMPOID);
+	return DirectFunctionCall2(timestamptz_zone, CStringGetTextDatum(cursor->time_zone), instant);
+}
+
+/*
+ * A value that the user typed, in this session's time zone and date style, in its stored form.
+ * For a date, a time after midnight becomes that day, or with rounds_up the next.
+ */
 char *
-cursor_parse_value(const Cursor *cursor, const char *typed)
+cursor_parse_value(const Cursor *cursor, const char *typed, bool rounds_up)
 {
 	const SourceColumn *column = cursor->column;
+	Timestamp time;
 
-	if (cursor->kind != CURSOR_OTHER)
+	if (cursor->kind == CURSOR_OTHER)
+		return rows_required(reader_query(cursor->reader, QUERY_DATA,
+										  psprintf("SELECT %s", deparse_literal(column, typed))),
+							 0, 0);
+	if (column->base_type != TIMESTAMPOID && column->base_type != DATEOID)
 		return value_to_fixed_text(value_from_text(typed, column->base_type), column->base_type);
-	return rows_required(reader_query(cursor->reader, QUERY_DATA,
-									  psprintf("SELECT %s", deparse_literal(column, typed))),
-						 0, 0);
+
+	time = DatumGetTimestamp(parse_local_time(cursor, typed));
+	if (column->base_type == TIMESTAMPOID)
+		return value_to_fixed_text(TimestampGetDatum(time), TIMESTAMPOID);
+	if (rounds_up && !TIMESTAMP_NOT_FINITE(time))
+		time += USECS_PER_DAY - 1;
+	return value_to_fixed_text(DirectFunctionCall1(timestamp_date, TimestampGetDatum(time)),
+							   DATEOID);
 }
 
 void

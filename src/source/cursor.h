@@ -76,7 +76,7 @@ extern char *cursor_stored_form(const Cursor *cursor, char *value);
 extern const Cursor *cursor_from_value(const Cursor *cursor, const char *value);
 extern CursorMarks cursor_read_marks(const Cursor *cursor, const char *previous);
 extern char *cursor_describe_unsafe(const Cursor *cursor, const CursorMarks *marks);
-extern char *cursor_parse_value(const Cursor *cursor, const char *typed);
+extern char *cursor_parse_value(const Cursor *cursor, const char *typed, bool rounds_up);
 extern void cursor_require_safe(const Cursor *cursor, const char *value);
 extern bool cursor_value_is_above(const Cursor *cursor, const char *value, const char *other);
 

@@ -22,7 +22,7 @@ fill_gap(const FromPart *part, const CursorWindow *window)
 		return "";
 	if (part->gap == GAP_VALUE)
 		return psprintf("(%s)", window->from ? window->from : part->filler);
-	if (window->column == NULL)
+	if (window->column == NULL || part->filler == NULL)
 		return "(true)";
 
 	there = *window->column;

@@ -247,7 +247,14 @@ source_columns_of_result(Reader *reader, const List *result, const List *collati
 						errmsg("the type of a column of the query was just dropped"),
 						errhint("Run the stream again.")));
 	foreach (cell, columns)
-		((SourceColumn *) lfirst(cell))->number = 0;
+	{
+		const ResultColumn *origin = list_nth(result, foreach_current_index(cell));
+		SourceColumn *column = lfirst(cell);
+
+		column->place_in_query = (ColumnPlace){
+			origin->table, OidIsValid(origin->table) ? origin->number : column->number};
+		column->number = 0;
+	}
 	return columns;
 }
 

@@ -432,8 +432,10 @@ select_around_gap(const Description *description, int number)
 	return found;
 }
 
-/* How the cursor column is spelled in a gap.  Its bare name may be an alias, or in two joined
- * tables. */
+/*
+ * How the cursor column is spelled in a gap, or NULL if it is no column of a table there.  Its
+ * bare name may then be that of other values, and only the conditions around the query apply.
+ */
 static char *
 cursor_in_gap(const Description *description, int number, const ResultColumn *cursor)
 {
@@ -447,7 +449,7 @@ cursor_in_gap(const Description *description, int number, const ResultColumn *cu
 			cursor->table)
 			owners = lappend(owners, lfirst(cell));
 	if (list_length(owners) != 1 || !OidIsValid(cursor->table))
-		return pstrdup(quote_identifier(cursor->name));
+		return NULL;
 
 	owner = linitial(owners);
 	return quote_qualified_identifier(
@@ -501,6 +503,7 @@ source_query_describe(Reader *reader, const QueryRequest *request)
 	table->columns = columns;
 	table->from = description.draft.from;
 	table->is_query = table->has_user_sql = true;
+	table->has_limit = description.tree != NULL && description.tree->limitCount != NULL;
 	table->fickle_output = user_sql_fickle_output((Node *) description.tree);
 	if (request->cursor != NULL && list_length(table->from) > 1)
 		fit_gaps_to_cursor(&description, table);

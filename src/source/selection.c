@@ -149,6 +149,7 @@ take_columns(SourceTable *table, const Selection *selection)
 		table->shows_xmin &= !is_row_header_name(column->name);
 	}
 	table->unselected = list_difference_ptr(selection->base->columns, selection->chosen);
+	table->excluded = list_concat_unique_ptr(NIL, selection->excluded);
 	table->unmatched = selection->unmatched;
 	if (outputs == NIL && table->unmatched != NIL)
 		report_unknown_column(table, linitial(table->unmatched));
@@ -204,54 +205,77 @@ source_select(Reader *reader, SourceTable *table, const Options *options)
 	return selected;
 }
 
-static char *
-numbered_name(AttrNumber number, const char *name)
+static ColumnPlace
+place_of(const SourceTable *table, const SourceColumn *column)
 {
-	return psprintf("%d %s", number, name);
+	return column->number != 0 ? (ColumnPlace){table->oid, column->number} : column->place_in_query;
 }
 
-/* "number name" for each column that is left out. */
+/* A query may give the same column under two names. */
+static bool
+is_selected(const SourceTable *table, ColumnPlace place)
+{
+	ListCell *cell;
+
+	foreach (cell, table->columns)
+		if (place_of(table, lfirst(cell)).table == place.table &&
+			place_of(table, lfirst(cell)).number == place.number)
+			return true;
+	return false;
+}
+
+/* "table number name" for each column that exclude_columns matches. */
 List *
-selection_exclusions(const SourceTable *table, const Options *options)
+selection_exclusions(const SourceTable *table)
 {
 	List *entries = NIL;
 	ListCell *cell;
 
-	foreach (cell, option_text(options, OPT_EXCLUDE_COLUMNS) ? table->unselected : NIL)
+	foreach (cell, table->excluded)
 	{
 		const SourceColumn *column = lfirst(cell);
+		ColumnPlace place = place_of(table, column);
 
-		if (column->number != 0)
-			entries = lappend(entries, numbered_name(column->number, column->name));
+		if (!is_selected(table, place))
+			entries =
+				lappend(entries, psprintf("%u %d %s", place.table, place.number, column->name));
 	}
 	return entries;
+}
+
+/* In a restored table, or a query's result, numbers may shift, and so the name must be gone too. */
+static void
+require_exclusion_holds(const SourceTable *table, const char *entry)
+{
+	char *name;
+	Oid was_in = (Oid) strtoul(entry, &name, 10);
+	long number = strtol(name, &name, 10);
+	bool name_is_gone;
+	ListCell *cell;
+
+	name += *name == ' ';
+	name_is_gone = !names_contain(source_column_names(table->excluded), name);
+	foreach (cell, table->columns)
+	{
+		const SourceColumn *column = lfirst(cell);
+		ColumnPlace place = place_of(table, column);
+
+		if (place.number == number &&
+			(name_is_gone || (OidIsValid(was_in) && place.table == was_in)))
+			ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+							errmsg("column \"%s\" has the place of excluded column \"%s\"",
+								   column->original_name, name),
+							errdetail("If that was renamed, its values would now be copied."),
+							errhint("Set option exclude_columns anew with incsync_alter_stream.")));
+	}
 }
 
 /* A secret must not begin to flow because its column was renamed. */
 void
 selection_require_exclusions_hold(const SourceTable *table, const List *exclusions)
 {
-	List *still_excluded = source_column_names(table->unselected);
-	ListCell *entry;
 	ListCell *cell;
 
-	foreach (entry, exclusions)
-	{
-		const char *name = strchr(lfirst(entry), ' ');
-
-		if (name++ == NULL || names_contain(still_excluded, name))
-			continue;
-		foreach (cell, table->columns)
-		{
-			const SourceColumn *column = lfirst(cell);
-
-			if (same_text(numbered_name(column->number, name), lfirst(entry)))
-				ereport(ERROR,
-						(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-						 errmsg("excluded column \"%s\" is gone, and \"%s\" has its place", name,
-								column->original_name),
-						 errdetail("If it was renamed, its values would now be copied."),
-						 errhint("Set option exclude_columns anew with incsync_alter_stream.")));
-		}
-	}
+	foreach (cell, exclusions)
+		require_exclusion_holds(table, lfirst(cell));
 }

@@ -8,7 +8,7 @@
 #include "source/table.h"
 
 extern SourceTable *source_select(Reader *reader, SourceTable *table, const Options *options);
-extern List *selection_exclusions(const SourceTable *table, const Options *options);
+extern List *selection_exclusions(const SourceTable *table);
 extern void selection_require_exclusions_hold(const SourceTable *table, const List *exclusions);
 
 #endif

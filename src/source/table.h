@@ -7,6 +7,12 @@
 #include "common/names.h"
 #include "source/reader.h"
 
+typedef struct ColumnPlace
+{
+	Oid table;
+	AttrNumber number;
+} ColumnPlace;
+
 /* OIDs are the source's: here they mean the same only for built-in types. */
 struct SourceColumn
 {
@@ -19,11 +25,12 @@ struct SourceColumn
 	Oid base_type;	  /* under any domains */
 	int32 base_typmod;
 	TableName base_type_name;
-	List *operators;	  /* SQL for each B-tree strategy; NIL if those of pg_catalog serve */
-	TableName collation;  /* NULLs if the type has none */
-	bool orders_bytewise; /* compare and sort with COLLATE "C" */
-	char *original_name;  /* before any alias */
-	char *expression;	  /* SQL to read in its place, or NULL */
+	List *operators;			/* SQL for each B-tree strategy; NIL if those of pg_catalog serve */
+	TableName collation;		/* NULLs if the type has none */
+	bool orders_bytewise;		/* compare and sort with COLLATE "C" */
+	ColumnPlace place_in_query; /* of the column that a query passes on, or else in its result */
+	char *original_name;		/* before any alias */
+	char *expression;			/* SQL to read in its place, or NULL */
 
 	/* For what a transform makes. */
 	bool is_local;		  /* its OIDs are those of this database */
@@ -42,7 +49,8 @@ typedef struct FromPart
 {
 	char *sql;
 	FromGap gap;
-	char *filler; /* for GAP_RANGE the cursor column there, for GAP_VALUE a NULL of its type */
+	char *filler; /* for GAP_RANGE the cursor column there if known, for GAP_VALUE a NULL of its
+					 type */
 } FromPart;
 
 /* What fills the gaps.  Bounds are SQL, inclusive, and NULL for none. */
@@ -84,11 +92,13 @@ typedef struct SourceTable
 	List *from; /* of FromPart */
 	CursorWindow window;
 	bool is_query;
+	bool has_limit;
 	bool is_transformed;
 	bool has_user_sql;
 	bool changes_unseen;	   /* its rows also depend on other tables, or on the time */
 	const char *fickle_output; /* names a call that gives other values each time, or NULL */
 	List *unselected;		   /* of SourceColumn */
+	List *excluded;			   /* those of them that exclude_columns matches */
 	List *unmatched;		   /* typed names of the selection that are no column's */
 } SourceTable;
 

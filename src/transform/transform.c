@@ -143,7 +143,7 @@ static void
 find_used_inputs(Transform *transform, Query *query)
 {
 	Query rest = *query;
-	Usage usage = {transform};
+	Usage usage = {transform, list_make1(query)};
 	ListCell *cell;
 
 	rest.targetList = NIL;

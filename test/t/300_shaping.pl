@@ -85,6 +85,14 @@ with_sources 'backfill', sub {
 	is(sql($dst, 'TABLE incsync.checkpoints'), $state, 'the checkpoint and the health are as they were');
 	is(sql($dst, "SELECT count(*) FROM incsync.runs WHERE is_backfill"), 4, 'each has a record');
 
+	for my $type (qw(date timestamp))
+	{
+		sql($src, "CREATE TABLE src.by_$type (id int PRIMARY KEY, c $type); INSERT INTO src.by_$type VALUES (1, '2024-03-02 01:00')");
+		create_stream($dst, $from, "by_$type");
+		is(sql($dst, "SET timezone = 'America/New_York';
+			SELECT rows_read FROM incsync_backfill('by_$type', timestamptz '2024-03-01 19:30', timestamptz '2024-03-01 20:30')"), 1, "instants are in the writers' zone for a $type");
+	}
+
 	sql($src, 'CREATE TABLE src.edits AS SELECT * FROM (VALUES (1, 10, 1), (2, 20, 2), (1, 11, 5)) t (id, v, c)');
 	create_stream($dst, $from, 'edits', "upsert_key => 'id'");
 	run_stream($dst, 'edits');
