@@ -18,7 +18,8 @@ MODULE_big = incsync
 OBJS = $(patsubst %.c,%.o,$(wildcard src/*.c src/*/*.c))
 DATA_built = sql/incsync--$(EXTVERSION).sql
 
-PG_CPPFLAGS = -Isrc -I$(libpq_srcdir)
+PG_CPPFLAGS = -Isrc -I$(libpq_srcdir) -DINCSYNC_VERSION='"$(EXTVERSION)"'
+SHLIB_LINK = -lcurl -lsnappy -lyaml -lz -lzstd
 SHLIB_LINK_INTERNAL = $(libpq)
 
 REGRESS = $(sort $(basename $(notdir $(wildcard sql/*_test.sql))))

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the benchmarks, each on two throwaway clusters. See docs/benchmarks.md.
-# ONLY=speed or ONLY=scheduler runs one of them.
+# ONLY=speed, ONLY=files or ONLY=scheduler runs one of them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -8,6 +8,7 @@ cd "$(dirname "$0")/.."
 . scripts/sandbox.sh
 
 install_missing perl libipc-run-perl
+install_file_tools
 create_sandbox
 
 # benchmark NAME SOURCE_SETTING [SETTING_OF_BOTH...]
@@ -28,5 +29,6 @@ benchmark() {
 # No checkpoint or vacuum may fall into one method's turn; the benchmark runs them between turns.
 benchmark speed 'wal_level = logical' 'max_wal_size = 8GB' 'checkpoint_timeout = 1h' 'autovacuum = off' \
 	'wal_retrieve_retry_interval = 10ms'
+benchmark files 'autovacuum = off'
 benchmark scheduler "shared_preload_libraries = ''" "shared_preload_libraries = 'incsync'" \
 	'track_commit_timestamp = on'

@@ -10,7 +10,7 @@ install_postgres
 install_missing clang-format clang-tidy shellcheck libperl-critic-perl
 
 sources=(src/*.c src/*/*.c)
-flags=(-Isrc -D_GNU_SOURCE -isystem "$("$PG_CONFIG" --includedir-server)"
+flags=(-Isrc -D_GNU_SOURCE '-DINCSYNC_VERSION="0"' -isystem "$("$PG_CONFIG" --includedir-server)"
 	-isystem "$("$PG_CONFIG" --includedir)")
 
 each_source() {

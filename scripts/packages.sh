@@ -58,7 +58,7 @@ choose_major_version() {
 # Sets PG_CONFIG, unless the user has.
 install_postgres() {
 	local major
-	install_missing gcc make libc6-dev
+	install_missing gcc make libc6-dev libcurl4-openssl-dev libsnappy-dev libyaml-dev libzstd-dev zlib1g-dev
 	if [ -z "${PG_CONFIG:-}" ]; then
 		major=$(choose_major_version)
 		install_missing "postgresql-$major" "postgresql-server-dev-$major" libpq-dev
@@ -73,4 +73,27 @@ install_pgbouncer() {
 	command -v pgbouncer >/dev/null && return
 	install_missing pgbouncer
 	[ ! -d /run/systemd/system ] || as_root systemctl disable --now pgbouncer
+}
+
+has_file_tools() {
+	command -v minio >/dev/null && command -v duckdb >/dev/null &&
+		"${PYARROW_PYTHON:-python3}" -c 'import pyarrow' 2>/dev/null
+}
+
+# Independent readers and an S3 server, which Debian lacks. Any user must be able to run them.
+install_file_tools() {
+	local tools=/var/tmp/incsync-tools-$EUID
+	has_file_tools && return
+	if command -v micromamba >/dev/null; then
+		mkdir -p "$tools"
+		[ -O "$tools" ] || return 1
+		PATH=$PATH:$tools/env/bin
+		if [ ! -e "$tools/complete" ]; then
+			echo "Installing minio-server, duckdb-cli and pyarrow in $tools" >&2
+			micromamba create -q -y -p "$tools/env" -c conda-forge minio-server duckdb-cli pyarrow >&2 &&
+				touch "$tools/complete"
+		fi
+		export PYARROW_PYTHON=$tools/env/bin/python3
+	fi
+	has_file_tools
 }

@@ -8,8 +8,14 @@ output=$PWD/test-output
 # shellcheck source=scripts/sandbox.sh
 . scripts/sandbox.sh
 
-install_missing perl libipc-run-perl
+install_missing perl libipc-run-perl curl openssl
 install_pgbouncer
+skipped=
+if ! install_file_tools; then
+	skipped='SKIPPED: the tests of files and S3. They need minio, duckdb and pyarrow, or micromamba to install them.'
+	echo "$skipped" >&2
+	[ -z "${REQUIRE_ALL_TESTS:-}" ] || exit 1
+fi
 [ -z "${PAGILA:-}" ] || PAGILA=$(realpath "$PAGILA")
 create_sandbox
 
@@ -37,6 +43,8 @@ mkdir "$output"
 for evidence in regression.diffs results output_iso tmp_check/log; do
 	[ ! -e "$evidence" ] || cp -R "$evidence" "$output"
 done
+
+[ -z "$skipped" ] || echo "$skipped"
 
 # pg_regress and prove each have their own way to count.
 awk -v status="$status" '

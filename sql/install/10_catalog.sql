@@ -72,7 +72,7 @@ COMMENT ON COLUMN incsync.streams.query IS 'SELECT to run on the source, in plac
 COMMENT ON COLUMN incsync.streams.transform_revision IS 'Revision in incsync.transforms that runs use; NULL for none';
 COMMENT ON COLUMN incsync.streams.compared_columns IS 'For a stream without a key, the columns by which it knows a stored row';
 COMMENT ON COLUMN incsync.streams.excluded_columns IS 'Internal: place and name of each column that exclude_columns last matched';
-COMMENT ON COLUMN incsync.streams.destination IS 'Name that the destination had when the stream was last defined; for a group, a template';
+COMMENT ON COLUMN incsync.streams.destination IS 'URL, or name that the table had when the stream was last defined; for a group, a template';
 COMMENT ON COLUMN incsync.streams.destination_table IS 'Table that runs write to';
 COMMENT ON COLUMN incsync.streams.cursor_column IS 'Source column that grows when a row changes, or xmin';
 COMMENT ON COLUMN incsync.streams.upsert_key IS 'The upsert key, if one was given';
@@ -183,6 +183,47 @@ COMMENT ON TABLE incsync.ledgers IS 'Internal: the delivered rows that a stream 
 COMMENT ON COLUMN incsync.ledgers.stream IS 'Name of the stream';
 COMMENT ON COLUMN incsync.ledgers.pass_started_at IS 'When the pass that read them began';
 COMMENT ON COLUMN incsync.ledgers.hashes IS 'Eight bytes for each row';
+
+CREATE TABLE incsync.partitions (
+	stream text,
+	starts_at timestamp,
+	folder text NOT NULL,
+	source_rows bigint NOT NULL DEFAULT 0,
+	checksum bigint NOT NULL DEFAULT 0,
+	pending_rows bigint,
+	PRIMARY KEY (stream, starts_at)
+);
+CREATE INDEX partitions_pending_idx ON incsync.partitions (stream, starts_at) WHERE pending_rows IS NOT NULL;
+COMMENT ON TABLE incsync.partitions IS 'The partitions of each stream that writes files';
+COMMENT ON COLUMN incsync.partitions.stream IS 'Name of the stream';
+COMMENT ON COLUMN incsync.partitions.starts_at IS 'Local time at which it begins; infinity for the partition of NULL, or of all rows';
+COMMENT ON COLUMN incsync.partitions.folder IS 'Its path, from the first partition variable of the destination on';
+COMMENT ON COLUMN incsync.partitions.source_rows IS 'Rows that the source had in it when it was last read';
+COMMENT ON COLUMN incsync.partitions.checksum IS 'Internal: of the rows in its files';
+COMMENT ON COLUMN incsync.partitions.pending_rows IS 'About how many rows it has, if it is yet to be read again; else NULL';
+
+CREATE TABLE incsync.files (
+	stream text,
+	folder text,
+	name text,
+	number bigint,
+	rows bigint NOT NULL,
+	bytes bigint NOT NULL,
+	pass_started_at timestamptz,
+	written_at timestamptz,
+	PRIMARY KEY (stream, folder, name)
+);
+CREATE INDEX files_number_idx ON incsync.files (stream, number) WHERE folder = '';
+CREATE INDEX files_unfinished_idx ON incsync.files (stream) WHERE written_at IS NULL;
+COMMENT ON TABLE incsync.files IS 'The files that each stream has written, and so may replace or remove';
+COMMENT ON COLUMN incsync.files.stream IS 'Name of the stream';
+COMMENT ON COLUMN incsync.files.folder IS 'As in incsync.partitions; empty without partitions';
+COMMENT ON COLUMN incsync.files.name IS 'Name of the file';
+COMMENT ON COLUMN incsync.files.number IS 'The number in its name';
+COMMENT ON COLUMN incsync.files.rows IS 'Rows in it; 0 if it was adopted';
+COMMENT ON COLUMN incsync.files.bytes IS 'Its size';
+COMMENT ON COLUMN incsync.files.pass_started_at IS 'When the pass that wrote it began';
+COMMENT ON COLUMN incsync.files.written_at IS 'When it was complete; NULL from just before it is written until then';
 
 CREATE TABLE incsync.transforms (
 	stream text,
@@ -304,6 +345,8 @@ ALTER TABLE incsync.runs ENABLE ROW LEVEL SECURITY;
 ALTER TABLE incsync.schedules ENABLE ROW LEVEL SECURITY;
 ALTER TABLE incsync.transforms ENABLE ROW LEVEL SECURITY;
 ALTER TABLE incsync.ledgers ENABLE ROW LEVEL SECURITY;
+ALTER TABLE incsync.partitions ENABLE ROW LEVEL SECURITY;
+ALTER TABLE incsync.files ENABLE ROW LEVEL SECURITY;
 CREATE POLICY own_streams ON incsync.streams FOR SELECT
 	USING (pg_has_role(owner::oid, 'USAGE') OR pg_has_role('pg_monitor', 'USAGE'));
 CREATE POLICY own_streams ON incsync.checkpoints FOR SELECT
@@ -314,10 +357,14 @@ CREATE POLICY own_streams ON incsync.schedules FOR SELECT
 	USING (stream IN (SELECT name FROM incsync.streams));
 CREATE POLICY own_streams ON incsync.transforms FOR SELECT
 	USING (stream IN (SELECT name FROM incsync.streams));
+CREATE POLICY own_streams ON incsync.partitions FOR SELECT
+	USING (stream IN (SELECT name FROM incsync.streams));
+CREATE POLICY own_streams ON incsync.files FOR SELECT
+	USING (stream IN (SELECT name FROM incsync.streams));
 CREATE POLICY own_streams ON incsync.ledgers FOR SELECT
 	USING (stream IN (SELECT name FROM incsync.streams));
 GRANT SELECT ON incsync.streams, incsync.checkpoints, incsync.schedules, incsync.runs,
-	incsync.transforms, incsync.ledgers,
+	incsync.transforms, incsync.ledgers, incsync.partitions, incsync.files,
 	incsync.streams_id_seq, incsync.runs_run_id_seq TO PUBLIC;
 
 SELECT pg_extension_config_dump('incsync.streams', '');
@@ -326,6 +373,8 @@ SELECT pg_extension_config_dump('incsync.checkpoints', '');
 SELECT pg_extension_config_dump('incsync.schedules', '');
 SELECT pg_extension_config_dump('incsync.transforms', '');
 SELECT pg_extension_config_dump('incsync.ledgers', '');
+SELECT pg_extension_config_dump('incsync.partitions', '');
+SELECT pg_extension_config_dump('incsync.files', '');
 SELECT pg_extension_config_dump('incsync.runs', '');
 SELECT pg_extension_config_dump('incsync.runs_run_id_seq', '');
 

@@ -5,6 +5,13 @@ COMMENT ON FUNCTION incsync.source_validator IS 'Internal: checks the options of
 CREATE FOREIGN DATA WRAPPER incsync VALIDATOR incsync.source_validator;
 COMMENT ON FOREIGN DATA WRAPPER incsync IS 'Holds sources. GRANT USAGE on it lets a role create them.';
 
+CREATE FUNCTION incsync.storage_validator(text[], oid) RETURNS void
+	AS 'MODULE_PATHNAME', 'incsync_storage_validator' LANGUAGE c STRICT;
+COMMENT ON FUNCTION incsync.storage_validator IS 'Internal: checks the options of a storage';
+
+CREATE FOREIGN DATA WRAPPER incsync_storage VALIDATOR incsync.storage_validator;
+COMMENT ON FOREIGN DATA WRAPPER incsync_storage IS 'Holds storages. GRANT USAGE on it lets a role create them.';
+
 CREATE FUNCTION incsync.writing_row(is_stored boolean, VARIADIC key "any") RETURNS boolean
 	AS 'MODULE_PATHNAME', 'incsync_writing_row' LANGUAGE c COST 1;
 COMMENT ON FUNCTION incsync.writing_row IS 'Internal: notes which row a run is writing, for counts and errors';
@@ -20,6 +27,22 @@ COMMENT ON FUNCTION incsync_alter_source IS 'Merge connection settings into a so
 CREATE FUNCTION incsync_drop_source(name text, if_exists boolean DEFAULT false, cascade boolean DEFAULT false)
 RETURNS void AS 'MODULE_PATHNAME' LANGUAGE c;
 COMMENT ON FUNCTION incsync_drop_source IS 'Drop a source that incsync made; cascade drops its streams too';
+
+CREATE FUNCTION incsync_create_storage(name text, options jsonb) RETURNS void
+	AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_create_storage IS 'Register an S3 service to write files to';
+
+CREATE FUNCTION incsync_alter_storage(name text, options jsonb, for_role text DEFAULT NULL) RETURNS void
+	AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_alter_storage IS 'Merge options into a storage; JSON null removes one, and keys apply to for_role';
+
+CREATE FUNCTION incsync_drop_storage(name text, if_exists boolean DEFAULT false, cascade boolean DEFAULT false)
+RETURNS void AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_drop_storage IS 'Drop a storage; cascade drops its streams too, and files always stay';
+
+CREATE FUNCTION incsync_import_sling(yaml text, dry_run boolean DEFAULT false, prefix text DEFAULT '')
+RETURNS TABLE (stream text, sql text, notes text[]) AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_import_sling IS 'Create or update the streams of a Sling replication file, and show the equivalent SQL';
 
 CREATE FUNCTION incsync_discover(source text DEFAULT NULL, pattern text DEFAULT '*')
 RETURNS TABLE (table_name text, kind text, primary_key text, suggested_cursor text,

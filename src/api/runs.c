@@ -138,6 +138,26 @@ verification_row(FunctionCallInfo fcinfo, const Verification *result)
 	return HeapTupleGetDatum(BuildTupleFromCStrings(TupleDescGetAttInMetadata(descriptor), texts));
 }
 
+static int64
+count_differences(const Verification *result)
+{
+	return result->missing + result->extra + result->different;
+}
+
+/* By a run, and so for good.  Returns how many differences that has ended. */
+static int64
+repair_partitions(const Stream *stream, const Verification *before)
+{
+	Verification after;
+
+	if (count_differences(before) == 0)
+		return 0;
+	(void) run_one(stream, &(RunMode){.is_backfill = true}, BACKFILL_ALL_ROWS);
+	after = verify_stream(stream_lock_and_reload(stream), false);
+	stream_unlock(stream->id, LOCK_STREAM, false);
+	return Max(count_differences(before) - count_differences(&after), 0);
+}
+
 /* Keeps runs out meanwhile, since their writes would show as differences. */
 static void
 add_verification(Verification *total, const char *name, bool repair, bool is_of_group)
@@ -146,11 +166,13 @@ add_verification(Verification *total, const char *name, bool repair, bool is_of_
 	Verification result;
 	ListCell *cell;
 
-	if (repair)
+	if (repair && !stream_writes_files(stream))
 		require_fresh_snapshots(stream);
 	result = verify_stream(stream, repair);
-	if (!repair)
+	if (!repair || stream_writes_files(stream))
 		stream_unlock(stream->id, LOCK_STREAM, false);
+	if (repair && stream_writes_files(stream))
+		result.repaired = repair_partitions(stream, &result);
 
 	total->source_rows += result.source_rows;
 	total->destination_rows += result.destination_rows;

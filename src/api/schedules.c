@@ -54,40 +54,11 @@ incsync_unschedule(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-static void
-set_paused(const char *pattern, bool is_paused)
-{
-	List *streams = streams_matching(pattern);
-	List *groups = NIL;
-	ListCell *cell;
-
-	if (streams == NIL)
-		ereport(NOTICE, (errmsg("none of your streams matches \"%s\"", pattern)));
-
-	foreach (cell, streams)
-	{
-		const Stream *stream = lfirst(cell);
-
-		if (stream->is_group)
-			groups = lappend_int(groups, stream->id);
-		schedule_set_paused(stream, is_paused, list_member_int(groups, stream->group_id));
-		if (is_paused)
-			continue;
-
-		schedule_release(stream);
-		if (stream->group_id != 0 && !list_member_int(groups, stream->group_id) &&
-			standing_of(stream->id)->is_paused)
-			ereport(NOTICE,
-					(errmsg("stream \"%s\" stays paused with its group", stream_name(stream))));
-	}
-	board_post_change_at_commit();
-}
-
 Datum
 incsync_pause(PG_FUNCTION_ARGS)
 {
 	begin_writing_call("incsync_pause");
-	set_paused(required_text(fcinfo, 0, "pattern"), true);
+	pause_streams(required_text(fcinfo, 0, "pattern"), true);
 	PG_RETURN_VOID();
 }
 
@@ -95,7 +66,7 @@ Datum
 incsync_resume(PG_FUNCTION_ARGS)
 {
 	begin_writing_call("incsync_resume");
-	set_paused(required_text(fcinfo, 0, "pattern"), false);
+	pause_streams(required_text(fcinfo, 0, "pattern"), false);
 	PG_RETURN_VOID();
 }
 

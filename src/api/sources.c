@@ -1,5 +1,5 @@
 /*
- * SQL functions for sources.
+ * SQL functions for sources and storages.
  */
 #include "postgres.h"
 
@@ -11,11 +11,15 @@
 #include "catalog/streams.h"
 #include "remote/conninfo.h"
 #include "remote/server.h"
+#include "s3/storage.h"
 #include "source/discover.h"
 
 PG_FUNCTION_INFO_V1(incsync_create_source);
 PG_FUNCTION_INFO_V1(incsync_alter_source);
 PG_FUNCTION_INFO_V1(incsync_drop_source);
+PG_FUNCTION_INFO_V1(incsync_create_storage);
+PG_FUNCTION_INFO_V1(incsync_alter_storage);
+PG_FUNCTION_INFO_V1(incsync_drop_storage);
 PG_FUNCTION_INFO_V1(incsync_discover);
 
 /* The statement that failed, or any that led to it, may hold a password. */
@@ -26,29 +30,6 @@ hide_statement(void *argument)
 	errhidecontext(true);
 }
 
-/* Callers' context callbacks are left out, since they quote their statements. */
-static void
-call_without_logging_secrets(void (*function)(FunctionCallInfo), FunctionCallInfo fcinfo)
-{
-	ErrorContextCallback *outer = error_context_stack;
-	ErrorContextCallback callback = {.callback = hide_statement};
-
-	error_context_stack = &callback;
-	function(fcinfo);
-	error_context_stack = outer;
-}
-
-static void
-create_source(FunctionCallInfo fcinfo)
-{
-	char *name;
-
-	begin_writing_call("incsync_create_source");
-	name = required_text(fcinfo, 0, "name");
-	server_check_name(name);
-	server_create(name, conninfo_parse(required_text(fcinfo, 1, "conninfo")));
-}
-
 static Oid
 mapping_role(const char *typed)
 {
@@ -57,42 +38,59 @@ mapping_role(const char *typed)
 	return pg_strcasecmp(typed, "public") == 0 ? InvalidOid : role_lookup(typed);
 }
 
+static List *
+given_options(const ServerKind *kind, FunctionCallInfo fcinfo)
+{
+	return kind == &source_kind ? conninfo_parse(required_text(fcinfo, 1, "conninfo"))
+								: storage_parse_options(options_json(fcinfo, 1));
+}
+
 static void
-alter_source(FunctionCallInfo fcinfo)
+create_server(const ServerKind *kind, FunctionCallInfo fcinfo)
+{
+	char *name;
+
+	begin_writing_call(psprintf("incsync_create_%s", kind->noun));
+	name = required_text(fcinfo, 0, "name");
+	server_check_name(kind, name);
+	server_create(kind, name, given_options(kind, fcinfo));
+}
+
+static void
+alter_server(const ServerKind *kind, FunctionCallInfo fcinfo)
 {
 	ForeignServer *server;
 
-	begin_writing_call("incsync_alter_source");
-	server = server_get(required_text(fcinfo, 0, "name"));
-	server_alter(server, conninfo_parse(required_text(fcinfo, 1, "conninfo")),
-				 mapping_role(optional_text(fcinfo, 2)));
+	begin_writing_call(psprintf("incsync_alter_%s", kind->noun));
+	server = server_get(kind, required_text(fcinfo, 0, "name"));
+	server_alter(kind, server, given_options(kind, fcinfo), mapping_role(optional_text(fcinfo, 2)));
 }
 
-Datum
-incsync_create_source(PG_FUNCTION_ARGS)
+/* Callers' context callbacks are left out, since they quote their statements. */
+static Datum
+call_without_logging_secrets(void (*function)(const ServerKind *, FunctionCallInfo),
+							 const ServerKind *kind, FunctionCallInfo fcinfo)
 {
-	call_without_logging_secrets(create_source, fcinfo);
+	ErrorContextCallback *outer = error_context_stack;
+	ErrorContextCallback callback = {.callback = hide_statement};
+
+	error_context_stack = &callback;
+	function(kind, fcinfo);
+	error_context_stack = outer;
 	PG_RETURN_VOID();
 }
 
-Datum
-incsync_alter_source(PG_FUNCTION_ARGS)
-{
-	call_without_logging_secrets(alter_source, fcinfo);
-	PG_RETURN_VOID();
-}
-
-/* As with DROP ... CASCADE, owning the source is enough. */
+/* As with DROP ... CASCADE, owning the server is enough. */
 static void
-drop_streams_of(const ForeignServer *server, bool cascade)
+drop_streams_of(const ServerKind *kind, const ForeignServer *server, bool cascade)
 {
-	List *streams = streams_of_source(server->servername);
+	List *streams = streams_of_server(server->servername);
 	ListCell *cell;
 
 	if (streams != NIL && !cascade)
 		ereport(ERROR, (errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
-						errmsg("source \"%s\" is used by stream \"%s\"%s", server->servername,
-							   stream_name(linitial(streams)),
+						errmsg("%s \"%s\" is used by stream \"%s\"%s", kind->noun,
+							   server->servername, stream_name(linitial(streams)),
 							   list_length(streams) > 1 ? " and others" : ""),
 						errhint("Drop its streams first, or pass cascade => true.")));
 
@@ -106,24 +104,60 @@ drop_streams_of(const ForeignServer *server, bool cascade)
 	}
 }
 
-Datum
-incsync_drop_source(PG_FUNCTION_ARGS)
+static Datum
+drop_server(const ServerKind *kind, FunctionCallInfo fcinfo)
 {
 	char *name = required_text(fcinfo, 0, "name");
 	ForeignServer *server;
 
-	begin_writing_call("incsync_drop_source");
-	if (optional_flag(fcinfo, 1) && server_find(name) == NULL)
+	begin_writing_call(psprintf("incsync_drop_%s", kind->noun));
+	if (optional_flag(fcinfo, 1) && server_find(kind, name) == NULL)
 	{
-		ereport(NOTICE, (errmsg("source \"%s\" does not exist, skipping", name)));
+		ereport(NOTICE, (errmsg("%s \"%s\" does not exist, skipping", kind->noun, name)));
 		PG_RETURN_VOID();
 	}
 
-	server = server_get(name);
-	server_check_droppable(server);
-	drop_streams_of(server, optional_flag(fcinfo, 2));
+	server = server_get(kind, name);
+	server_check_droppable(kind, server);
+	drop_streams_of(kind, server, optional_flag(fcinfo, 2));
 	server_drop(server);
 	PG_RETURN_VOID();
+}
+
+Datum
+incsync_create_source(PG_FUNCTION_ARGS)
+{
+	return call_without_logging_secrets(create_server, &source_kind, fcinfo);
+}
+
+Datum
+incsync_alter_source(PG_FUNCTION_ARGS)
+{
+	return call_without_logging_secrets(alter_server, &source_kind, fcinfo);
+}
+
+Datum
+incsync_drop_source(PG_FUNCTION_ARGS)
+{
+	return drop_server(&source_kind, fcinfo);
+}
+
+Datum
+incsync_create_storage(PG_FUNCTION_ARGS)
+{
+	return call_without_logging_secrets(create_server, &storage_kind, fcinfo);
+}
+
+Datum
+incsync_alter_storage(PG_FUNCTION_ARGS)
+{
+	return call_without_logging_secrets(alter_server, &storage_kind, fcinfo);
+}
+
+Datum
+incsync_drop_storage(PG_FUNCTION_ARGS)
+{
+	return drop_server(&storage_kind, fcinfo);
 }
 
 Datum

@@ -12,22 +12,39 @@
 #include "common/names.h"
 
 #define OF_PASS " FROM incsync.ledgers WHERE stream = $1 AND pass_started_at = $2::timestamptz"
+#define HASHES_PER_ENTRY 32768
 #define HEX_DIGITS (2 * sizeof(int64))
 
-/* Also with no hashes, to show that the pass has delivered rows. */
-void
-ledger_add(const Stream *stream, const char *pass, Hashes hashes)
+static void
+add_entry(const Stream *stream, const char *pass, const int64 *hashes, size_t count)
 {
-	char *hex = palloc0(hashes.count * HEX_DIGITS + 1);
+	char *hex = palloc0(count * HEX_DIGITS + 1);
 
-	for (size_t i = 0; i < hashes.count; i++)
+	for (size_t i = 0; i < count; i++)
 	{
-		uint64 bytes = pg_hton64((uint64) hashes.values[i]);
+		uint64 bytes = pg_hton64((uint64) hashes[i]);
 
 		(void) hex_encode((char *) &bytes, sizeof(bytes), hex + i * HEX_DIGITS);
 	}
 	catalog_query("INSERT INTO incsync.ledgers VALUES ($1, $2::timestamptz, decode($3, 'hex'))",
 				  stream_name(stream), pass, hex);
+}
+
+/* Also with no hashes, to show that the pass has delivered rows. */
+void
+ledger_add(const Stream *stream, const char *pass, Hashes hashes)
+{
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "incsync ledger", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext context = MemoryContextSwitchTo(scratch);
+
+	for (size_t done = 0; done == 0 || done < hashes.count; done += HASHES_PER_ENTRY)
+	{
+		add_entry(stream, pass, hashes.values + done, Min(hashes.count - done, HASHES_PER_ENTRY));
+		MemoryContextReset(scratch);
+	}
+	MemoryContextSwitchTo(context);
+	MemoryContextDelete(scratch);
 }
 
 static void

@@ -35,9 +35,9 @@ stream_unlock(int32 stream_id, LockKind kind, bool for_session)
 }
 
 bool
-stream_is_running_here(int32 stream_id)
+stream_lock_is_mine(int32 stream_id, LockKind kind)
 {
-	LOCKTAG tag = lock_tag(LOCK_RUNNING, 0, stream_id);
+	LOCKTAG tag = lock_tag(kind, 0, stream_id);
 
 	return lock_is_held(&tag, ExclusiveLock);
 }

@@ -3,6 +3,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "lib/stringinfo.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
@@ -36,9 +37,9 @@ static const OptionId column_options[] = {
 };
 
 /* These name a stream in their column "stream". */
-static const char *const dependent_tables[] = {"incsync.checkpoints", "incsync.runs",
-											   "incsync.schedules",	  "incsync.released",
-											   "incsync.transforms",  "incsync.ledgers"};
+static const char *const dependent_tables[] = {
+	"incsync.checkpoints", "incsync.runs",	  "incsync.schedules",	"incsync.released",
+	"incsync.transforms",  "incsync.ledgers", "incsync.partitions", "incsync.files"};
 
 static void
 load_transform(Stream *stream, const char *name, int32 number)
@@ -133,7 +134,7 @@ stream_reload(int32 id)
 Stream *
 stream_lock_and_reload(const Stream *stream)
 {
-	if (stream_is_running_here(stream->id))
+	if (stream_lock_is_mine(stream->id, LOCK_RUNNING))
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_IN_USE),
 						errmsg("stream \"%s\" cannot be run or changed from inside its own run",
 							   stream_name(stream)),
@@ -163,11 +164,12 @@ streams_from_rows(const TextRows *rows)
 	return streams;
 }
 
-/* Whoever owns them. */
+/* Those that have it as their source or storage, whoever owns them. */
 List *
-streams_of_source(const char *source)
+streams_of_server(const char *server)
 {
-	return streams_from_rows(catalog_query(SELECT_STREAMS "WHERE source = $1 ORDER BY id", source));
+	return streams_from_rows(catalog_query(
+		SELECT_STREAMS "WHERE $1 IN (source, options->>'storage') ORDER BY id", server));
 }
 
 List *
@@ -212,10 +214,35 @@ streams_sharing_destination(const Stream *stream)
 {
 	return streams_from_rows(catalog_query(
 		SELECT_STREAMS
-		"WHERE id <> $2::integer AND (options->>'source_tag' <> $3) IS NOT TRUE AND (" WRITES_TO_TABLE
+		"WHERE $1::oid <> 0 AND id <> $2::integer AND (options->>'source_tag' <> $3) IS NOT TRUE AND (" WRITES_TO_TABLE
 		" OR $1::oid IN (SELECT pg_partition_ancestors(destination_table))) ORDER BY id",
 		int_to_text(stream->destination), int_to_text(stream->id),
 		stream_option(stream, OPT_SOURCE_TAG)));
+}
+
+/* The name of another whose files begin in the same folder, or NULL.  Whoever owns it. */
+char *
+stream_sharing_folder(const Stream *stream)
+{
+	return rows_text(
+		catalog_query(
+			"SELECT min(name) FROM incsync.streams WHERE id <> $2::integer AND NOT is_group AND NOT unchecked"
+			" AND split_part(destination || '/', '{', 1) = split_part($1 || '/', '{', 1) AND options->>'storage' IS NOT DISTINCT FROM $3",
+			stream_option(stream, OPT_DESTINATION), int_to_text(stream->id),
+			stream_option(stream, OPT_STORAGE)),
+		0, 0);
+}
+
+/* Whether this transaction has created it, or changed it or its checkpoint. */
+bool
+stream_is_uncommitted(const Stream *stream)
+{
+	TextRows *rows = catalog_query("SELECT xmin FROM incsync.checkpoints WHERE stream = $1",
+								   stream_name(stream));
+
+	return stream_lock_is_mine(stream->id, LOCK_STREAM) ||
+		   (rows->nrows > 0 &&
+			TransactionIdIsCurrentTransactionId((TransactionId) rows_int(rows, 0, 0)));
 }
 
 bool

@@ -9,6 +9,7 @@
 #include "catalog/transforms.h"
 #include "common/names.h"
 #include "common/options.h"
+#include "common/pattern.h"
 #include "common/role.h"
 
 /* The one reason in incsync.streams.left_out that is no trouble. */
@@ -17,11 +18,12 @@
 /* What the destination keeps: option write_mode, with the kinds of append told apart. */
 typedef enum Keeping
 {
-	KEEP_LATEST,   /* merge */
-	KEEP_PERIODS,  /* scd2 */
-	KEEP_VERSIONS, /* append */
-	KEEP_ROWS,	   /* append without a key */
-	KEEP_SNAPSHOTS /* append in mode full */
+	KEEP_PARTITIONS, /* files that are rewritten */
+	KEEP_LATEST,	 /* merge */
+	KEEP_PERIODS,	 /* scd2 */
+	KEEP_VERSIONS,	 /* append */
+	KEEP_ROWS,		 /* append without a key, or files that are added */
+	KEEP_SNAPSHOTS	 /* append in mode full */
 } Keeping;
 
 typedef enum Reload
@@ -63,9 +65,20 @@ stream_name(const Stream *stream)
 	return stream_option(stream, OPT_NAME);
 }
 
+static inline bool
+stream_writes_files(const Stream *stream)
+{
+	return is_url(stream_option(stream, OPT_DESTINATION));
+}
+
 static inline Keeping
 stream_keeping(const Stream *stream)
 {
+	if (stream_writes_files(stream) && !option_is(&stream->options, OPT_WRITE_MODE, "append"))
+		return option_is(&stream->options, OPT_MODE, "full") ||
+					   template_has_partitions(stream_option(stream, OPT_DESTINATION))
+				   ? KEEP_PARTITIONS
+				   : KEEP_ROWS;
 	if (!option_is(&stream->options, OPT_WRITE_MODE, "append"))
 		return option_is(&stream->options, OPT_WRITE_MODE, "scd2") ? KEEP_PERIODS : KEEP_LATEST;
 	if (option_is(&stream->options, OPT_MODE, "full"))
@@ -107,10 +120,12 @@ extern Stream *stream_get(const char *name);
 extern Stream *stream_get_locked(const char *name);
 extern Stream *stream_reload(int32 id);
 extern Stream *stream_lock_and_reload(const Stream *stream);
-extern List *streams_of_source(const char *source);
+extern List *streams_of_server(const char *server);
 extern List *streams_of_group(const Stream *group);
 extern List *streams_matching(const char *pattern);
 extern List *streams_sharing_destination(const Stream *stream);
+extern char *stream_sharing_folder(const Stream *stream);
+extern bool stream_is_uncommitted(const Stream *stream);
 extern bool streams_do_the_same(const Stream *a, const Stream *b);
 extern bool table_is_destination(Oid table);
 extern bool owner_has_made_destination(const Stream *stream);

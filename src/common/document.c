@@ -80,6 +80,28 @@ document_text(Document *object, const char *key)
 	return text_of(find_member(object, key));
 }
 
+bool
+document_is_null(Document *object, const char *key)
+{
+	const JsonbValue *value = find_member(object, key);
+
+	return value == NULL || value->type == jbvNull;
+}
+
+List *
+document_keys(Document *object)
+{
+	JsonbIterator *iterator = JsonbIteratorInit(object);
+	JsonbIteratorToken token;
+	JsonbValue value;
+	List *keys = NIL;
+
+	while ((token = JsonbIteratorNext(&iterator, &value, true)) != WJB_DONE)
+		if (token == WJB_KEY)
+			keys = lappend(keys, text_of(&value));
+	return keys;
+}
+
 uint64
 document_number(Document *object, const char *key)
 {

@@ -20,5 +20,7 @@ extern char *document_text(Document *object, const char *key);
 extern uint64 document_number(Document *object, const char *key);
 extern List *document_texts(Document *object, const char *key);
 extern List *document_objects(Document *object, const char *key);
+extern List *document_keys(Document *object);
+extern bool document_is_null(Document *object, const char *key);
 
 #endif

@@ -30,6 +30,9 @@ typedef enum OptionType
 	TYPE_LIST,
 	TYPE_KEYWORD,
 	TYPE_ROW_COUNT,
+	TYPE_BYTE_COUNT,
+	TYPE_DELIMITER,
+	TYPE_OBJECT,
 	TYPE_RETRY_COUNT,
 	TYPE_FRACTION,
 	TYPE_DURATION, /* or one of the keywords */
@@ -44,6 +47,7 @@ typedef enum OptionType
 #define STANDS_ALONE 0x08	 /* valid whatever the source and destination are like */
 #define OF_GROUP 0x10		 /* of a wildcard stream itself, not of its members */
 #define OF_SCHEDULE 0x20	 /* stored in incsync.schedules */
+#define OF_FILES 0x40		 /* refused for a table */
 
 typedef struct OptionSpec
 {
@@ -92,6 +96,19 @@ static const OptionSpec specs[OPTION_COUNT] = {
 	[OPT_REDISCOVERY_INTERVAL] = {"rediscovery_interval", TYPE_REDISCOVERY_INTERVAL, 0, "15m"},
 	[OPT_EXCLUDE_TABLES] = {"exclude_tables", TYPE_LIST, OF_GROUP},
 	[OPT_FALLBACK_CURSOR] = {"fallback_cursor", TYPE_LIST, OF_GROUP, "xmin"},
+	[OPT_STORAGE] = {"storage", TYPE_FILLED_TEXT, OF_FILES},
+	[OPT_FORMAT] = {"format", TYPE_KEYWORD, OF_FILES | CHANGES_READING, "parquet", "parquet, csv"},
+	[OPT_COMPRESSION] = {"compression", TYPE_KEYWORD, OF_FILES, "zstd", "zstd, snappy, gzip, none"},
+	[OPT_PARTITION_COLUMN] = {"partition_column", TYPE_FILLED_TEXT, OF_FILES | CHANGES_READING},
+	[OPT_PARTITION_TIMEZONE] = {"partition_timezone", TYPE_TIME_ZONE, OF_FILES | CHANGES_READING,
+								"UTC"},
+	[OPT_FILE_MAX_ROWS] = {"file_max_rows", TYPE_ROW_COUNT, OF_FILES},
+	[OPT_FILE_MAX_BYTES] = {"file_max_bytes", TYPE_BYTE_COUNT, OF_FILES},
+	[OPT_DELIMITER] = {"delimiter", TYPE_DELIMITER, OF_FILES, ","},
+	[OPT_HEADER] = {"header", TYPE_BOOL, OF_FILES, "true"},
+	[OPT_ESCAPE_FORMULAS] = {"escape_formulas", TYPE_BOOL, OF_FILES, "false"},
+	[OPT_COLUMN_TYPES] = {"column_types", TYPE_OBJECT, OF_FILES},
+	[OPT_ADOPT_FILES] = {"adopt_files", TYPE_BOOL, OF_FILES | PER_RUN, "false"},
 	[OPT_SCHEDULE] = {"schedule", TYPE_TEXT, OF_SCHEDULE | HAS_COLUMN | STANDS_ALONE},
 	[OPT_TIMEZONE] = {"timezone", TYPE_TIME_ZONE, OF_SCHEDULE | STANDS_ALONE, "UTC"},
 	[OPT_WINDOW_START] = {"window_start", TYPE_TEXT, OF_SCHEDULE | STANDS_ALONE},
@@ -129,6 +146,49 @@ check_row_count(const OptionSpec *spec, const char *value)
 	if (count < 1 || count > largest)
 		report_invalid(spec->name, value, hint);
 	return int_to_text(count);
+}
+
+/* Accepts 1000000, 64MB and 1.5 GiB. */
+static char *
+check_byte_count(const OptionSpec *spec, const char *value)
+{
+	static const char *const units[][3] = {{"", "b", "bytes"},
+										   {"k", "kb", "kib"},
+										   {"m", "mb", "mib"},
+										   {"g", "gb", "gib"},
+										   {"t", "tb", "tib"}};
+	char *end;
+	double bytes = strtod(value, &end);
+
+	if (*end == ',' || *end == '_')
+		return check_row_count(spec, value);
+	for (int power = 0; power < lengthof(units); power++, bytes *= 1024)
+		for (int i = 0; i < lengthof(units[0]); i++)
+			if (pg_strcasecmp(trim_spaces(end), units[power][i]) == 0 && bytes >= 1 &&
+				bytes <= 1e15)
+				return int_to_text((int64) bytes);
+	report_invalid(spec->name, value, "Give a number of bytes, or a size such as 128MB.");
+}
+
+static char *
+check_delimiter(const OptionSpec *spec, const char *value)
+{
+	if (strcmp(value, "\\t") == 0 || pg_strcasecmp(value, "tab") == 0)
+		return pstrdup("\t");
+	if (strlen(value) != 1 || IS_HIGHBIT_SET(value[0]) || strchr("\"\r\n", value[0]) != NULL)
+		report_invalid(
+			spec->name, value,
+			"Give one ASCII character that is neither a quote nor a line break, or tab.");
+	return pstrdup(value);
+}
+
+static char *
+check_object(const OptionSpec *spec, const char *value)
+{
+	if (trim_spaces(value)[0] != '{')
+		report_invalid(spec->name, value,
+					   "Give a JSON object, as in {\"price\": \"decimal(18,4)\"}.");
+	return value_to_text(value_from_text(value, JSONBOID), JSONBOID);
 }
 
 static char *
@@ -251,6 +311,12 @@ check_value(const OptionSpec *spec, const char *value)
 			return check_keyword(spec, value);
 		case TYPE_ROW_COUNT:
 			return check_row_count(spec, value);
+		case TYPE_BYTE_COUNT:
+			return check_byte_count(spec, value);
+		case TYPE_DELIMITER:
+			return check_delimiter(spec, value);
+		case TYPE_OBJECT:
+			return check_object(spec, value);
 		case TYPE_RETRY_COUNT:
 			return check_retry_count(spec, value);
 		case TYPE_FRACTION:
@@ -334,6 +400,8 @@ json_value_text(const OptionSpec *spec, const JsonbValue *value)
 
 	if (value->type == jbvNull)
 		return NULL;
+	if (spec->type == TYPE_OBJECT && value->type == jbvBinary)
+		return JsonbToCString(NULL, value->val.binary.data, value->val.binary.len);
 	if (spec->type != TYPE_LIST || value->type != jbvBinary ||
 		!JsonContainerIsArray(value->val.binary.data))
 		return json_scalar_text(spec, value);
@@ -384,7 +452,8 @@ options_to_json(const Options *options, OptionScope scope)
 			continue;
 		appendStringInfo(&json, "%s\"%s\": ", json.len > 0 ? ", " : "", specs[id].name);
 		if (specs[id].type == TYPE_ROW_COUNT || specs[id].type == TYPE_RETRY_COUNT ||
-			specs[id].type == TYPE_FRACTION || specs[id].type == TYPE_BOOL)
+			specs[id].type == TYPE_FRACTION || specs[id].type == TYPE_BYTE_COUNT ||
+			specs[id].type == TYPE_OBJECT || specs[id].type == TYPE_BOOL)
 			appendStringInfoString(&json, options->values[id]);
 		else
 			escape_json(&json, options->values[id]);
@@ -440,6 +509,12 @@ option_is_of_group(OptionId id)
 	return specs[id].flags & OF_GROUP;
 }
 
+bool
+option_is_of_files(OptionId id)
+{
+	return specs[id].flags & OF_FILES;
+}
+
 const char *
 option_name(OptionId id)
 {
@@ -454,6 +529,8 @@ option_text(const Options *options, OptionId id)
 	if (id == OPT_DELETES && same_text(options->values[OPT_MODE], "full") &&
 		!same_text(options->values[OPT_WRITE_MODE], "append"))
 		return "hard";
+	if (id == OPT_COMPRESSION && same_text(options->values[OPT_FORMAT], "csv"))
+		return "none";
 	return specs[id].default_value;
 }
 

@@ -40,6 +40,18 @@ typedef enum OptionId
 	OPT_REDISCOVERY_INTERVAL,
 	OPT_EXCLUDE_TABLES,
 	OPT_FALLBACK_CURSOR,
+	OPT_STORAGE,
+	OPT_FORMAT,
+	OPT_COMPRESSION,
+	OPT_PARTITION_COLUMN,
+	OPT_PARTITION_TIMEZONE,
+	OPT_FILE_MAX_ROWS,
+	OPT_FILE_MAX_BYTES,
+	OPT_DELIMITER,
+	OPT_HEADER,
+	OPT_ESCAPE_FORMULAS,
+	OPT_COLUMN_TYPES,
+	OPT_ADOPT_FILES,
 	OPT_SCHEDULE,
 	OPT_TIMEZONE,
 	OPT_WINDOW_START,
@@ -71,6 +83,7 @@ extern const char *options_changed_reading(const Options *before, const Options 
 
 extern bool option_is_of_schedule(OptionId id);
 extern bool option_is_of_group(OptionId id);
+extern bool option_is_of_files(OptionId id);
 extern const char *option_name(OptionId id);
 extern const char *option_text(const Options *options, OptionId id);
 extern int64 option_int(const Options *options, OptionId id);

@@ -130,13 +130,60 @@ expand_part(const char *part, const char *stream, const TableName *source)
 		template_expand_text(unquote(part) ? unquote(part) : folded_name(part), stream, source));
 }
 
-/* The name, as SQL.  A variable's value stays one name, whatever it contains. */
+bool
+is_url(const char *typed)
+{
+	return typed != NULL && strstr(typed, "://") != NULL;
+}
+
+bool
+template_has_partitions(const char *typed)
+{
+	return mentions(typed, "{part_");
+}
+
+bool
+is_bucket_name(const char *name)
+{
+	size_t length =
+		strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.");
+
+	return name[length] == '\0' && length <= PG_UINT8_MAX && isalnum((unsigned char) name[0]);
+}
+
+/* Percent-encodes whatever could make it another folder, a hidden one, a variable or a partition.
+ * NULL stays NULL. */
+char *
+as_folder_name(const char *name)
+{
+	StringInfoData encoded;
+
+	if (name == NULL)
+		return NULL;
+	initStringInfo(&encoded);
+	for (const char *next = name; *next; next++)
+	{
+		if ((unsigned char) *next < ' ' || strchr("\x7F/\\%{}=*?", *next) != NULL ||
+			(*next == '.' && next == name) || (*next == ' ' && next[1] == '\0'))
+			appendStringInfo(&encoded, "%%%02X", (unsigned char) *next);
+		else
+			appendStringInfoChar(&encoded, *next);
+	}
+	return encoded.data;
+}
+
+/* A URL, or a table's name as SQL.  A variable's value stays one name, whatever it contains. */
 char *
 template_expand(const char *typed, const char *stream, const TableName *source)
 {
-	List *parts = name_parts(typed);
+	List *parts;
 	ListCell *cell;
 
+	if (is_url(typed))
+		return template_expand_text(
+			typed, as_folder_name(stream),
+			&(TableName){as_folder_name(source->schema), as_folder_name(source->table)});
+	parts = name_parts(typed);
 	foreach (cell, parts)
 		lfirst(cell) = pstrdup(expand_part(lfirst(cell), stream, source));
 	return join_strings(parts, ".");

@@ -19,5 +19,9 @@ extern bool template_has_table(const char *typed);
 extern char *template_expand(const char *typed, const char *stream, const TableName *source);
 extern bool template_names_source(const char *typed);
 extern char *template_expand_text(const char *typed, const char *stream, const TableName *source);
+extern bool is_url(const char *typed);
+extern bool template_has_partitions(const char *typed);
+extern bool is_bucket_name(const char *name);
+extern char *as_folder_name(const char *name);
 
 #endif

@@ -26,6 +26,12 @@ require_cursor_column(const Stream *stream)
 						errmsg("stream \"%s\" is a group, whose members have cursors of their own",
 							   stream_name(stream)),
 						errhint("Backfill each member: incsync.status lists them.")));
+	if (stream_writes_files(stream) && stream_keeping(stream) != KEEP_PARTITIONS)
+		ereport(ERROR,
+				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				 errmsg("stream \"%s\" only adds files, so a backfill would write its rows twice",
+						stream_name(stream)),
+				 errhint("To do that all the same, call incsync_reset with a value.")));
 	if (cursor == NULL || names_xmin(cursor) || option_is(&stream->options, OPT_MODE, "full"))
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 						errmsg("stream \"%s\" has no cursor column to backfill a range of",
@@ -88,6 +94,10 @@ backfill_pass(const StreamPlan *plan, const char *request, List **warnings)
 {
 	const Cursor *cursor = plan->cursor;
 	Pass *pass = palloc0(sizeof(Pass));
+
+	pass->reads_all = strcmp(request, BACKFILL_ALL_ROWS) == 0;
+	if (pass->reads_all)
+		return pass;
 
 	require_cursor_column(plan->stream);
 	if (stream_keeping(plan->stream) == KEEP_ROWS && !stored_rows_show_cursor(plan))

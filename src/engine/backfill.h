@@ -6,6 +6,9 @@
 
 #include "engine/plan.h"
 
+/* The request that repairs partitions. */
+#define BACKFILL_ALL_ROWS "{}"
+
 extern char *backfill_request(const Stream *stream, const char *from, const char *to);
 extern Pass *backfill_pass(const StreamPlan *plan, const char *request, List **warnings);
 

@@ -152,6 +152,17 @@ report_changed_source(const Horizon *horizon, const Signs *signs, const char *ev
 static Continuity
 start_over_because(const StreamPlan *plan, const Signs *signs, const char *evidence)
 {
+	const char *name = quote_literal_cstr(stream_name(plan->stream));
+
+	if (stream_writes_files(plan->stream) && stream_keeping(plan->stream) == KEEP_ROWS)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			 errmsg_internal("%s", describe_signs(plan, signs)),
+			 errdetail("It has rows below the checkpoint that may be in no file."),
+			 errhint(
+				 "To write all rows anew, run: SELECT incsync_run(%s, overwrite => true); To go on from a cursor value, run: SELECT incsync_reset(%s, value);",
+				 name, name)));
 	return (Continuity){true, make_warning(psprintf("%s%s, so all rows are read again",
 													describe_signs(plan, signs), evidence),
 										   overwrite_hint(plan->stream))};
@@ -282,6 +293,27 @@ loss_may_be_a_restore(const Horizon *horizon, const Signs *signs)
 	return signs->backwards && all_rows_are_new(horizon->plan->cursor, horizon->before);
 }
 
+/* Files cannot be compared with.  Reading partitions again rewrites only those that differ. */
+static Continuity
+weigh_signs_for_files(const Horizon *horizon, const Signs *signs, WitnessFate fate)
+{
+	const Cursor *cursor = horizon->plan->cursor;
+	bool is_same_past =
+		fate == WITNESS_INTACT || fate == WITNESS_REWRITTEN || fate == WITNESS_MOVED;
+
+	if (stream_keeping(horizon->plan->stream) == KEEP_PARTITIONS && !signs_are_sure(signs) &&
+		!signs->backwards && signs->attached == NIL && fate == WITNESS_INTACT)
+		return (Continuity){0};
+	if (stream_keeping(horizon->plan->stream) == KEEP_PARTITIONS || signs->backwards ||
+		(signs->rewound && !is_same_past) ||
+		(signs_are_sure(signs) && !is_same_past &&
+		 any_row_meets(cursor,
+					   list_make1(psprintf("NOT %s", cursor_floor_condition(
+														 cursor, horizon_lowest_floor(horizon)))))))
+		return start_over_because(horizon->plan, signs, "");
+	return (Continuity){0};
+}
+
 static Continuity
 weigh_signs(const Horizon *horizon, const Signs *signs, WitnessFate fate, RowFocus *focus)
 {
@@ -349,6 +381,16 @@ continuity_of_source(const Horizon *horizon, const CursorMarks *marks,
 
 	signs = compare_states(plan->cursor, before, horizon->now);
 	gained_column = source_state_gained_column(before, horizon->now);
+	if (stream_writes_files(plan->stream) && gained_column)
+		return (Continuity){
+			true,
+			make_routine_warning(
+				"the columns or the format of the files have changed, so all partitions are written again")};
+
+	/* The ledger then has all rows. */
+	if (stream_writes_files(plan->stream) && stream_keeping(plan->stream) == KEEP_ROWS &&
+		horizon_follows_xids(plan))
+		return (Continuity){0};
 	if (horizon_follows_xids(plan))
 		return gained_column ? start_over_for_column(horizon, &signs, fate, focus)
 							 : continuity_by_xids(horizon, &signs);
@@ -372,7 +414,8 @@ continuity_of_source(const Horizon *horizon, const CursorMarks *marks,
 	signs.backwards = cursor_went_backwards(horizon, marks, fate);
 	if (signs_are_sure(&signs) || signs.recovered || signs.rewritten || signs.attached != NIL ||
 		signs.backwards || (signs.restarted && fate != WITNESS_INTACT))
-		return weigh_signs(horizon, &signs, fate, focus);
+		return stream_writes_files(plan->stream) ? weigh_signs_for_files(horizon, &signs, fate)
+												 : weigh_signs(horizon, &signs, fate, focus);
 	return (Continuity){0};
 }
 

@@ -87,7 +87,7 @@ deletes_are_due(const Stream *stream, const Checkpoint *checkpoint, bool is_sche
 	TimestampTz checked_at;
 
 	if (checkpoint->overwriting)
-		return stream_finds_by_key(stream);
+		return stream_finds_by_key(stream) || stream_keeping(stream) == KEEP_PARTITIONS;
 	if (!stream_removes_rows(stream) || checkpoint->deletes_checked_at == NULL ||
 		checkpoint->deletes_pending)
 		return stream_removes_rows(stream);
@@ -100,25 +100,31 @@ deletes_are_due(const Stream *stream, const Checkpoint *checkpoint, bool is_sche
 	return now < checked_at || now >= TimestampTzPlusMilliseconds(checked_at, interval);
 }
 
-static void
-guard_against_mass_delete(const Comparison *comparison, int64 count)
+bool
+is_mass_delete(const Stream *stream, int64 count, int64 total)
 {
-	const Stream *stream = comparison->plan->stream;
-	const char *limit = stream_option(stream, OPT_MAX_DELETE_FRACTION);
-	int64 total = comparison->stored_rows;
+	return total >= SMALLEST_GUARDED_TABLE &&
+		   (double) count / (double) total >
+			   strtod(stream_option(stream, OPT_MAX_DELETE_FRACTION), NULL);
+}
 
-	if (total >= SMALLEST_GUARDED_TABLE && (double) count / (double) total > strtod(limit, NULL))
+/* place has total rows. */
+void
+guard_against_mass_delete(const Stream *stream, int64 count, int64 total, const char *place)
+{
+	if (is_mass_delete(stream, count, total))
 		ereport(
 			ERROR,
 			(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			 errmsg("stream \"%s\" would delete %lld of the %lld rows of %s", stream_name(stream),
-					(long long) count, (long long) total, comparison->target->sql_name),
+					(long long) count, (long long) total, place),
 			 errdetail("That is more than its max_delete_fraction of %s, so these rows stay.",
-					   limit),
+					   stream_option(stream, OPT_MAX_DELETE_FRACTION)),
 			 errhint(
 				 "If the source has lost them on purpose, run: SELECT incsync_run(%s, options => "
-				 "'{\"max_delete_fraction\": 1, \"delete_interval\": 0}');",
-				 quote_literal_cstr(stream_name(stream)))));
+				 "'{\"max_delete_fraction\": 1, \"delete_interval\": 0}');%s",
+				 quote_literal_cstr(stream_name(stream)),
+				 stream_writes_files(stream) ? " To keep them, copy the files first." : "")));
 }
 
 /* Returns how many rows were deleted, or marked as deleted.  conditions are SQL on a row "d". */
@@ -127,7 +133,8 @@ deletes_remove(const Comparison *comparison, Extras *extras, bool is_guarded,
 			   const List *conditions)
 {
 	if (is_guarded)
-		guard_against_mass_delete(comparison, extras->tally.count);
+		guard_against_mass_delete(comparison->plan->stream, extras->tally.count,
+								  comparison->stored_rows, comparison->target->sql_name);
 	return extras_remove(extras, option_is(&comparison->plan->stream->options, OPT_DELETES, "soft"),
 						 conditions);
 }

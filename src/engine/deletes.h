@@ -15,6 +15,9 @@ stream_removes_rows(const Stream *stream)
 extern void deletes_check_possible(const Stream *stream, const Target *target, bool overwriting);
 extern void deletes_check_neighbours(const Stream *stream);
 extern bool deletes_are_due(const Stream *stream, const Checkpoint *checkpoint, bool is_scheduled);
+extern bool is_mass_delete(const Stream *stream, int64 count, int64 total);
+extern void guard_against_mass_delete(const Stream *stream, int64 count, int64 total,
+									  const char *place);
 extern int64 deletes_remove(const Comparison *comparison, Extras *extras, bool is_guarded,
 							const List *conditions);
 extern int64 deletes_apply(const StreamPlan *plan, Checkpoint *checkpoint, bool has_peers,

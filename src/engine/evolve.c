@@ -29,7 +29,7 @@ make_change(const Target *target, const char *name, const char *old_type,
 			const SourceColumn *column)
 {
 	ColumnChange *change = palloc(sizeof(ColumnChange));
-	AttrNumber attnum = get_attnum(RelationGetRelid(target->relation), name);
+	int attnum = target ? get_attnum(RelationGetRelid(target->relation), name) : 0;
 
 	*change = (ColumnChange){name, old_type, column, attnum > 0};
 	if (change->is_stored)
@@ -43,7 +43,7 @@ static List *
 find_changes(const StreamPlan *plan)
 {
 	const Stream *stream = plan->stream;
-	Target *target = plan_open_target(plan, AccessShareLock);
+	Target *target = stream_writes_files(stream) ? NULL : plan_open_target(plan, AccessShareLock);
 	List *changes = NIL;
 	ListCell *name;
 	ListCell *type;
@@ -63,7 +63,8 @@ find_changes(const StreamPlan *plan)
 		if (!names_contain(stream->source_columns, column->name))
 			changes = lappend(changes, make_change(target, column->name, NULL, column));
 	}
-	target_close(target);
+	if (target != NULL)
+		target_close(target);
 	return changes;
 }
 
@@ -109,9 +110,14 @@ static Warning *
 warn_of_change(const StreamPlan *plan, const ColumnChange *change)
 {
 	const Stream *stream = plan->stream;
-	char *destination = relation_sql_name(stream->destination);
+	char *destination;
 	NewColumn wider;
 
+	if (stream_writes_files(stream))
+		return make_warning(psprintf("%s%s", describe_change(change),
+									 change->old_type ? "" : ", and is not written"),
+							accept_hint(stream));
+	destination = relation_sql_name(stream->destination);
 	if (change->old_type == NULL && !change->is_stored)
 		return make_warning(
 			psprintf("new source column \"%s\" is not copied", change->name),
@@ -187,6 +193,9 @@ widen_column(const StreamPlan *plan, const ColumnChange *change)
 static Warning *
 follow_change(const StreamPlan *plan, const ColumnChange *change)
 {
+	if (stream_writes_files(plan->stream))
+		return change->column ? make_routine_warning(describe_change(change))
+							  : make_warning(describe_change(change), NULL);
 	if (!change->is_stored)
 		return change->old_type == NULL ? add_column(plan, change->column) : NULL;
 	if (change->column != NULL)

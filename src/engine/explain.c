@@ -10,6 +10,7 @@
 #include "engine/explain.h"
 #include "engine/order.h"
 #include "engine/pass.h"
+#include "export/partitions.h"
 
 static char *
 describe_range(const StreamPlan *plan, const Checkpoint *checkpoint)
@@ -110,6 +111,91 @@ describe_order(const ScanRequest *request)
 						: psprintf("chunks of " INT64_FORMAT " rows", request->max_rows));
 }
 
+static List *
+describe_reading(const StreamPlan *plan, ScanRequest request)
+{
+	Scan *scan;
+	List *lines;
+
+	request.shape = plan_read_shape(plan, request.shape);
+	scan = scan_create(plan->reader, &request);
+	lines = list_make2(describe_transfer(plan, scan), psprintf("Read SQL: %s", scan_sql(scan)));
+	if (plan->transform != NULL)
+		lines =
+			lappend(lines, psprintf("Transform: revision %d: %s", plan->stream->transform->number,
+									plan->stream->transform->sql));
+	return lines;
+}
+
+/* For a table, or for files without partitions. */
+static List *
+describe_chunks(const StreamPlan *plan, const Target *target, const RowShape *shape, Pass *pass)
+{
+	ScanRequest request =
+		plan_scan(plan, target, pass, option_int(&plan->stream->options, OPT_CHUNK_ROWS));
+	List *lines = NIL;
+
+	request.shape = shape;
+	if (request.after != NIL)
+		lines = list_make1(psprintf("Resume: after " INT64_FORMAT " rows, at %s", pass->rows,
+									list_to_array_text(request.after)));
+	return list_concat(lappend(lines, describe_order(&request)), describe_reading(plan, request));
+}
+
+static List *
+describe_table_run(const StreamPlan *plan, const Checkpoint *checkpoint)
+{
+	const Transform *transform = plan->transform;
+	Target *target = plan_open_target(plan, AccessShareLock);
+	List *lines =
+		list_make2(psprintf("Destination: %s", target->sql_name), describe_range(plan, checkpoint));
+
+	lines = list_concat(lines, describe_chunks(plan, target, &target->shape, checkpoint->pass));
+	lines = list_concat(lines,
+						describe_writing(target, plan_write_method(plan, target, checkpoint->pass),
+										 checkpoint->pass));
+	if (deletes_are_due(plan->stream, checkpoint, false))
+		lines =
+			lappend(lines, psprintf("Deletes: %s, found by %s",
+									option_is(&plan->stream->options, OPT_DELETES, "soft") ? "soft"
+																						   : "hard",
+									transform && (transform->may_filter || transform->may_repeat ||
+												  !plan_key_is_traced(plan))
+										? "reading all rows through the transform"
+										: "checksums of key ranges"));
+	target_close(target);
+	return lines;
+}
+
+static List *
+describe_file_run(const StreamPlan *plan, const Checkpoint *checkpoint)
+{
+	const Stream *stream = plan->stream;
+	const Export *export = export_open(plan);
+	const RowShape *shape = &export->schema->shape;
+	bool rewrites = stream_keeping(stream) == KEEP_PARTITIONS;
+	List *lines = list_make2(psprintf("Destination: %s", export->location->url),
+							 describe_range(plan, checkpoint));
+
+	lines = list_concat(
+		lines, rewrites ? describe_reading(plan, (ScanRequest){plan->table, shape,
+															   .order = partition_order(export),
+															   .max_rows = ALL_ROWS})
+						: describe_chunks(plan, NULL, shape, checkpoint->pass));
+	lines = lappend(
+		lines,
+		psprintf("Write: %s, as %s with compression %s",
+				 !rewrites		  ? "new files"
+				 : export->column ? psprintf("each partition of %s that has changed rows, whole",
+											 quote_identifier(export->label))
+								  : "all files, if any row has changed",
+				 stream_option(stream, OPT_FORMAT), stream_option(stream, OPT_COMPRESSION)));
+	lines = lappend(lines, psprintf("Columns: %s", export_describe_columns(export)));
+	return deletes_are_due(stream, checkpoint, false)
+			   ? lappend(lines, "Deletes: hard, found by counting the rows of each partition")
+			   : lines;
+}
+
 /* Lines of text. */
 List *
 explain_stream(const Stream *stream)
@@ -117,44 +203,16 @@ explain_stream(const Stream *stream)
 	StreamPlan *plan = plan_open(stream);
 	PassRequest preparation = {0};
 	Checkpoint *checkpoint = pass_prepare(plan, &preparation);
-	Target *target = plan_open_target(plan, AccessShareLock);
-	ScanRequest request =
-		plan_scan(plan, target, checkpoint->pass, option_int(&stream->options, OPT_CHUNK_ROWS));
-	Scan *scan;
-	List *lines;
+	List *lines = stream_writes_files(stream) ? describe_file_run(plan, checkpoint)
+											  : describe_table_run(plan, checkpoint);
 	ListCell *cell;
 
-	request.shape = plan_read_shape(plan, request.shape);
-	scan = scan_create(plan->reader, &request);
-	lines = list_make3(
-		psprintf("Source: %s in %s", plan->table->is_query ? "a query" : plan->table->sql_name,
-				 reader_label(plan->reader)),
-		psprintf("Destination: %s", target->sql_name), describe_range(plan, checkpoint));
-	if (request.after != NIL)
-		lines = lappend(lines, psprintf("Resume: after " INT64_FORMAT " rows, at %s",
-										checkpoint->pass->rows, list_to_array_text(request.after)));
-	lines = lappend(lines, describe_order(&request));
-	lines = lappend(lines, describe_transfer(plan, scan));
-	lines = lappend(lines, psprintf("Read SQL: %s", scan_sql(scan)));
-	if (plan->transform != NULL)
-		lines = lappend(lines, psprintf("Transform: revision %d: %s", stream->transform->number,
-										stream->transform->sql));
-	lines = list_concat(lines,
-						describe_writing(target, plan_write_method(plan, target, checkpoint->pass),
-										 checkpoint->pass));
-	if (deletes_are_due(stream, checkpoint, false))
-		lines = lappend(
-			lines,
-			psprintf("Deletes: %s, found by %s",
-					 option_is(&stream->options, OPT_DELETES, "soft") ? "soft" : "hard",
-					 plan->transform && (plan->transform->may_filter ||
-										 plan->transform->may_repeat || !plan_key_is_traced(plan))
-						 ? "reading all rows through the transform"
-						 : "checksums of key ranges"));
+	lines = lcons(psprintf("Source: %s in %s",
+						   plan->table->is_query ? "a query" : plan->table->sql_name,
+						   reader_label(plan->reader)),
+				  lines);
 	foreach (cell, list_concat(schema_warnings(plan), preparation.warnings))
 		lines = lappend(lines, psprintf("Warning: %s", ((Warning *) lfirst(cell))->message));
-
-	target_close(target);
 	plan_close(plan);
 	return lines;
 }

@@ -331,7 +331,8 @@ rows_late_or_in_range(const Horizon *horizon, LateRows late, char *in_range, boo
 	char *is_recent;
 
 	/* A late row must come with the newer ones of its key, or it would replace them. */
-	can_filter &= plan_key_is_unique(plan) || horizon_follows_xids(plan);
+	can_filter &= plan_key_is_unique(plan) || stream_keeping(plan->stream) == KEEP_PARTITIONS ||
+				  horizon_follows_xids(plan);
 	is_recent = xids_written_since(plan->reader, can_filter ? late.lowest_xid : 0);
 
 	if (plan->cursor->kind == CURSOR_XMIN)

@@ -1,10 +1,12 @@
 /*
- * Appending each row once where rows have no key.
+ * Telling the rows that are delivered already, where they have no key to be found by.
  *
  * A pass notes the hash of each row that the next one will read again.  That one reads all of
  * them, and leaves out as many of each hash as were noted.  Equal rows have the same cursor
  * value, and so come in the same chunk.  Where no ledger covers what a pass reads, it counts
  * the rows of the destination instead, which takes a scan of that.
+ *
+ * A partition may be rewritten once too often, so its ledger need not cover anything.
  */
 #include "postgres.h"
 
@@ -13,20 +15,22 @@
 #include "catalog/ledgers.h"
 #include "engine/ledger.h"
 #include "source/deparse.h"
-#include "source/types.h"
 
-#define HASHES_PER_ENTRY 32768
+#define FIRST_ROOM 1024
 #define KNOWN_HASH_COLUMN "_incsync_known_hash"
 #define NOTED_HASH_COLUMN "_incsync_noted_hash"
 
 struct Ledger
 {
+	Gate gate;
 	const StreamPlan *plan;
-	bool is_trusted;
+	bool starts_over; /* as the pass does, in one chunk */
 	LedgerNote before;
 	LedgerNote now;
 	Hashes known; /* sorted */
 	bits8 *is_matched;
+	Hashes noted; /* in this chunk */
+	size_t room;
 };
 
 typedef struct LedgerSink
@@ -35,7 +39,6 @@ typedef struct LedgerSink
 	Ledger *ledger;
 	Sink *next;
 	Batch *unknown;
-	Hashes noted;
 } LedgerSink;
 
 /* NIL if one is gone. */
@@ -74,16 +77,56 @@ lowest_unsettled_value(const Horizon *horizon)
 			   : NULL;
 }
 
-/* Completes the state of a new pass. */
-void
-ledger_plan(const StreamPlan *plan, const Target *target, const Pass *pass, SourceState *state)
+static char *
+lower_value(const Cursor *cursor, char *value, char *other)
 {
-	Horizon next = {plan, pass->next_checkpoint, state, state};
-	List *names = source_column_names(
-		list_union_ptr(plan_read_columns(plan, &target->shape), cursor_columns(plan->cursor)));
+	if (value == NULL || other == NULL)
+		return NULL;
+	if (cursor_is_time_or_number(cursor))
+		return cursor_lower_floor(cursor, value, other);
+	return same_text(value, other) || !cursor_value_is_above(cursor, value, other) ? value : other;
+}
 
-	state->ledger = (LedgerNote){pass->started_at, lowest_unsettled_value(&next), names,
-								 describe_form(plan, names)};
+bool
+plan_uses_ledger(const StreamPlan *plan)
+{
+	return stream_keeping(plan->stream) == KEEP_ROWS ||
+		   (stream_keeping(plan->stream) == KEEP_PARTITIONS && cursor_has_values(plan->cursor) &&
+			!horizon_follows_xids(plan));
+}
+
+static char *
+higher_value(const Cursor *cursor, char *value, char *other)
+{
+	return same_text(lower_value(cursor, value, other), value) ? other : value;
+}
+
+/* Files cannot be compared with, so a longer lookback must not reach below what was noted. */
+static char *
+within_earlier_ledger(const Horizon *horizon, char *value)
+{
+	const StreamPlan *plan = horizon->plan;
+
+	if (!stream_writes_files(plan->stream) || horizon->before == NULL ||
+		horizon_follows_xids(plan) || !hashes_as_noted(plan, &horizon->before->ledger))
+		return value;
+	return higher_value(plan->cursor, value, horizon->before->ledger.floor);
+}
+
+/* Completes the state of a new pass, which reads those columns. */
+void
+ledger_plan(const Horizon *horizon, const List *columns, const Pass *pass)
+{
+	const StreamPlan *plan = horizon->plan;
+	SourceState *state = horizon->now;
+	List *names = source_column_names(list_union_ptr(columns, cursor_columns(plan->cursor)));
+	char *floor =
+		stream_keeping(plan->stream) == KEEP_PARTITIONS
+			? cursor_value_less_lookback(plan->cursor, state->floor)
+			: within_earlier_ledger(horizon, lowest_unsettled_value(&(Horizon){
+												 plan, pass->next_checkpoint, state, state}));
+
+	state->ledger = (LedgerNote){pass->started_at, floor, names, describe_form(plan, names)};
 }
 
 bool
@@ -105,16 +148,6 @@ stored_rows_show_cursor(const StreamPlan *plan)
 	return false;
 }
 
-static char *
-lower_value(const Cursor *cursor, char *value, char *other)
-{
-	if (value == NULL || other == NULL)
-		return NULL;
-	if (cursor_is_time_or_number(cursor))
-		return cursor_lower_floor(cursor, value, other);
-	return same_text(value, other) || !cursor_value_is_above(cursor, value, other) ? value : other;
-}
-
 /* Sets the lower bound of a pass, and whether the ledger knows the delivered rows above it. */
 void
 ledger_choose_rows(const Horizon *horizon, Pass *pass)
@@ -129,13 +162,22 @@ ledger_choose_rows(const Horizon *horizon, Pass *pass)
 		return;
 
 	before = &horizon->before->ledger;
+	if (stream_keeping(plan->stream) == KEEP_PARTITIONS)
+	{
+		pass->trusts_ledger = hashes_as_noted(plan, before);
+		return;
+	}
+
 	if (cursor_has_values(cursor))
-		lowest = lower_value(cursor, lower_value(cursor, pass->from, horizon->now->ledger.floor),
-							 lowest_unsettled_value(horizon));
+		lowest = within_earlier_ledger(
+			horizon,
+			lower_value(cursor, lower_value(cursor, pass->from, horizon->now->ledger.floor),
+						lowest_unsettled_value(horizon)));
 	pass->trusts_ledger = hashes_as_noted(plan, before) &&
 						  same_text(lower_value(cursor, before->floor, lowest), before->floor) &&
 						  ledger_is_whole(plan->stream, before->pass, pass->started_at);
-	if (!pass->trusts_ledger && !stored_rows_show_cursor(plan))
+	if (!pass->trusts_ledger && !stream_writes_files(plan->stream) &&
+		!stored_rows_show_cursor(plan))
 		lowest = cursor_has_values(cursor)
 					 ? lower_value(cursor, lowest, horizon->before->skipped_below)
 					 : NULL;
@@ -151,26 +193,6 @@ compare_hashes(const void *left, const void *right, void *context)
 {
 	return (*(const int64 *) left > *(const int64 *) right) -
 		   (*(const int64 *) left < *(const int64 *) right);
-}
-
-/* For the checkpoint's pass.  It must be opened anew after a failed chunk. */
-Ledger *
-ledger_open(const StreamPlan *plan, const Checkpoint *checkpoint)
-{
-	const Pass *pass = checkpoint->pass;
-	Ledger *ledger = palloc(sizeof(Ledger));
-
-	*ledger = (Ledger){plan, pass->trusts_ledger,
-					   .now = source_state_from_json(pass->source_state)->ledger};
-	if (!pass->trusts_ledger || checkpoint->value == NULL)
-		return ledger;
-
-	ledger->before = source_state_from_json(checkpoint->source_state)->ledger;
-	ledger->known = ledger_load(plan->stream, ledger->before.pass);
-	ledger->is_matched = palloc0(ledger->known.count / BITS_PER_BYTE + 1);
-	qsort_interruptible(ledger->known.values, ledger->known.count, sizeof(int64), compare_hashes,
-						NULL);
-	return ledger;
 }
 
 static bool
@@ -203,13 +225,14 @@ match_known_row(Ledger *ledger, int64 hash)
 }
 
 static void
-save_noted_hashes(LedgerSink *sink)
+note_hash(Ledger *ledger, int64 hash)
 {
-	MemoryContext context = MemoryContextSwitchTo(sink->unknown->memory);
-
-	ledger_add(sink->ledger->plan->stream, sink->ledger->now.pass, sink->noted);
-	sink->noted.count = 0;
-	MemoryContextSwitchTo(context);
+	if (ledger->noted.count == ledger->room)
+	{
+		ledger->room *= 2;
+		ledger->noted.values = repalloc_huge(ledger->noted.values, sizeof(int64) * ledger->room);
+	}
+	ledger->noted.values[ledger->noted.count++] = hash;
 }
 
 static void
@@ -220,15 +243,13 @@ pass_on_unknown_rows(Sink *base, const Batch *batch)
 	int noted = known + 1;
 
 	batch_clear(sink->unknown);
-	if (sink->noted.count + batch->nrows > HASHES_PER_ENTRY)
-		save_noted_hashes(sink);
 	for (int row = 0; row < batch->nrows; row++)
 	{
 		const Datum *values = batch_values(batch, row);
 		const bool *nulls = batch_nulls(batch, row);
 
 		if (!nulls[noted])
-			sink->noted.values[sink->noted.count++] = DatumGetInt64(values[noted]);
+			note_hash(sink->ledger, DatumGetInt64(values[noted]));
 		if (nulls[known] || !match_known_row(sink->ledger, DatumGetInt64(values[known])))
 			batch_add_row(sink->unknown, batch, row);
 	}
@@ -242,64 +263,93 @@ finish_chunk(Sink *base)
 	LedgerSink *sink = (LedgerSink *) base;
 
 	sink->next->finish(sink->next);
-	save_noted_hashes(sink);
 }
 
-/* It is NULL for a row that does not meet conditions. */
+/*
+ * It is NULL for a row that does not meet conditions.  A partition is read later than this, so a
+ * row that has changed and changed back must count as new.
+ */
 static SourceColumn *
 hash_column(const StreamPlan *plan, const char *name, const List *hashed_names,
 			const List *conditions)
 {
-	SourceColumn *column = make_local_column(name, INT8OID, -1, InvalidOid);
+	List *columns = find_columns(plan, hashed_names);
 
-	column->expression = psprintf("(CASE WHEN %s THEN %s END)", join_conditions(conditions),
-								  deparse_row_hash(find_columns(plan, hashed_names)));
-	return column;
+	if (stream_keeping(plan->stream) == KEEP_PARTITIONS && plan->table->shows_xmin)
+		columns = lappend(columns, computed_column("xmin", XIDOID, "s.xmin"));
+	return computed_column(name, INT8OID,
+						   psprintf("(CASE WHEN %s THEN %s END)", join_conditions(conditions),
+									deparse_row_hash(columns)));
 }
 
-/* Two hashes, since the columns may have changed since the last pass. */
-static void
-request_hashes(const Ledger *ledger, ScanRequest *request)
+/* It reads two hashes, since the columns may have changed since the last pass. */
+static Sink *
+open_gate(Gate *gate, ScanRequest *request, Sink *next, RowFocus *focus)
 {
+	Ledger *ledger = (Ledger *) gate;
 	const StreamPlan *plan = ledger->plan;
 	const char *floor = ledger->now.floor;
-	List *hashes =
+	LedgerSink *sink = palloc(sizeof(LedgerSink));
+
+	*sink = (LedgerSink){
+		{pass_on_unknown_rows, finish_chunk}, ledger, next, batch_create(request->shape, focus)};
+	request_add_columns(
+		request,
 		list_make2(hash_column(plan, KNOWN_HASH_COLUMN, ledger->before.columns,
 							   ledger->known.count > 0 ? NIL : list_make1("false")),
 				   hash_column(plan, NOTED_HASH_COLUMN, ledger->now.columns,
-							   floor ? cursor_range_conditions(plan->cursor, floor, NULL) : NIL));
-	RowShape *shape = palloc(sizeof(RowShape));
-	ListCell *cell;
-
-	*shape = (RowShape){shape_read_columns(request->shape, list_length(hashes)),
-						request->shape->nread, NULL, request->shape->key};
-	foreach (cell, hashes)
-		TupleDescInitEntry(shape->columns, (AttrNumber) ++shape->nread,
-						   ((SourceColumn *) lfirst(cell))->name, INT8OID, -1, 0);
-	request->shape = shape;
-	request->table =
-		source_table_with(request->table, list_concat(hashes, request->table->columns), NULL);
-}
-
-/* For one chunk.  Adds to the request what the sink needs. */
-Sink *
-ledger_sink_open(Ledger *ledger, ScanRequest *request, Sink *next, RowFocus *focus)
-{
-	LedgerSink *sink = palloc(sizeof(LedgerSink));
-
-	*sink = (LedgerSink){{pass_on_unknown_rows, finish_chunk},
-						 ledger,
-						 next,
-						 batch_create(request->shape, focus),
-						 {palloc(sizeof(int64) * HASHES_PER_ENTRY)}};
-	if (!ledger->is_trusted)
-		ledgers_drop_others(ledger->plan->stream, NULL);
-	request_hashes(ledger, request);
+							   floor ? cursor_range_conditions(plan->cursor, floor, NULL) : NIL)));
 	return &sink->base;
 }
 
-void
-ledger_end_pass(const Ledger *ledger)
+/* For the checkpoint's pass.  It must be opened anew after a failed chunk. */
+Ledger *
+ledger_open(const StreamPlan *plan, const Checkpoint *checkpoint)
 {
-	ledgers_drop_others(ledger->plan->stream, ledger->now.pass);
+	const Pass *pass = checkpoint->pass;
+	Ledger *ledger = palloc(sizeof(Ledger));
+
+	*ledger = (Ledger){{open_gate},
+					   plan,
+					   !pass->trusts_ledger && !stream_writes_files(plan->stream),
+					   .now = source_state_from_json(pass->source_state)->ledger};
+	ledger->room = FIRST_ROOM;
+	ledger->noted.values = palloc(sizeof(int64) * ledger->room);
+	if (!pass->trusts_ledger || checkpoint->value == NULL)
+		return ledger;
+
+	ledger->before = source_state_from_json(checkpoint->source_state)->ledger;
+	ledger->known = ledger_load(plan->stream, ledger->before.pass);
+	ledger->is_matched = palloc0(ledger->known.count / BITS_PER_BYTE + 1);
+	qsort_interruptible(ledger->known.values, ledger->known.count, sizeof(int64), compare_hashes,
+						NULL);
+	return ledger;
+}
+
+/* For one chunk.  NULL gives NULL. */
+Gate *
+ledger_gate(Ledger *ledger)
+{
+	return ledger ? &ledger->gate : NULL;
+}
+
+/* The lowest cursor value that it notes, or NULL for any. */
+const char *
+ledger_floor(const Ledger *ledger)
+{
+	return ledger->now.floor;
+}
+
+/* In the transaction that saves the chunk's position. */
+void
+ledger_save_chunk(Ledger *ledger, bool is_last)
+{
+	const Stream *stream = ledger->plan->stream;
+
+	if (ledger->starts_over)
+		ledgers_drop_others(stream, NULL);
+	ledger_add(stream, ledger->now.pass, ledger->noted);
+	if (is_last)
+		ledgers_drop_others(stream, ledger->now.pass);
+	ledger->noted.count = 0;
 }

@@ -1,21 +1,23 @@
 /*
- * Appending each row once where rows have no key.
+ * Telling the rows that are delivered already, where they have no key to be found by.
  */
 #ifndef INCSYNC_ENGINE_LEDGER_H
 #define INCSYNC_ENGINE_LEDGER_H
 
+#include "engine/flow.h"
 #include "engine/horizon.h"
 
 typedef struct Ledger Ledger;
 
-extern void ledger_plan(const StreamPlan *plan, const Target *target, const Pass *pass,
-						SourceState *state);
+extern bool plan_uses_ledger(const StreamPlan *plan);
+extern void ledger_plan(const Horizon *horizon, const List *columns, const Pass *pass);
 extern bool ledger_can_resume(const StreamPlan *plan, const Pass *pass);
 extern void ledger_choose_rows(const Horizon *horizon, Pass *pass);
 extern bool stored_rows_show_cursor(const StreamPlan *plan);
 
 extern Ledger *ledger_open(const StreamPlan *plan, const Checkpoint *checkpoint);
-extern Sink *ledger_sink_open(Ledger *ledger, ScanRequest *request, Sink *next, RowFocus *focus);
-extern void ledger_end_pass(const Ledger *ledger);
+extern Gate *ledger_gate(Ledger *ledger);
+extern const char *ledger_floor(const Ledger *ledger);
+extern void ledger_save_chunk(Ledger *ledger, bool is_last);
 
 #endif

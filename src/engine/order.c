@@ -161,7 +161,7 @@ plan_order(const StreamPlan *plan, const Target *target, bool first_copy, ScanRe
 
 	if (keeping == KEEP_ROWS)
 		request->order = cursor_columns(plan->cursor);
-	else if (keeping == KEEP_SNAPSHOTS)
+	else if (keeping == KEEP_SNAPSHOTS || keeping == KEEP_PARTITIONS)
 		request->order = list_copy(source_row_identity(plan->table));
 	else
 		request->order = merging_order(plan, target, first_copy);
@@ -196,14 +196,17 @@ plan_table_of_pass(const StreamPlan *plan, const Pass *pass)
 static bool
 compares_without_key(const StreamPlan *plan, const Pass *pass)
 {
-	return stream_keeping(plan->stream) == KEEP_ROWS && !pass->trusts_ledger;
+	return stream_keeping(plan->stream) == KEEP_ROWS && !pass->trusts_ledger &&
+		   !stream_writes_files(plan->stream);
 }
 
-/* The next rows of a pass.  If its order is no longer the right one, the pass starts over. */
+/* The next rows of a pass.  If its order is no longer the right one, the pass starts over.  For
+ * files, target is NULL. */
 ScanRequest
 plan_scan(const StreamPlan *plan, const Target *target, Pass *pass, int64 max_rows)
 {
-	ScanRequest request = {plan_table_of_pass(plan, pass), &target->shape, pass->conditions};
+	ScanRequest request = {plan_table_of_pass(plan, pass), target ? &target->shape : NULL,
+						   pass->conditions};
 	bool may_split = plan_order(plan, target, pass->from == NULL, &request);
 
 	if (!plan_can_resume(plan, target, pass) || compares_without_key(plan, pass))

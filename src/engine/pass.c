@@ -13,6 +13,7 @@
 #include "engine/ledger.h"
 #include "engine/order.h"
 #include "engine/pass.h"
+#include "export/export.h"
 #include "source/deparse.h"
 
 typedef struct Preparation
@@ -20,7 +21,7 @@ typedef struct Preparation
 	const StreamPlan *plan;
 	PassRequest *request;
 	Checkpoint *checkpoint;
-	Target *target;
+	Target *target; /* NULL for files */
 	SourceState *now;
 	WitnessColumns witness_columns;
 } Preparation;
@@ -29,7 +30,10 @@ Warning *
 warn_of_null_cursors(const StreamPlan *plan)
 {
 	return make_warning(
-		psprintf("rows whose cursor column \"%s\" is NULL are skipped", plan->cursor->column->name),
+		psprintf(stream_keeping(plan->stream) == KEEP_PARTITIONS
+					 ? "changes to rows whose cursor column \"%s\" is NULL go unnoticed"
+					 : "rows whose cursor column \"%s\" is NULL are skipped",
+				 plan->cursor->column->name),
 		"At the source, give them a current value and make the column NOT NULL.");
 }
 
@@ -88,13 +92,13 @@ current_horizon(const Preparation *preparation)
 }
 
 static WitnessColumns
-witness_columns(const StreamPlan *plan, const Target *target)
+witness_columns(const StreamPlan *plan, List *content)
 {
 	WitnessColumns columns = {plan->cursor, source_row_identity(plan->table)};
 
 	if (columns.key == NIL)
 		columns.key = plan_source_key(plan);
-	columns.content = plan_read_columns(plan, &target->shape);
+	columns.content = content;
 	return columns;
 }
 
@@ -106,9 +110,11 @@ watched_columns(const Preparation *preparation)
 	List *columns = list_copy(preparation->witness_columns.content);
 	ListCell *cell;
 
+	if (!stream_finds_by_key(plan->stream))
+		return NIL;
 	foreach (cell, plan->transform ? shape_read_names(&preparation->target->shape) : NIL)
 		columns = lappend(columns, source_column_find(plan->output, lfirst(cell)));
-	return stream_finds_by_key(plan->stream) ? columns : NIL;
+	return columns;
 }
 
 /* Without a key, reading rows again under the same pass would append them again. */
@@ -117,9 +123,10 @@ pass_can_go_on(const Preparation *preparation, const Pass *pass)
 {
 	const StreamPlan *plan = preparation->plan;
 
-	return stream_finds_by_key(plan->stream) ||
-		   (plan_can_resume(plan, preparation->target, pass) &&
-			(stream_keeping(plan->stream) != KEEP_ROWS || ledger_can_resume(plan, pass)));
+	if (plan_uses_ledger(plan) && !ledger_can_resume(plan, pass))
+		return false;
+	return stream_finds_by_key(plan->stream) || stream_keeping(plan->stream) == KEEP_PARTITIONS ||
+		   plan_can_resume(plan, preparation->target, pass);
 }
 
 /* Drop whatever of the saved state no longer holds, as far as that shows without the marks. */
@@ -170,8 +177,10 @@ check_saved_state(const Preparation *preparation)
 		checkpoint->pass = NULL;
 
 	horizon = current_horizon(preparation);
-	(void) heed(preparation, continuity_of_destination(&horizon, checkpoint, preparation->target,
-													   preparation->request->focus));
+	if (preparation->target != NULL)
+		(void) heed(preparation,
+					continuity_of_destination(&horizon, checkpoint, preparation->target,
+											  preparation->request->focus));
 }
 
 /* Returns false if the source has changed so that the pass must be a first copy. */
@@ -241,12 +250,16 @@ begin_pass(const Preparation *preparation, char *started_at)
 	else if (cursor->kind == CURSOR_XMIN)
 		bound_by_xids(preparation, pass);
 
-	if (stream_keeping(preparation->plan->stream) == KEEP_ROWS)
-		ledger_plan(preparation->plan, preparation->target, pass, preparation->now);
+	if (plan_uses_ledger(preparation->plan))
+	{
+		Horizon horizon = current_horizon(preparation);
+
+		ledger_plan(&horizon, preparation->witness_columns.content, pass);
+	}
 	if (cursor->kind != CURSOR_NONE)
 		pass->source_state = source_state_to_json(preparation->now);
-	pass->into_empty =
-		preparation->checkpoint->value == NULL && target_is_empty(preparation->target);
+	pass->into_empty = preparation->checkpoint->value == NULL &&
+					   (preparation->target == NULL || target_is_empty(preparation->target));
 	return pass;
 }
 
@@ -268,9 +281,9 @@ choose_rows(const Preparation *preparation, Pass *pass)
 		at_start->xids.own == 0 && !checkpoint->overwriting)
 		pass->conditions = list_make1(psprintf(
 			"NOT %s", xids_written_since(cursor->reader, xids_first_unseen(&at_start->xids))));
-	if (stream_keeping(preparation->plan->stream) == KEEP_ROWS)
+	if (plan_uses_ledger(preparation->plan))
 		ledger_choose_rows(&horizon, pass);
-	else if (checkpoint->value != NULL)
+	if (checkpoint->value != NULL && stream_keeping(preparation->plan->stream) != KEEP_ROWS)
 	{
 		pass->lowest =
 			cursor_has_values(cursor) ? horizon_lowest_to_read(&horizon, pass->from) : NULL;
@@ -292,16 +305,21 @@ pass_prepare(const StreamPlan *plan, PassRequest *request)
 {
 	char *started_at = now_as_fixed_text();
 	Checkpoint *checkpoint = checkpoint_load(plan->stream);
-	Target *target = plan_open_target(plan, AccessShareLock);
-	Preparation preparation = {plan,
-							   request,
-							   checkpoint,
-							   target,
-							   source_state_observe(plan->reader, plan->table),
-							   witness_columns(plan, target)};
+	const Export *export = stream_writes_files(plan->stream) ? export_open(plan) : NULL;
+	Target *target = export ? NULL : plan_open_target(plan, AccessShareLock);
+	Preparation preparation = {
+		plan,
+		request,
+		checkpoint,
+		target,
+		source_state_observe(plan->reader, plan->table),
+		witness_columns(plan, export ? export_read_columns(export)
+									 : plan_read_columns(plan, &target->shape))};
 
 	request->warnings = key_warnings(plan);
 	source_state_note_columns(preparation.now, watched_columns(&preparation));
+	if (export != NULL && stream_keeping(plan->stream) == KEEP_PARTITIONS)
+		preparation.now->file_form = export->schema->form;
 	preparation.now->follows_xids = horizon_follows_xids(plan);
 	if (request->overwrite)
 	{
@@ -317,6 +335,9 @@ pass_prepare(const StreamPlan *plan, PassRequest *request)
 	choose_rows(&preparation, checkpoint->pass);
 
 	checkpoint->cursor_type = cursor_type_name(plan->cursor);
+	if (target == NULL)
+		return checkpoint;
+
 	checkpoint->destination_storage = target_storage(target);
 	checkpoint->destination_has_rows &=
 		checkpoint->value != NULL || checkpoint->pass->position != NIL;
@@ -372,6 +393,7 @@ without_columns(const char *json)
 	if (state == NULL)
 		return NULL;
 	state->column_types = state->column_numbers = NIL;
+	state->file_form = NULL;
 	return source_state_to_json(state);
 }
 

@@ -14,7 +14,9 @@
 #include "engine/order.h"
 #include "engine/pass.h"
 #include "engine/preview.h"
+#include "export/export.h"
 #include "sink/stage.h"
+#include "source/types.h"
 
 #define READ_AHEAD_FACTOR 10
 
@@ -90,35 +92,49 @@ show_first_rows(const StreamPlan *plan, ScanRequest scan, const PreviewRequest *
 	tuplestore_end(sink.rows);
 }
 
-/* In the destination's types. */
+/* In their own types. */
+static RowShape *
+shape_of_columns(const StreamPlan *plan, const List *columns)
+{
+	RowShape *shape = palloc(sizeof(RowShape));
+	ListCell *cell;
+
+	*shape = (RowShape){CreateTemplateTupleDesc(list_length(columns))};
+	foreach (cell, columns)
+	{
+		LocalType local = local_type_of(plan->reader, lfirst(cell));
+
+		TupleDescInitEntry(shape->columns, (AttrNumber) ++shape->nread,
+						   ((SourceColumn *) lfirst(cell))->name, local.type, local.typmod, 0);
+	}
+	return shape;
+}
+
+/* For a table, in its types. */
 static void
 show_next_run(StreamPlan *plan, const PreviewRequest *request)
 {
 	Checkpoint *checkpoint = pass_prepare(plan, &(PassRequest){0});
 	Target *target;
+	ScanRequest scan;
 
 	plan->provenance = pass_provenance(plan->stream, checkpoint, 0);
-	target = plan_open_target(plan, AccessShareLock);
-	show_first_rows(plan, plan_scan(plan, target, checkpoint->pass, request->max_rows), request);
-	target_close(target);
+	target = stream_writes_files(plan->stream) ? NULL : plan_open_target(plan, AccessShareLock);
+	scan = plan_scan(plan, target, checkpoint->pass, request->max_rows);
+	if (target == NULL)
+		scan.shape = shape_of_columns(plan, export_open(plan)->outputs);
+	show_first_rows(plan, scan, request);
+	if (target != NULL)
+		target_close(target);
 }
 
 /* From the start of the source, and with columns that the destination may yet lack. */
 static void
 show_draft(const StreamPlan *plan, const PreviewRequest *request)
 {
-	RowShape shape = {CreateTemplateTupleDesc(list_length(plan->output->columns))};
-	ListCell *cell;
-
-	foreach (cell, plan->output->columns)
-	{
-		const SourceColumn *column = lfirst(cell);
-
-		TupleDescInitEntry(shape.columns, (AttrNumber) ++shape.nread, column->name, column->type,
-						   column->typmod, 0);
-	}
 	show_first_rows(plan,
-					(ScanRequest){plan->table, &shape, .order = source_row_identity(plan->table)},
+					(ScanRequest){plan->table, shape_of_columns(plan, plan->output->columns),
+								  .order = source_row_identity(plan->table)},
 					request);
 }
 

@@ -140,7 +140,7 @@ group_list_tables(const Stream *group)
 		if (!pattern_matches_table(stream_option(group, OPT_SOURCE_TABLE),
 								   &((BaseTable *) lfirst(cell))->name))
 			tables = foreach_delete_current(tables, cell);
-	if (is_this_database)
+	if (is_this_database && !stream_writes_files(group))
 		tables = without_own_copies(group, tables);
 	foreach (cell, tables)
 		if (!group_covers(group, &((BaseTable *) lfirst(cell))->name))
@@ -236,7 +236,8 @@ create_member(void *argument)
 	member->options.values[OPT_SOURCE_TABLE] = table_sql_name(&candidate->table->name);
 	member_inherit(member, group, candidate->table->columns, all);
 
-	candidate->has_own_stream = look_at_destination(candidate->search, member);
+	candidate->has_own_stream =
+		!stream_writes_files(member) && look_at_destination(candidate->search, member);
 	if (candidate->has_own_stream)
 		return;
 	store_new_stream(member);

@@ -11,8 +11,9 @@
 /* To go back keeps all that is known of the source.  To skip rows accepts it as the next run finds
  * it. */
 static char *
-state_after_reset(const Cursor *cursor, const Checkpoint *saved, char *value, bool skips_rows)
+state_after_reset(const StreamPlan *plan, const Checkpoint *saved, char *value, bool skips_rows)
 {
+	const Cursor *cursor = plan->cursor;
 	SourceState *state = skips_rows ? NULL : source_state_from_json(saved->source_state);
 
 	if (state == NULL)
@@ -26,6 +27,13 @@ state_after_reset(const Cursor *cursor, const Checkpoint *saved, char *value, bo
 	if (skips_rows || (state->skipped_below != NULL &&
 					   cursor_value_is_above(cursor, state->skipped_below, value)))
 		state->skipped_below = value;
+
+	/* Files have no rows to compare with, so this is how to accept a changed source. */
+	if (stream_writes_files(plan->stream))
+	{
+		state->identity = NULL;
+		state->ledger = (LedgerNote){0};
+	}
 	return source_state_to_json(state);
 }
 
@@ -34,15 +42,15 @@ checkpoint_at_value(const StreamPlan *plan, const char *typed_value)
 {
 	const Stream *stream = plan->stream;
 	const Checkpoint *saved = checkpoint_load(stream);
-	Target *target = plan_open_target(plan, AccessShareLock);
+	Target *target = stream_writes_files(stream) ? NULL : plan_open_target(plan, AccessShareLock);
 	Checkpoint checkpoint = {.value = cursor_parse_value(plan->cursor, typed_value, false),
 							 .cursor_type = cursor_type_name(plan->cursor),
-							 .destination_storage = target_storage(target),
-							 .destination_has_rows = !target_is_empty(target)};
+							 .destination_storage = target ? target_storage(target) : NIL,
+							 .destination_has_rows = target && !target_is_empty(target)};
 	bool skips_rows = saved->value == NULL ||
 					  !same_text(saved->cursor_type, checkpoint.cursor_type) ||
 					  cursor_value_is_above(plan->cursor, checkpoint.value, saved->value) ||
-					  destination_may_have_lost_rows(saved, target);
+					  (target && destination_may_have_lost_rows(saved, target));
 
 	cursor_require_safe(plan->cursor, checkpoint.value);
 	if (skips_rows)
@@ -50,8 +58,9 @@ checkpoint_at_value(const StreamPlan *plan, const char *typed_value)
 				(errmsg("stream \"%s\" will skip rows below %s that its destination may lack",
 						stream_name(stream), checkpoint.value),
 				 errhint("To read them after all, call incsync_reset without a value.")));
-	checkpoint.source_state = state_after_reset(plan->cursor, saved, checkpoint.value, skips_rows);
-	target_close(target);
+	checkpoint.source_state = state_after_reset(plan, saved, checkpoint.value, skips_rows);
+	if (target != NULL)
+		target_close(target);
 	return checkpoint;
 }
 

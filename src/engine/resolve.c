@@ -8,6 +8,7 @@
 #include "utils/builtins.h"
 #include "utils/guc.h"
 
+#include "catalog/files.h"
 #include "catalog/schedules.h"
 #include "common/compat.h"
 #include "common/pattern.h"
@@ -22,6 +23,8 @@
 #include "engine/resolve.h"
 #include "engine/rules.h"
 #include "engine/validate.h"
+#include "export/define.h"
+#include "files/location.h"
 #include "remote/server.h"
 #include "schedule/board.h"
 #include "source/describe.h"
@@ -85,7 +88,7 @@ connect_to_source(Stream *stream)
 	char **values = stream->options.values;
 
 	if (values[OPT_SOURCE] != NULL)
-		values[OPT_SOURCE] = server_get(values[OPT_SOURCE])->servername;
+		values[OPT_SOURCE] = server_get(&source_kind, values[OPT_SOURCE])->servername;
 	return plan_connect(stream);
 }
 
@@ -197,6 +200,7 @@ static void
 resolve_group(Stream *group, const StreamPlan *plan)
 {
 	char **values = group->options.values;
+	char *example;
 
 	if (!pattern_has_schema(values[OPT_SOURCE_TABLE]))
 		values[OPT_SOURCE_TABLE] =
@@ -206,9 +210,12 @@ resolve_group(Stream *group, const StreamPlan *plan)
 		values[OPT_DESTINATION] =
 			psprintf("%s." TABLE_VARIABLE, quote_identifier(stream_name(group)));
 
-	(void) template_expand(values[OPT_DESTINATION], stream_name(group), &(TableName){"s", "t"});
+	example = template_expand(values[OPT_DESTINATION], stream_name(group), &(TableName){"s", "t"});
+	if (is_url(example))
+		(void) location_parse(example);
 	if (!template_has_table(values[OPT_DESTINATION]) &&
-		!(values[OPT_SOURCE_TAG] && template_names_source(values[OPT_SOURCE_TAG])))
+		!(values[OPT_SOURCE_TAG] && !is_url(example) &&
+		  template_names_source(values[OPT_SOURCE_TAG])))
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 						errmsg("the destination of group \"%s\" must differ from table to table",
 							   stream_name(group)),
@@ -302,21 +309,9 @@ report_rows_of_old_shape(const StreamPlan *plan)
 			 errhint("%s", overwrite_hint(stream))));
 }
 
-static SourceFacts
-resolve_tables(Stream *stream, StreamPlan *plan, bool may_wait)
+static void
+resolve_table_destination(Stream *stream, StreamPlan *plan)
 {
-	stream->options.given[OPT_DESTINATION] |=
-		stream->is_unchecked && !OidIsValid(stream->destination);
-	if (!resolve_source_table(stream, plan, may_wait))
-	{
-		leave_unchecked(stream);
-		return (SourceFacts){.table_missing = true};
-	}
-
-	resolve_cursor(stream, plan);
-	require_steady_outputs(plan);
-	if (stream->options.given[OPT_QUERY])
-		warn_of_lossy_query(plan);
 	resolve_destination(stream, plan);
 	replace_member(stream);
 	require_own_history(stream);
@@ -332,6 +327,37 @@ resolve_tables(Stream *stream, StreamPlan *plan, bool may_wait)
 	if (accepts_columns(stream))
 		report_uncopied_columns(plan);
 	stream->options.values[OPT_DESTINATION] = relation_sql_name(stream->destination);
+}
+
+static void
+resolve_file_destination(Stream *stream, StreamPlan *plan)
+{
+	if (reshapes_rows(stream))
+		schema_accept(stream, plan);
+	plan_choose_cursor(plan);
+	export_resolve(stream, plan);
+	require_valid_plan(plan);
+}
+
+static SourceFacts
+resolve_tables(Stream *stream, StreamPlan *plan, bool may_wait)
+{
+	stream->options.given[OPT_DESTINATION] |=
+		stream->is_unchecked && !OidIsValid(stream->destination);
+	if (!resolve_source_table(stream, plan, may_wait))
+	{
+		leave_unchecked(stream);
+		return (SourceFacts){.table_missing = true};
+	}
+
+	resolve_cursor(stream, plan);
+	require_steady_outputs(plan);
+	if (stream->options.given[OPT_QUERY])
+		warn_of_lossy_query(plan);
+	if (stream_writes_files(stream))
+		resolve_file_destination(stream, plan);
+	else
+		resolve_table_destination(stream, plan);
 	return source_facts(plan);
 }
 
@@ -395,10 +421,25 @@ transform_differs(const Stream *before, const Stream *after)
 static bool
 reloads_for_transform(const Stream *before, const Stream *after)
 {
-	if (stream_keeping(after) != KEEP_LATEST || !after->options.given[OPT_TRANSFORM])
+	if ((stream_keeping(after) != KEEP_LATEST && stream_keeping(after) != KEEP_PARTITIONS) ||
+		!after->options.given[OPT_TRANSFORM])
 		return false;
 	return after->reload == RELOAD_IF_CHANGED ? transform_differs(before, after)
 											  : after->reload == RELOAD_ALWAYS;
+}
+
+static bool
+leaves_its_files(const Stream *before, const Stream *after)
+{
+	return stream_writes_files(before) && !same_text(stream_option(before, OPT_DESTINATION),
+													 stream_option(after, OPT_DESTINATION));
+}
+
+static bool
+was_ever_resolved(const Stream *stream)
+{
+	return stream->key_columns != NIL || stream->compared_columns != NIL ||
+		   stream->source_columns != NIL;
 }
 
 /* The name of what changed, if that voids the checkpoint. */
@@ -409,7 +450,7 @@ reason_to_reset(const Stream *before, const Stream *after)
 
 	if (option != NULL)
 		return option;
-	if (before->destination != after->destination)
+	if (before->destination != after->destination || leaves_its_files(before, after))
 		return option_name(OPT_DESTINATION);
 	if (strcmp(join_identifiers(before->key_columns), join_identifiers(after->key_columns)) != 0)
 		return option_name(OPT_UPSERT_KEY);
@@ -459,7 +500,9 @@ store_change(const Stream *before, Stream *after, bool may_wait)
 	warn_of_old_tag(before, after);
 	if (reason == NULL && transform_differs(before, after))
 		pass_accept_new_columns(after);
-	if (reason == NULL || (before->key_columns == NIL && before->compared_columns == NIL))
+	if (leaves_its_files(before, after))
+		files_forget_all(after);
+	if (reason == NULL || !was_ever_resolved(before))
 		return;
 	checkpoint_reset(after, &(Checkpoint){0});
 	ereport(NOTICE, (errmsg("checkpoint of stream \"%s\" was reset, because its %s changed",

@@ -43,6 +43,14 @@ require_deletes_fit_options(const Stream *stream)
 	if (!stream_removes_rows(stream))
 		return;
 	require_whole_source(stream, "apply deletes");
+	if (stream_writes_files(stream) && option_is(&stream->options, OPT_DELETES, "soft"))
+		refuse(stream, "mark deleted rows in files",
+			   "A partition is rewritten from the source, which no longer has them.",
+			   "Set option deletes to hard or ignore.");
+	if (stream_writes_files(stream) && stream_keeping(stream) == KEEP_ROWS)
+		refuse(stream, "apply deletes to files that it only adds to",
+			   "Only a partition is ever rewritten.",
+			   "Put {part_year} and finer variables in the destination, or use mode full.");
 	if (stream_keeping(stream) == KEEP_SNAPSHOTS)
 		refuse(
 			stream, "apply deletes to snapshots",
@@ -55,12 +63,42 @@ void
 require_detectable_deletes(const Stream *stream, bool overwriting)
 {
 	require_deletes_fit_options(stream);
-	if (overwriting && stream_finds_by_key(stream))
+	if (overwriting && (stream_finds_by_key(stream) || stream_keeping(stream) == KEEP_PARTITIONS))
 		require_whole_source(stream, "overwrite");
 	if (stream_removes_rows(stream) && stream_keeping(stream) == KEEP_ROWS)
 		refuse(stream, "apply deletes without a key",
 			   "A deleted row cannot be told from a changed one.",
 			   "Give an upsert_key, or leave out option deletes.");
+}
+
+static void
+require_options_fit_destination(const Stream *stream)
+{
+	const char *destination = stream_option(stream, OPT_DESTINATION);
+
+	if (destination != NULL && destination[0] == '/' && !is_url(destination))
+		refuse(stream, psprintf("have the destination %s", destination),
+			   "That is neither a table nor a URL.", "For files, put file:// before the path.");
+	for (OptionId id = 0; id < OPTION_COUNT; id++)
+		if (option_is_of_files(id) && stream->options.values[id] != NULL &&
+			!stream_writes_files(stream))
+			refuse(stream, psprintf("have option \"%s\"", option_name(id)),
+				   "That is for files, and its destination is a table.",
+				   "Leave it out, or give a destination such as file:///path or s3://bucket/path.");
+	if (!stream_writes_files(stream))
+		return;
+
+	if (option_is(&stream->options, OPT_WRITE_MODE, "scd2"))
+		refuse(stream, "write files with write_mode scd2",
+			   "Closing a period would change a row in an earlier file.",
+			   "Write a table, and export that with a second stream.");
+	if (option_is(&stream->options, OPT_WRITE_MODE, "append") &&
+		template_has_partitions(destination))
+		refuse(stream, "append to partitions", "A partition is rewritten whole.",
+			   "Leave out write_mode, or the partition variables.");
+	if (option_bool(&stream->options, OPT_SYNC_SEQUENCES))
+		refuse(stream, "have option \"sync_sequences\"", "Files have no sequences.",
+			   "Leave it out.");
 }
 
 /* As far as that shows without the tables. */
@@ -91,6 +129,7 @@ require_sensible_options(const Stream *stream)
 		refuse(stream, "have " VALUE " in its query",
 			   "With mode full or cursor xmin, it saves no value of a column.",
 			   "Name a cursor_column, or leave the variable out.");
+	require_options_fit_destination(stream);
 	require_deletes_fit_options(stream);
 	if (stream_option(stream, OPT_TRANSFORM) != NULL)
 		transform_check_syntax(stream_option(stream, OPT_TRANSFORM));
@@ -100,11 +139,12 @@ void
 require_steady_outputs(const StreamPlan *plan)
 {
 	const Stream *stream = plan->stream;
-	const char *call = plan->transform && plan->transform->fickle_output
-						   ? plan->transform->fickle_output
-						   : plan->table->fickle_output;
+	const char *call = plan->table->fickle_output || !plan->transform
+						   ? plan->table->fickle_output
+						   : plan->transform->fickle_output;
 
-	if (call != NULL && stream_keeping(stream) != KEEP_LATEST &&
+	if (call != NULL && (!stream_writes_files(stream) || call == plan->table->fickle_output) &&
+		stream_keeping(stream) != KEEP_PARTITIONS && stream_keeping(stream) != KEEP_LATEST &&
 		stream_keeping(stream) != KEEP_SNAPSHOTS)
 		refuse(stream,
 			   psprintf("have %s in a column with write_mode %s", call,

@@ -23,6 +23,7 @@
 #include "engine/rediscover.h"
 #include "engine/resolve.h"
 #include "engine/steps.h"
+#include "export/run.h"
 #include "sink/sequences.h"
 
 void
@@ -148,7 +149,7 @@ prepare_pass(void *argument)
 	pass->into_empty &= !run->must_merge;
 	run->loaded_whole_pass = pass->into_empty && pass->position == NIL;
 	run->plan->provenance = pass_provenance(run->stream, run->checkpoint, run->record->id);
-	if (stream_keeping(run->stream) == KEEP_ROWS)
+	if (plan_uses_ledger(run->plan))
 		run->ledger = ledger_open(run->plan, run->checkpoint);
 	announce_pass(run, pass);
 	role_leave(caller);
@@ -163,7 +164,8 @@ prepare_backfill(void *argument)
 	Pass *pass = backfill_pass(run->plan, run->request->options, &warnings);
 
 	run_warn_of_each(run, warnings);
-	pass_note_other_writes(run->stream, checkpoint_load(run->stream));
+	if (!stream_writes_files(run->stream))
+		pass_note_other_writes(run->stream, checkpoint_load(run->stream));
 	pass->position = run->backfilled.position;
 	pass->order = run->backfilled.order;
 	pass->rows = run->backfilled.rows;
@@ -184,27 +186,33 @@ warn_of_repeated_keys(Run *run)
 			"Join on unique columns, or give the stream an upsert_key that tells the rows apart."));
 }
 
-static Scan *
-transfer_rows(Run *run, const Target *target, int64 max_rows)
+void
+run_move_rows(Run *run, Flow *flow)
 {
-	const StreamPlan *plan = run->plan;
-	Pass *pass = run->checkpoint->pass;
-	ScanRequest request = plan_scan(plan, target, pass, max_rows);
-	Sink *sink = table_sink_open(target, plan_write_method(plan, target, pass), &run->focus);
-	bool has_own_keys = plan_rows_have_own_keys(plan, target);
-	Flow *flow =
-		flow_open(&(FlowRequest){plan, request, run->ledger, !has_own_keys, sink, &run->focus});
-
 	while (flow_move_batch(flow))
 	{
 		/* Wake the WAL writer, or this process would stop to write and sync its own WAL. */
 		XLogSetAsyncXactLSN(XactLastRecEnd);
 
-		run->progress.rows_read = pass->rows + flow->rows_read;
+		run->progress.rows_read = run->checkpoint->pass->rows + flow->rows_read;
 		progress_publish(&run->progress, run->stream->destination);
 		if (run->host != NULL)
 			run->host->between_batches();
 	}
+}
+
+static Scan *
+transfer_rows(Run *run, const Target *target)
+{
+	const StreamPlan *plan = run->plan;
+	Pass *pass = run->checkpoint->pass;
+	ScanRequest request = plan_scan(plan, target, pass, run_chunk_rows(run));
+	Sink *sink = table_sink_open(target, plan_write_method(plan, target, pass), &run->focus);
+	bool has_own_keys = plan_rows_have_own_keys(plan, target);
+	Flow *flow = flow_open(
+		&(FlowRequest){plan, request, ledger_gate(run->ledger), !has_own_keys, sink, &run->focus});
+
+	run_move_rows(run, flow);
 	run->step_counts =
 		(RunCounts){flow->rows_read, sink->inserted, sink->updated, .chunks = flow->rows_read > 0};
 	if (sink->superseded > 0 && has_own_keys && plan->transform != NULL)
@@ -213,9 +221,10 @@ transfer_rows(Run *run, const Target *target, int64 max_rows)
 }
 
 /* It must outlive the chunk's memory, but not the next chunk. */
-static void
-keep_position(Run *run, Pass *pass, const List *position)
+void
+run_keep_position(Run *run, const List *position)
 {
+	Pass *pass = run->checkpoint->pass;
 	MemoryContext previous = run->position_memory;
 	MemoryContext context;
 	ListCell *cell;
@@ -241,6 +250,12 @@ run_rows_left(const Run *run)
 														: PG_INT64_MAX;
 }
 
+int64
+run_chunk_rows(const Run *run)
+{
+	return Min(option_int(&run->stream->options, OPT_CHUNK_ROWS), run_rows_left(run));
+}
+
 /* At a worker's commit, their errors could be neither explained nor retried. */
 static void
 check_deferred_constraints(const Run *run)
@@ -258,8 +273,7 @@ write_chunk(void *argument)
 	Checkpoint *checkpoint = run->checkpoint;
 	Pass *pass = checkpoint->pass;
 	Target *target = plan_open_target(run->plan, RowExclusiveLock);
-	Scan *scan = transfer_rows(
-		run, target, Min(option_int(&run->stream->options, OPT_CHUNK_ROWS), run_rows_left(run)));
+	Scan *scan = transfer_rows(run, target);
 
 	check_deferred_constraints(run);
 	if (!checkpoint->destination_has_rows)
@@ -270,10 +284,10 @@ write_chunk(void *argument)
 		run->progress.rows_estimated = pass_estimate_rows(run->plan, pass);
 	if (run->pass_is_over && option_bool(&run->stream->options, OPT_SYNC_SEQUENCES))
 		sequences_advance(target, shape_column_names(&target->shape));
-	if (run->pass_is_over && run->ledger != NULL)
-		ledger_end_pass(run->ledger);
+	if (run->ledger != NULL)
+		ledger_save_chunk(run->ledger, run->pass_is_over);
 
-	keep_position(run, pass, scan_position(scan));
+	run_keep_position(run, scan_position(scan));
 	pass->rows += run->step_counts.read;
 
 	target_close(target);
@@ -301,8 +315,8 @@ apply_deletes(void *argument)
 	role_leave(caller);
 }
 
-static ErrorData *
-try_step(Run *run, void (*step)(void *), MemoryContext memory)
+ErrorData *
+run_try_step(Run *run, void (*step)(void *), MemoryContext memory)
 {
 	MemoryContext context;
 	ErrorData *error;
@@ -355,15 +369,12 @@ report_chunk(Run *run)
 		progress_report_chunk(&run->progress, stream_name(run->stream), run->pass_is_over);
 }
 
-static ErrorData *
-run_chunk(Run *run)
+/* After the step that has written it. */
+void
+run_end_chunk(Run *run)
 {
-	ErrorData *error = try_step(run, write_chunk, run->step_memory);
 	Checkpoint *checkpoint = run->checkpoint;
 	bool is_last;
-
-	if (error != NULL)
-		return error;
 
 	if (run->request->mode.is_backfill)
 	{
@@ -375,7 +386,8 @@ run_chunk(Run *run)
 		checkpoint_end_pass(checkpoint);
 		checkpoint->overwriting &= stream_finds_by_key(run->stream);
 		checkpoint->deletes_pending &= checkpoint->overwriting || stream_removes_rows(run->stream);
-		is_last = !deletes_are_due(run->stream, checkpoint, run->request->mode.is_scheduled) ||
+		is_last = stream_writes_files(run->stream) ||
+				  !deletes_are_due(run->stream, checkpoint, run->request->mode.is_scheduled) ||
 				  (run->loaded_whole_pass && !checkpoint->overwriting);
 	}
 	else
@@ -389,14 +401,23 @@ run_chunk(Run *run)
 	if (!run->has_ended_a_pass)
 		run->faults = 0;
 	run->tries_to_make_room = 0;
-	return NULL;
+}
+
+static ErrorData *
+run_chunk(Run *run)
+{
+	ErrorData *error = run_try_step(run, write_chunk, run->step_memory);
+
+	if (error == NULL)
+		run_end_chunk(run);
+	return error;
 }
 
 /* At the end of a pass, or before one of its chunks to make room for it. */
 static ErrorData *
 run_deletes(Run *run)
 {
-	ErrorData *error = try_step(run, apply_deletes, run->step_memory);
+	ErrorData *error = run_try_step(run, apply_deletes, run->step_memory);
 
 	if (error != NULL)
 		return error;
@@ -422,7 +443,8 @@ run_try_to_finish(Run *run)
 	run->ledger = NULL;
 	run->pass_is_over = false;
 
-	error = try_step(run, run->stream->is_group ? rediscover_if_due : open_plan, run->try_memory);
+	error =
+		run_try_step(run, run->stream->is_group ? rediscover_if_due : open_plan, run->try_memory);
 	if (error == NULL && (run->stream->is_group || run->stream_has_changed))
 	{
 		run_save_step(run, run->stream->is_group);
@@ -431,8 +453,10 @@ run_try_to_finish(Run *run)
 	}
 
 	if (error == NULL)
-		error = try_step(run, run->request->mode.is_backfill ? prepare_backfill : prepare_pass,
-						 run->try_memory);
+		error = run_try_step(run, run->request->mode.is_backfill ? prepare_backfill : prepare_pass,
+							 run->try_memory);
+	if (error == NULL && stream_writes_files(run->stream))
+		return export_run(run);
 	if (error == NULL && run->must_make_room)
 		error = run_deletes(run);
 	while (error == NULL && run->result == NULL)

@@ -1,5 +1,6 @@
 /*
- * The steps of a run, and the state that they share.  For run.c only.
+ * The steps of a run, and the state that they share.  For run.c, and for the steps that write
+ * files.
  */
 #ifndef INCSYNC_STEPS_H
 #define INCSYNC_STEPS_H
@@ -39,6 +40,7 @@ typedef struct Run
 	/* Of this try. */
 	StreamPlan *plan;
 	Checkpoint *checkpoint;
+	struct FileRun *files;	/* for export/ */
 	Ledger *ledger;			/* may be NULL */
 	bool loaded_whole_pass; /* into an empty table, so that it has nothing to delete */
 	RowFocus focus;
@@ -49,6 +51,11 @@ typedef struct Run
 
 extern void run_use_stream(Run *run, const Stream *stored);
 extern ErrorData *run_try_to_finish(Run *run);
+extern ErrorData *run_try_step(Run *run, void (*step)(void *), MemoryContext memory);
+extern void run_move_rows(Run *run, Flow *flow);
+extern void run_keep_position(Run *run, const List *position);
+extern void run_end_chunk(Run *run);
+extern int64 run_chunk_rows(const Run *run);
 extern void run_save_step(Run *run, bool is_last);
 extern int64 run_rows_left(const Run *run);
 extern void run_commit(const Run *run);

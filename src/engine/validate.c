@@ -13,6 +13,7 @@
 #include "engine/failure.h"
 #include "engine/order.h"
 #include "engine/validate.h"
+#include "export/export.h"
 #include "sink/key.h"
 #include "source/deparse.h"
 #include "source/types.h"
@@ -43,8 +44,9 @@ typedef struct Validation
 typedef struct Check
 {
 	const char *name;
-	char *(*run)(Validation *validation); /* raises the problem, or says what it found */
-	int needs;							  /* bits of the checks that must have passed */
+	char *(*run)(Validation *validation);			/* raises the problem, or says what it found */
+	char *(*run_for_files)(Validation *validation); /* NULL if there is no such check */
+	int needs;										/* bits of the checks that must have passed */
 } Check;
 
 #define NEEDS(check) (1 << (check))
@@ -186,50 +188,92 @@ check_key_index(Validation *validation)
 }
 
 /* Tries the real queries, on no rows, which also shows that the columns can be sorted. */
+static void
+try_reading(const StreamPlan *plan, const RowShape *shape, List *order)
+{
+	ScanRequest request = {plan->table, plan_read_shape(plan, shape), list_make1("false"), order,
+						   .max_rows = 1};
+	RowFocus focus = {0};
+
+	(void) scan_next_batch(scan_create(plan->reader, &request),
+						   batch_create(request.shape, &focus));
+	if (plan->transform != NULL)
+		transform_check_privileges(plan->transform, shape);
+}
+
 static char *
 check_privileges(Validation *validation)
 {
 	const StreamPlan *plan = validation->plan;
 	Target *target = plan_open_target(plan, AccessShareLock);
-	RowFocus focus = {0};
 	ScanRequest first_copy = {0};
-	ScanRequest request = {plan->table, plan_read_shape(plan, &target->shape), list_make1("false"),
-						   .max_rows = 1};
+	ScanRequest later = {0};
 
 	(void) plan_order(plan, target, true, &first_copy);
-	(void) plan_order(plan, target, false, &request);
-	request.order = list_concat(first_copy.order, request.order);
-	(void) scan_next_batch(scan_create(plan->reader, &request),
-						   batch_create(request.shape, &focus));
-	if (plan->transform != NULL)
-		transform_check_privileges(plan->transform, &target->shape);
+	(void) plan_order(plan, target, false, &later);
+	try_reading(plan, &target->shape, list_concat(first_copy.order, later.order));
 	if (stream_removes_rows(plan->stream))
 		deletes_check_possible(plan->stream, target, false);
 	target_close(target);
 	return "the owner can read the source and write the destination";
 }
 
+static char *
+check_store(Validation *validation)
+{
+	Store *store = export_open_store(validation->stream);
+
+	(void) store->list(store, "", FILE_PREFIX "0.");
+	return psprintf("reached %s", location_describe(store->location, "", ""));
+}
+
+static char *
+check_file_columns(Validation *validation)
+{
+	return export_describe_columns(export_open(validation->plan));
+}
+
+static char *
+check_file_privileges(Validation *validation)
+{
+	const StreamPlan *plan = validation->plan;
+
+	try_reading(plan, &export_open(plan)->schema->shape, cursor_columns(plan->cursor));
+	return "the owner can read the source";
+}
+
 static const Check checks[CHECK_COUNT] = {
-	[CHECK_CONNECTION] = {"connection", check_connection, 0},
-	[CHECK_SOURCE_TABLE] = {"source_table", check_source_table, NEEDS(CHECK_CONNECTION)},
-	[CHECK_TRANSFORM] = {"transform", check_transform, NEEDS(CHECK_SOURCE_TABLE)},
-	[CHECK_CURSOR] = {"cursor", check_cursor, NEEDS(CHECK_SOURCE_TABLE)},
-	[CHECK_DESTINATION] = {"destination", check_destination, 0},
-	[CHECK_COLUMNS] = {"columns", check_columns,
+	[CHECK_CONNECTION] = {"connection", check_connection, check_connection, 0},
+	[CHECK_SOURCE_TABLE] = {"source_table", check_source_table, check_source_table,
+							NEEDS(CHECK_CONNECTION)},
+	[CHECK_TRANSFORM] = {"transform", check_transform, check_transform, NEEDS(CHECK_SOURCE_TABLE)},
+	[CHECK_CURSOR] = {"cursor", check_cursor, check_cursor, NEEDS(CHECK_SOURCE_TABLE)},
+	[CHECK_DESTINATION] = {"destination", check_destination, check_store, 0},
+	[CHECK_COLUMNS] = {"columns", check_columns, check_file_columns,
 					   NEEDS(CHECK_SOURCE_TABLE) | NEEDS(CHECK_TRANSFORM) |
 						   NEEDS(CHECK_DESTINATION)},
-	[CHECK_TYPES] = {"types", check_types, NEEDS(CHECK_COLUMNS)},
-	[CHECK_KEY_INDEX] = {"key_index", check_key_index, NEEDS(CHECK_COLUMNS)},
-	[CHECK_PRIVILEGES] = {"privileges", check_privileges,
-						  NEEDS(CHECK_CURSOR) | NEEDS(CHECK_KEY_INDEX)},
+	[CHECK_TYPES] = {"types", check_types, NULL, NEEDS(CHECK_COLUMNS)},
+	[CHECK_KEY_INDEX] = {"key_index", check_key_index, NULL, NEEDS(CHECK_COLUMNS)},
+	[CHECK_PRIVILEGES] = {"privileges", check_privileges, check_file_privileges,
+						  NEEDS(CHECK_CURSOR) | NEEDS(CHECK_COLUMNS) | NEEDS(CHECK_KEY_INDEX)},
 };
+
+static bool
+check_applies(const Stream *stream, CheckId id)
+{
+	return id == CHECK_TRANSFORM ? stream->transform != NULL
+								 : !stream_writes_files(stream) || checks[id].run_for_files != NULL;
+}
 
 static void
 run_current_check(void *argument)
 {
 	Validation *validation = argument;
 
-	validation->detail = checks[validation->current].run(validation);
+	const Check *check = &checks[validation->current];
+
+	validation->detail =
+		(stream_writes_files(validation->stream) ? check->run_for_files : check->run)(validation);
 }
 
 static ErrorData *
@@ -251,7 +295,7 @@ validate_stream(const Stream *stream)
 {
 	Validation validation = {stream};
 	List *findings = NIL;
-	int passed = stream->transform ? 0 : NEEDS(CHECK_TRANSFORM);
+	int passed = 0;
 
 	for (CheckId id = 0; id < CHECK_COUNT; id++)
 	{
@@ -259,8 +303,11 @@ validate_stream(const Stream *stream)
 			make_finding(checks[id].name, VERDICT_UNKNOWN, "not checked until the above is fixed");
 		ErrorData *error;
 
-		if (passed & NEEDS(id))
+		if (!check_applies(stream, id))
+		{
+			passed |= NEEDS(id);
 			continue;
+		}
 		findings = lappend(findings, finding);
 		if ((passed & checks[id].needs) != checks[id].needs)
 			continue;
@@ -288,7 +335,7 @@ require_valid_plan(StreamPlan *plan)
 
 	for (CheckId id = CHECK_CURSOR; id < CHECK_COUNT; id++)
 	{
-		ErrorData *error = attempt_check(&validation, id);
+		ErrorData *error = check_applies(plan->stream, id) ? attempt_check(&validation, id) : NULL;
 
 		if (error != NULL)
 			ReThrowError(error);

@@ -9,6 +9,7 @@
 #include "engine/horizon.h"
 #include "engine/pass.h"
 #include "engine/verify.h"
+#include "export/verify.h"
 
 typedef struct Verifier
 {
@@ -90,6 +91,19 @@ compare_and_repair(void *argument)
 	role_leave(caller);
 }
 
+/* It repairs nothing, since only a run can. */
+static void
+compare_files(void *argument)
+{
+	Verifier *verifier = argument;
+	RoleSwitch caller = stream_act_as_owner(verifier->stream);
+	StreamPlan *plan = plan_open(verifier->stream);
+
+	verifier->result = export_verify(plan, &verifier->focus);
+	plan_close(plan);
+	role_leave(caller);
+}
+
 /* In the caller's transaction.  The caller holds the stream's lock. */
 Verification
 verify_stream(const Stream *stream, bool repair)
@@ -103,8 +117,13 @@ verify_stream(const Stream *stream, bool repair)
 						errmsg("stream \"%s\" appends snapshots, which cannot be repaired",
 							   stream_name(stream)),
 						errhint("Run it, to take a new one.")));
+	if (repair && stream_writes_files(stream) && stream_keeping(stream) == KEEP_ROWS)
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("stream \"%s\" only adds files, which cannot be repaired",
+							   stream_name(stream)),
+						errhint("To write all rows anew, run it with overwrite.")));
 	stream_context_push(&callback, stream_name(stream));
-	error = attempt(compare_and_repair, &verifier);
+	error = attempt(stream_writes_files(stream) ? compare_files : compare_and_repair, &verifier);
 	if (error != NULL)
 	{
 		failure_explain(error, stream, &verifier.focus);

@@ -321,8 +321,8 @@ must_use_password(const List *options)
 Connection *
 connection_open(const char *source)
 {
-	ForeignServer *server = server_get(source);
-	List *options = server_connection_options(server);
+	ForeignServer *server = server_get(&source_kind, source);
+	List *options = server_connection_options(&source_kind, server);
 	const char *password = find_option_value(options, "password");
 	Connection *connection = palloc0(sizeof(Connection));
 

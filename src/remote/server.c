@@ -1,5 +1,5 @@
 /*
- * Sources as foreign servers and user mappings.
+ * Sources and storages as foreign servers and user mappings.
  */
 #include "postgres.h"
 
@@ -17,11 +17,12 @@
 
 #include "common/compat.h"
 #include "common/names.h"
+#include "common/query.h"
 #include "common/role.h"
 #include "remote/conninfo.h"
 #include "remote/server.h"
 
-#define OWN_WRAPPER "incsync"
+const ServerKind source_kind = {"source", "incsync", "user=... password=...", is_user_option};
 
 static bool
 uses_wrapper(const ForeignServer *server, const char *wrapper)
@@ -31,23 +32,27 @@ uses_wrapper(const ForeignServer *server, const char *wrapper)
 
 /* The message does not quote the name, which may be a misplaced connection string. */
 void
-server_check_name(const char *name)
+server_check_name(const ServerKind *kind, const char *name)
 {
-	if (name[0] == '\0' || strlen(name) >= NAMEDATALEN || strstr(name, "://") || strchr(name, '='))
-		ereport(ERROR,
-				(errcode(ERRCODE_INVALID_NAME), errmsg("invalid source name"), errhidestmt(true),
-				 errhint("A source has a name of 1 to %d bytes, and is made with "
-						 "incsync_create_source(name, conninfo).",
-						 NAMEDATALEN - 1)));
+	if (name[0] == '\0' || strlen(name) >= NAMEDATALEN || strstr(name, "://") ||
+		strchr(name, '=') || name[0] == '{')
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_INVALID_NAME), errmsg("invalid %s name", kind->noun),
+			 errhidestmt(true),
+			 errhint(
+				 "A %s has a name of 1 to %d bytes, and is made with incsync_create_%s(name, %s).",
+				 kind->noun, NAMEDATALEN - 1, kind->noun,
+				 kind == &source_kind ? "conninfo" : "options")));
 }
 
 /* By its exact name first.  NULL if there is none. */
 ForeignServer *
-server_find(const char *name)
+server_find(const ServerKind *kind, const char *name)
 {
 	ListCell *cell;
 
-	server_check_name(name);
+	server_check_name(kind, name);
 	foreach (cell, lcons(pstrdup(name), name_spellings(name)))
 	{
 		ForeignServer *server = GetForeignServerByName(lfirst(cell), true);
@@ -58,23 +63,52 @@ server_find(const char *name)
 	return NULL;
 }
 
-/* A server that libpq can connect to. */
-ForeignServer *
-server_get(const char *name)
+bool
+server_is_of_kind(const ForeignServer *server, const ServerKind *kind)
 {
-	ForeignServer *server = server_find(name);
+	return uses_wrapper(server, kind->wrapper) ||
+		   (kind == &source_kind && uses_wrapper(server, "postgres_fdw"));
+}
+
+ForeignServer *
+server_get(const ServerKind *kind, const char *name)
+{
+	ForeignServer *server = server_find(kind, name);
 
 	if (server == NULL)
-		ereport(ERROR,
-				(errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("source \"%s\" does not exist", name),
-				 errhint("Create it with incsync_create_source.")));
-
-	if (!uses_wrapper(server, OWN_WRAPPER) && !uses_wrapper(server, "postgres_fdw"))
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT),
+						errmsg("%s \"%s\" does not exist", kind->noun, name),
+						errhint("Create it with incsync_create_%s.", kind->noun)));
+	if (kind == &source_kind && !server_is_of_kind(server, kind) &&
+		!uses_wrapper(server, STORAGE_WRAPPER))
 		ereport(ERROR,
 				(errcode(ERRCODE_WRONG_OBJECT_TYPE),
 				 errmsg("server \"%s\" belongs to neither incsync nor postgres_fdw", name),
 				 errhint("Create a foreign table on it, and read that with source => NULL.")));
+	if (!server_is_of_kind(server, kind))
+		ereport(ERROR, (errcode(ERRCODE_WRONG_OBJECT_TYPE),
+						errmsg("server \"%s\" is not a %s", name, kind->noun),
+						errhint("Create one with incsync_create_%s.", kind->noun)));
 	return server;
+}
+
+/* By the current user. */
+List *
+servers_usable(const ServerKind *kind)
+{
+	TextRows *rows =
+		spi_query("SELECT oid FROM pg_catalog.pg_foreign_server ORDER BY srvname", 0, NULL);
+	List *servers = NIL;
+
+	for (int row = 0; row < rows->nrows; row++)
+	{
+		ForeignServer *server = GetForeignServer((Oid) rows_int(rows, row, 0));
+
+		if (server_is_of_kind(server, kind) &&
+			server_aclcheck(server->serverid, GetUserId(), ACL_USAGE) == ACLCHECK_OK)
+			servers = lappend(servers, server);
+	}
+	return servers;
 }
 
 /* Whether role, or PUBLIC for InvalidOid, has a mapping of its own, and its options. */
@@ -98,26 +132,25 @@ find_mapping(Oid server, Oid role, List **options)
 
 /* The options that the current user connects with.  Later ones override earlier ones. */
 List *
-server_connection_options(const ForeignServer *server)
+server_connection_options(const ServerKind *kind, const ForeignServer *server)
 {
 	Oid role = GetUserId();
 	List *mapping;
 
 	if (server_aclcheck(server->serverid, role, ACL_USAGE) != ACLCHECK_OK)
 		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-						errmsg("permission denied for source \"%s\"", server->servername),
+						errmsg("permission denied for %s \"%s\"", kind->noun, server->servername),
 						errhint("As its owner, run: GRANT USAGE ON FOREIGN SERVER %s TO %s;",
 								quote_identifier(server->servername), role_sql_name(role))));
 
 	if (!find_mapping(server->serverid, role, &mapping) &&
 		!find_mapping(server->serverid, InvalidOid, &mapping))
 		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT),
-						errmsg("role \"%s\" has no user mapping for source \"%s\"",
-							   GetUserNameFromId(role, false), server->servername),
-						errhint("Run: SELECT incsync_alter_source(%s, 'user=... password=...', "
-								"for_role => %s);",
-								quote_literal_cstr(server->servername),
-								quote_literal_cstr(role_sql_name(role)))));
+						errmsg("role \"%s\" has no user mapping for %s \"%s\"",
+							   GetUserNameFromId(role, false), kind->noun, server->servername),
+						errhint("Run: SELECT incsync_alter_%s(%s, '%s', for_role => %s);",
+								kind->noun, quote_literal_cstr(server->servername),
+								kind->credentials, quote_literal_cstr(role_sql_name(role)))));
 
 	return list_concat_copy(server->options, mapping);
 }
@@ -131,14 +164,14 @@ run_statement(void *statement)
 	wrapper->commandType = CMD_UTILITY;
 	wrapper->utilityStmt = statement;
 	wrapper->stmt_location = -1;
-	ProcessUtility(wrapper, "/* incsync source definition */", false, PROCESS_UTILITY_QUERY, NULL,
+	ProcessUtility(wrapper, "/* incsync server definition */", false, PROCESS_UTILITY_QUERY, NULL,
 				   NULL, None_Receiver, NULL);
 	CommandCounterIncrement();
 }
 
 /* The changes that merge the user or the server part of given into existing.  '' removes. */
 static List *
-option_changes(const List *given, bool user_part, const List *existing)
+option_changes(const ServerKind *kind, const List *given, bool user_part, const List *existing)
 {
 	List *changes = NIL;
 	ListCell *cell;
@@ -149,7 +182,7 @@ option_changes(const List *given, bool user_part, const List *existing)
 		bool exists = find_option_value(existing, option->defname) != NULL;
 		bool is_empty = defGetString(option)[0] == '\0';
 
-		if (is_user_option(option->defname) != user_part || (is_empty && !exists))
+		if (kind->is_user_option(option->defname) != user_part || (is_empty && !exists))
 			continue;
 		option->defaction = is_empty ? DEFELEM_DROP : exists ? DEFELEM_SET : DEFELEM_ADD;
 		changes = lappend(changes, option);
@@ -169,7 +202,7 @@ make_role_spec(Oid role)
 }
 
 static void
-merge_mapping(const ForeignServer *server, Oid role, const List *options)
+merge_mapping(const ServerKind *kind, const ForeignServer *server, Oid role, const List *options)
 {
 	List *existing;
 
@@ -179,7 +212,7 @@ merge_mapping(const ForeignServer *server, Oid role, const List *options)
 
 		alter->user = make_role_spec(role);
 		alter->servername = server->servername;
-		alter->options = option_changes(options, true, existing);
+		alter->options = option_changes(kind, options, true, existing);
 		run_statement(alter);
 	}
 	else
@@ -188,63 +221,67 @@ merge_mapping(const ForeignServer *server, Oid role, const List *options)
 
 		create->user = make_role_spec(role);
 		create->servername = server->servername;
-		create->options = option_changes(options, true, NIL);
+		create->options = option_changes(kind, options, true, NIL);
 		run_statement(create);
 	}
 }
 
 /* With a mapping for the current user. */
 void
-server_create(const char *name, List *options)
+server_create(const ServerKind *kind, const char *name, List *options)
 {
 	CreateForeignServerStmt *create = makeNode(CreateForeignServerStmt);
-	Oid wrapper = get_foreign_data_wrapper_oid(OWN_WRAPPER, false);
+	Oid wrapper = get_foreign_data_wrapper_oid(kind->wrapper, false);
 
 	if (wrapper_aclcheck(wrapper, GetUserId(), ACL_USAGE) != ACLCHECK_OK)
 		ereport(ERROR,
 				(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				 errmsg("permission denied to create a source"),
-				 errhint("As a superuser, run: GRANT USAGE ON FOREIGN DATA WRAPPER incsync TO %s;",
-						 role_sql_name(GetUserId()))));
+				 errmsg("permission denied to create a %s", kind->noun),
+				 errhint("As a superuser, run: GRANT USAGE ON FOREIGN DATA WRAPPER %s TO %s;",
+						 kind->wrapper, role_sql_name(GetUserId()))));
 
 	if (GetForeignServerByName(name, true) != NULL)
 		ereport(ERROR,
-				(errcode(ERRCODE_DUPLICATE_OBJECT), errmsg("source \"%s\" already exists", name),
-				 errhint("Change it with incsync_alter_source, or choose another name.")));
+				(errcode(ERRCODE_DUPLICATE_OBJECT),
+				 errmsg("%s \"%s\" already exists",
+						server_is_of_kind(GetForeignServerByName(name, false), kind) ? kind->noun
+																					 : "server",
+						name),
+				 errhint("Change it with incsync_alter_%s, or choose another name.", kind->noun)));
 
 	create->servername = pstrdup(name);
-	create->fdwname = OWN_WRAPPER;
-	create->options = option_changes(options, false, NIL);
+	create->fdwname = pstrdup(kind->wrapper);
+	create->options = option_changes(kind, options, false, NIL);
 	run_statement(create);
-	merge_mapping(server_get(name), GetUserId(), options);
+	merge_mapping(kind, server_get(kind, name), GetUserId(), options);
 }
 
 /* User options go to the mapping of role, or of PUBLIC for InvalidOid. */
 void
-server_alter(const ForeignServer *server, List *options, Oid role)
+server_alter(const ServerKind *kind, const ForeignServer *server, List *options, Oid role)
 {
 	AlterForeignServerStmt *alter = makeNode(AlterForeignServerStmt);
 	ListCell *cell;
 
 	alter->servername = server->servername;
-	alter->options = option_changes(options, false, server->options);
+	alter->options = option_changes(kind, options, false, server->options);
 	if (alter->options != NIL)
 		run_statement(alter);
 
 	foreach (cell, options)
 	{
-		if (is_user_option(lfirst_node(DefElem, cell)->defname))
+		if (kind->is_user_option(lfirst_node(DefElem, cell)->defname))
 		{
-			merge_mapping(server, role, options);
+			merge_mapping(kind, server, role, options);
 			break;
 		}
 	}
 }
 
 void
-server_check_droppable(const ForeignServer *server)
+server_check_droppable(const ServerKind *kind, const ForeignServer *server)
 {
-	if (!uses_wrapper(server, OWN_WRAPPER))
+	if (!uses_wrapper(server, kind->wrapper))
 		ereport(ERROR, (errcode(ERRCODE_WRONG_OBJECT_TYPE),
 						errmsg("server \"%s\" was not made by incsync", server->servername),
 						errhint("If nothing else needs it, use DROP SERVER.")));

@@ -85,3 +85,32 @@ schedule_merge(const Stream *stream, const Options *changes)
 						stream_name(stream)),
 				 errhint("Give it one too. For the time zone of a cursor, use cursor_timezone.")));
 }
+
+void
+pause_streams(const char *pattern, bool is_paused)
+{
+	List *streams = streams_matching(pattern);
+	List *groups = NIL;
+	ListCell *cell;
+
+	if (streams == NIL)
+		ereport(NOTICE, (errmsg("none of your streams matches \"%s\"", pattern)));
+
+	foreach (cell, streams)
+	{
+		const Stream *stream = lfirst(cell);
+
+		if (stream->is_group)
+			groups = lappend_int(groups, stream->id);
+		schedule_set_paused(stream, is_paused, list_member_int(groups, stream->group_id));
+		if (is_paused)
+			continue;
+
+		schedule_release(stream);
+		if (stream->group_id != 0 && !list_member_int(groups, stream->group_id) &&
+			standing_of(stream->id)->is_paused)
+			ereport(NOTICE,
+					(errmsg("stream \"%s\" stays paused with its group", stream_name(stream))));
+	}
+	board_post_change_at_commit();
+}

@@ -12,23 +12,13 @@
 #include "common/query.h"
 #include "sink/create.h"
 
-static List *
-destination_spellings(const char *typed)
-{
-	if (strstr(typed, "://") != NULL)
-		ereport(ERROR,
-				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED), errmsg("a destination cannot be a URL"),
-				 errhint("Name a table in this database.")));
-	return table_name_spellings(typed);
-}
-
 /* InvalidOid if there is none. */
 Oid
 destination_find(const char *typed)
 {
 	ListCell *cell;
 
-	foreach (cell, destination_spellings(typed))
+	foreach (cell, table_name_spellings(typed))
 	{
 		TableName *name = lfirst(cell);
 		Oid relid = RangeVarGetRelid(makeRangeVar(name->schema, name->table, -1), NoLock, true);
@@ -43,7 +33,7 @@ destination_find(const char *typed)
 static TableName *
 choose_name(const char *typed)
 {
-	List *spellings = destination_spellings(typed);
+	List *spellings = table_name_spellings(typed);
 	TableName *best = linitial(spellings);
 	ListCell *cell;
 

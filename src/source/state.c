@@ -78,10 +78,13 @@ has_all(const List *names, const List *wanted)
 	return true;
 }
 
-/* Whether a copied column is new, has another type, or was dropped and added again. */
+/* Whether a copied column is new, has another type, or was dropped and added again.  For
+ * partitions, whether their form has changed. */
 bool
 source_state_gained_column(const SourceState *before, const SourceState *now)
 {
+	if (before->file_form != NULL)
+		return !same_text(before->file_form, now->file_form);
 	return before->column_types != NIL && (!has_all(before->column_types, now->column_types) ||
 										   (same_text(before->identity, now->identity) &&
 											!has_all(before->column_numbers, now->column_numbers)));
@@ -160,6 +163,8 @@ source_state_to_json(const SourceState *state)
 		members, list_make3(number_member("follows_xids", state->follows_xids),
 							document_texts_member("column_types", state->column_types),
 							document_texts_member("column_numbers", state->column_numbers)));
+	if (state->file_form != NULL)
+		members = lappend(members, document_text_member("file_form", state->file_form));
 	if (state->ledger.pass != NULL)
 		members = list_concat(
 			members, list_make4(document_text_member("ledger_pass", state->ledger.pass),
@@ -201,6 +206,7 @@ source_state_from_json(const char *json)
 		.witness.key = document_texts(object, "witness_key"),
 		.witness.cursor = document_text(object, "witness_cursor"),
 		.witness.version = document_text(object, "witness_version"),
+		.file_form = document_text(object, "file_form"),
 		.ledger.pass = document_text(object, "ledger_pass"),
 		.ledger.floor = document_text(object, "ledger_floor"),
 		.ledger.columns = document_texts(object, "ledger_columns"),

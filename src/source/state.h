@@ -53,6 +53,7 @@ typedef struct SourceState
 	List *transactions;
 	Witness witness;
 	LedgerNote ledger;
+	char *file_form;	 /* of partitions, as in FileSchema */
 	char *skipped_below; /* a reset has left out the rows below this cursor value */
 } SourceState;
 

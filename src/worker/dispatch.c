@@ -25,10 +25,13 @@ has_locked_destination(const Stream *stream)
 	return false;
 }
 
-/* Why a worker would not see what the caller sees, or would wait for it.  NULL if it is fine. */
+/* Why a worker would not see what the caller sees, or would wait for it.  NULL if it is fine, or if
+ * nothing could be rolled back. */
 const char *
 reason_to_run_here(const Stream *stream)
 {
+	if (stream_writes_files(stream))
+		return NULL;
 	if (IsTransactionBlock())
 		return "It was called inside a transaction block.";
 	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))

@@ -35,13 +35,19 @@ typedef struct Entry
 	List *run_ids; /* as text */
 } Entry;
 
+static bool
+runs_here(const Entry *entry)
+{
+	return entry->round->runs_here && !stream_writes_files(entry->stream);
+}
+
 static void
 dispatch(void *argument)
 {
 	Entry *entry = argument;
 	const Round *round = entry->round;
 
-	entry->last = round->runs_here
+	entry->last = runs_here(entry)
 					  ? run_here(stream_name(entry->stream), &entry->mode, round->options)
 					  : run_in_worker(entry->stream, &entry->mode, round->options);
 }
@@ -69,7 +75,7 @@ note_failure(Entry *entry, ErrorData *error)
 		ThrowErrorData(error);
 
 	entry->last.error = error;
-	if (round->runs_here)
+	if (runs_here(entry))
 		entry->last.run_id = record_failure_here(entry, error);
 	if (round->first_error == NULL)
 		round->first_error = error;

@@ -2,11 +2,10 @@
 use strict;
 use warnings;
 
-use Bench       qw(psql_command sql private_megabytes);
-use IPC::Run    qw(run start);
-use List::Util  qw(max);
+use Bench       qw(create_orders insert_orders median psql_command run_stream_for_memory sql);
+use IPC::Run    qw(run);
 use Proxy;
-use Time::HiRes qw(sleep time);
+use Time::HiRes qw(time);
 
 my ($socket_directory, $source, $destination, $password) = @ARGV;
 my $rows       = $ENV{ROWS}       // 2_000_000;
@@ -15,8 +14,7 @@ my $large_rows = $ENV{LARGE_ROWS} // 10 * $rows;
 
 Bench::use_servers($socket_directory, $source, $password);
 my $conninfo = Bench::conninfo();
-my $definition = 'id bigint, customer_id int, status text, amount numeric(12,2), note text,
-	token uuid, attrs jsonb, paid boolean, created_at timestamptz, updated_at timestamptz';
+my $definition = Bench::orders_definition();
 my @updated = qw(customer_id status amount note token attrs paid created_at updated_at);
 my $columns = join ', ', 'id', @updated;
 my $upsert  = 'ON CONFLICT (id) DO UPDATE SET ' . join ', ', map { "$_ = excluded.$_" } @updated;
@@ -38,31 +36,12 @@ sub pipe_from_source
 	run(psql_command('tcp', $copy_out), '|', psql_command($destination, @receive)) or die "pipe failed\n";
 }
 
-sub insert_orders
-{
-	my ($first, $last, $updated_at) = @_;
-	sql($source, "INSERT INTO orders SELECT n, n % 100000, (ARRAY['new', 'paid', 'shipped'])[n % 3 + 1],
-		n % 100000 / 100.0, 'note ' || md5(n::text), md5('t' || n)::uuid,
-		jsonb_build_object('channel', 'web', 'items', n % 7), n % 2 = 0, stamp, $updated_at
-		FROM generate_series($first, $last) n,
-		LATERAL (SELECT timestamptz '2024-01-01' + n * interval '100 ms') s(stamp)");
-}
-
-sub create_source_table
-{
-	my ($count) = @_;
-	sql($source, 'DROP TABLE IF EXISTS orders', "CREATE TABLE orders ($definition)");
-	insert_orders(1, $count, 'stamp');
-	sql($source, 'ALTER TABLE orders ADD PRIMARY KEY (id)', 'CREATE INDEX ON orders (updated_at)',
-		'VACUUM ANALYZE orders');
-}
-
 # A tenth of the table: three quarters scattered updates, one quarter inserts.
 sub change_source_table
 {
 	sql($source, "UPDATE orders SET amount = amount + 1, updated_at = clock_timestamp()
 		WHERE id * 7919 % 40 < 3");
-	insert_orders($rows + 1, $rows + $rows / 40, 'clock_timestamp()');
+	insert_orders($source, $rows + 1, $rows + $rows / 40, 'clock_timestamp()');
 	sql($source, 'VACUUM ANALYZE orders');
 }
 
@@ -71,22 +50,6 @@ sub create_stream
 	my ($table, $options) = @_;
 	sql($destination, "SELECT incsync_drop_stream('$table', true)",
 		"SELECT incsync_create_stream('$table', 'shop', 'orders', '$table', 'updated_at', options => '$options')");
-}
-
-# Runs the stream, and returns the peak of its worker's private memory in MB.
-sub run_stream_for_memory
-{
-	my $caller = start(psql_command($destination, "SELECT incsync_run('by_incsync')"), '>', \my $out, '2>', \my $err);
-	my ($pid, $peak) = ('', 0);
-	while ($caller->pumpable)
-	{
-		$pid ||= sql($destination, 'SELECT pid FROM incsync.progress');
-		$peak = max($peak, private_megabytes($pid)) if $pid;
-		$caller->pump_nb;
-		sleep 0.005;
-	}
-	$caller->finish or die $err;
-	return $peak;
 }
 
 sub fdw_upsert
@@ -182,13 +145,6 @@ sub time_phase
 	}
 }
 
-sub median
-{
-	my (@values) = @_;
-	my @sorted = sort { $a <=> $b } @values;
-	return $sorted[ $#sorted / 2 ];
-}
-
 sub idle_milliseconds
 {
 	sql($_, 'CHECKPOINT') for $source, $destination;
@@ -203,7 +159,7 @@ sub drop_tables
 
 sub one_round
 {
-	create_source_table($rows);
+	create_orders($source, $rows);
 	sql($source, 'DROP PUBLICATION IF EXISTS orders', 'CREATE PUBLICATION orders FOR TABLE orders');
 	drop_tables();
 	$_->{options} ? create_stream($_->{table}, $_->{options}) : sql($destination, "CREATE TABLE $_->{table} ($definition, PRIMARY KEY (id))") for @methods;
@@ -225,12 +181,12 @@ sub measure_at_size
 {
 	my ($count) = @_;
 	drop_tables();
-	create_source_table($count);
+	create_orders($source, $count);
 	create_stream('by_incsync', '{}');
-	my $loading = run_stream_for_memory();
+	my $loading = run_stream_for_memory($destination, 'by_incsync');
 	sql($destination, "UPDATE by_incsync SET paid = NULL WHERE id <= $rows / 4",
 		"SELECT incsync_reset('by_incsync', '2020-01-01')");
-	my $merging = run_stream_for_memory();
+	my $merging = run_stream_for_memory($destination, 'by_incsync');
 	die "incsync made a wrong copy\n"
 	  if fingerprint($destination, 'by_incsync') ne fingerprint($source, 'orders');
 	printf "| %d | %.0f MB | %.0f MB | %.1f ms |\n", $count, $loading, $merging, idle_milliseconds();

@@ -1,13 +1,15 @@
-# What the benchmarks share: talking to their two clusters, and looking at a process.
+# What the benchmarks share: their two clusters, their table, and looking at a process.
 package Bench;
 
 use strict;
 use warnings;
 
 use Exporter 'import';
-use IPC::Run qw(run);
+use IPC::Run    qw(run start);
+use List::Util  qw(max);
+use Time::HiRes qw(sleep);
 
-our @EXPORT_OK = qw(psql_command sql private_megabytes);
+our @EXPORT_OK = qw(psql_command sql private_megabytes run_stream_for_memory median insert_orders create_orders);
 
 my ($socket_directory, $conninfo);
 
@@ -50,6 +52,55 @@ sub private_megabytes
 	my ($kilobytes) = map { /^RssAnon:\s+(\d+)/ } <$status>;
 	close $status;
 	return ($kilobytes // 0) / 1024;
+}
+
+# Runs the stream, and returns the peak of its worker's private memory in MB.
+sub run_stream_for_memory
+{
+	my ($destination, $stream) = @_;
+	my $caller = start(psql_command($destination, "SELECT incsync_run('$stream')"), '>', \my $out, '2>', \my $err);
+	my ($pid, $peak) = ('', 0);
+	while ($caller->pumpable)
+	{
+		$pid ||= sql($destination, 'SELECT pid FROM incsync.progress');
+		$peak = max($peak, private_megabytes($pid)) if $pid;
+		$caller->pump_nb;
+		sleep 0.005;
+	}
+	$caller->finish or die $err;
+	return $peak;
+}
+
+sub median
+{
+	my (@values) = @_;
+	my @sorted = sort { $a <=> $b } @values;
+	return $sorted[ $#sorted / 2 ];
+}
+
+sub orders_definition
+{
+	return 'id bigint, customer_id int, status text, amount numeric(12,2), note text,
+		token uuid, attrs jsonb, paid boolean, created_at timestamptz, updated_at timestamptz';
+}
+
+sub insert_orders
+{
+	my ($source, $first, $last, $updated_at) = @_;
+	sql($source, "INSERT INTO orders SELECT n, n % 100000, (ARRAY['new', 'paid', 'shipped'])[n % 3 + 1],
+		n % 100000 / 100.0, 'note ' || md5(n::text), md5('t' || n)::uuid,
+		jsonb_build_object('channel', 'web', 'items', n % 7), n % 2 = 0, stamp, $updated_at
+		FROM generate_series($first, $last) n,
+		LATERAL (SELECT timestamptz '2024-01-01' + n * interval '100 ms') s(stamp)");
+}
+
+sub create_orders
+{
+	my ($source, $count) = @_;
+	sql($source, 'DROP TABLE IF EXISTS orders', "CREATE TABLE orders (@{[ orders_definition() ]})");
+	insert_orders($source, 1, $count, 'stamp');
+	sql($source, 'ALTER TABLE orders ADD PRIMARY KEY (id)', 'CREATE INDEX ON orders (updated_at)',
+		'VACUUM ANALYZE orders');
 }
 
 1;

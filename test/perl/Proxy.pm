@@ -11,7 +11,8 @@ use IO::Socket::UNIX;
 use POSIX       qw(_exit);
 use Time::HiRes qw(sleep);
 
-# Options: socket, the server's; stall_after, bytes from the server on each connection.
+# Options: socket or server_port, the server's; stall_after, bytes from the server on each
+# connection; stall_upload_at, bytes of all connections, at which that of the moment stalls.
 sub start
 {
 	my ($class, %options) = @_;
@@ -65,7 +66,8 @@ sub accept_client
 {
 	my ($self, $listener) = @_;
 	my $client = $listener->accept or return;
-	my $server = IO::Socket::UNIX->new(Peer => $self->{socket}) or return;
+	my $server = $self->{socket} ? IO::Socket::UNIX->new(Peer => $self->{socket}) : IO::Socket::INET->new("127.0.0.1:$self->{server_port}");
+	return unless $server;
 	$self->{links}{$client} = { from => $client, to => $server };
 	$self->{links}{$server} = { from => $server, to => $client, left => $self->{stall_after} };
 	$self->{select}->add($client, $server);
@@ -91,6 +93,9 @@ sub forward
 	return $self->close_link($link) unless $count && print { $link->{to} } $data;
 	$link->{left} -= $count if defined $link->{left};
 	$self->{bytes} += $count;
+	return if !defined $self->{stall_upload_at} || ($self->{stall_upload_at} -= $count) > 0;
+	delete $self->{stall_upload_at};
+	$link->{left} = 0;
 }
 
 sub write_report

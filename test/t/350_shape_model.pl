@@ -4,6 +4,7 @@ use strict;
 use warnings;
 
 use IncsyncTest ':all';
+use List::Util qw(uniq);
 use Test::More;
 
 my $seed   = $ENV{SEED}   // 1;
@@ -142,7 +143,7 @@ sub model_keyed_run
 	my $history = $case->{history} //= {};
 	my $new     = $case->{has_run} && $action ne 'reset' ? 'c' : 'r';
 
-	for my $id (keys %{ { %rows, %$history } })
+	for my $id (uniq(keys %rows, keys %$history))
 	{
 		my ($current) = map { $_->[1] eq 'd' ? () : $_->[0] } $history->{$id} ? $history->{$id}[-1] : ();
 		if ($rows{$id} && $rows{$id} ne ($current // ''))

@@ -1,0 +1,183 @@
+/*
+ * The steps of a run that writes files.
+ *
+ * A chunk takes two commits.  The first records the names of files that are complete in a spool.
+ * The second follows their publishing, and moves the position.  After a crash in between, the
+ * next run knows every file that it finds, and writes the chunk again.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/memutils.h"
+
+#include "engine/pass.h"
+#include "export/run.h"
+#include "export/steps.h"
+
+/* The new files are numbered from first_number on. */
+Replacement *
+replace_files(FileRun *files, char *folder, List *old_files, const MadeFiles *set,
+			  int64 first_number)
+{
+	Replacement *replacement = palloc(sizeof(Replacement));
+	ListCell *cell;
+
+	*replacement = (Replacement){folder, old_files, NIL, set->files};
+	foreach (cell, set->files)
+	{
+		const SpooledFile *content = lfirst(cell);
+		StoredFile *file = palloc(sizeof(StoredFile));
+
+		*file = (StoredFile){folder,
+							 psprintf(FILE_PREFIX INT64_FORMAT ".%s", first_number++,
+									  files->export->schema->extension),
+							 content->rows, content->bytes};
+		replacement->new_files = lappend(replacement->new_files, file);
+	}
+	if (old_files != NIL || set->files != NIL)
+		files->replacements = lappend(files->replacements, replacement);
+	return replacement;
+}
+
+static void
+open_destination(void *argument)
+{
+	Run *run = argument;
+	RoleSwitch caller = stream_act_as_owner(run->stream);
+
+	run->files = palloc(sizeof(FileRun));
+	*run->files = (FileRun){run, export_open(run->plan), export_open_store(run->stream)};
+	role_leave(caller);
+}
+
+static void
+read_chunk(void *argument)
+{
+	Run *run = argument;
+	FileRun *files = run->files;
+	RoleSwitch caller = stream_act_as_owner(run->stream);
+	List *claimed = NIL;
+	ListCell *cell;
+
+	*files = (FileRun){run, files->export, files->store};
+	if (stream_keeping(run->stream) != KEEP_PARTITIONS)
+		read_new_rows(files);
+	else
+	{
+		if (run->checkpoint->pass->position == NIL)
+			mark_changed_partitions(files);
+		read_pending_partitions(files);
+	}
+
+	foreach (cell, files->replacements)
+	{
+		const Replacement *replacement = lfirst(cell);
+
+		claimed = list_concat(list_concat(claimed, replacement->new_files),
+							  files_not_named_in(replacement->old_files, replacement->new_files));
+	}
+	files_claim(run->stream, claimed);
+	role_leave(caller);
+}
+
+/* New files come first, so that a reader meanwhile sees a row twice rather than not at all. */
+static void
+publish_replacement(const FileRun *files, const Replacement *replacement, const List *leftovers)
+{
+	Store *store = files->store;
+	ListCell *cell;
+
+	foreach (cell, replacement->old_files)
+		if (!((StoredFile *) lfirst(cell))->is_written)
+			store->discard_unfinished(store, replacement->folder,
+									  ((StoredFile *) lfirst(cell))->name);
+	foreach (cell, replacement->new_files)
+	{
+		files->run->host->between_batches();
+		store->put(store, replacement->folder, ((StoredFile *) lfirst(cell))->name,
+				   list_nth(replacement->contents, foreach_current_index(cell)));
+	}
+	foreach (cell, leftovers)
+	{
+		CHECK_FOR_INTERRUPTS();
+		store->remove(store, replacement->folder, ((StoredFile *) lfirst(cell))->name);
+	}
+	store->settle(store, replacement->folder);
+}
+
+static void
+publish_replacements(const FileRun *files)
+{
+	const Run *run = files->run;
+	List *written = NIL;
+	List *removed = NIL;
+	ListCell *cell;
+
+	foreach (cell, files->replacements)
+	{
+		const Replacement *replacement = lfirst(cell);
+		List *leftovers = files_not_named_in(replacement->old_files, replacement->new_files);
+
+		publish_replacement(files, replacement, leftovers);
+		written = list_concat(written, replacement->new_files);
+		removed = list_concat(removed, leftovers);
+	}
+	files_save(run->stream, written, run->checkpoint->pass->started_at);
+	files_forget(run->stream, removed);
+}
+
+static void
+publish_chunk(void *argument)
+{
+	Run *run = argument;
+	FileRun *files = run->files;
+	RoleSwitch caller = stream_act_as_owner(run->stream);
+	Pass *pass = run->checkpoint->pass;
+
+	publish_replacements(files);
+	if (stream_keeping(run->stream) == KEEP_PARTITIONS)
+		partitions_save(run->stream, files->partitions);
+	else if (run->ledger != NULL)
+		ledger_save_chunk(run->ledger, files->is_last);
+	if (files->is_last && stream_keeping(run->stream) == KEEP_ROWS)
+		remove_replaced_files(files);
+
+	run->step_counts = files->counts;
+	run->step_counts.chunks = files->counts.read > 0 || files->replacements != NIL;
+	run->pass_is_over = files->is_last;
+	if (!run->pass_is_over && run->progress.rows_estimated == 0)
+		run->progress.rows_estimated = pass_estimate_rows(run->plan, pass);
+	run_keep_position(run, files->position);
+	pass->rows += files->counts.read;
+	role_leave(caller);
+}
+
+/* For a run in a worker, whose pass is prepared. */
+ErrorData *
+export_run(Run *run)
+{
+	MemoryContext chunk_memory =
+		AllocSetContextCreate(run->try_memory, "incsync chunk", ALLOCSET_DEFAULT_SIZES);
+	ErrorData *error;
+
+	if (run->host == NULL)
+		ereport(ERROR,
+				(errcode(ERRCODE_OBJECT_IN_USE),
+				 errmsg("stream \"%s\" was changed to write files while its run was starting",
+						stream_name(run->stream)),
+				 errhint("Run it again.")));
+
+	error = run_try_step(run, open_destination, run->try_memory);
+	while (error == NULL && run->result == NULL)
+	{
+		MemoryContextReset(chunk_memory);
+		error = run_try_step(run, read_chunk, chunk_memory);
+		if (error == NULL && run->files->replacements != NIL)
+			run_save_step(run, false);
+		if (error == NULL)
+			error = run_try_step(run, publish_chunk, chunk_memory);
+		if (error == NULL)
+			run_end_chunk(run);
+	}
+	return error;
+}
