@@ -219,8 +219,10 @@ resolve_group(Stream *group, const StreamPlan *plan)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 						errmsg("the destination of group \"%s\" must differ from table to table",
 							   stream_name(group)),
-						errhint("Put " TABLE_VARIABLE " in it, as in 'mirror." TABLE_VARIABLE
-								"', or a variable in source_tag.")));
+						is_url(example)
+							? errhint("Put " TABLE_VARIABLE " in its path.")
+							: errhint("Put " TABLE_VARIABLE " in it, as in 'mirror." TABLE_VARIABLE
+									  "', or a variable in source_tag.")));
 }
 
 /* If the user has named it as the source does, that still holds when its alias changes. */

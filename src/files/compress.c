@@ -9,7 +9,7 @@
 
 #include "files/compress.h"
 
-/* On the benchmark's table, higher levels take longer and save nothing. */
+/* The fastest regular level; docs/benchmarks.md has the size that it gives. */
 #define ZSTD_LEVEL 1
 #define GZIP_LEVEL 4
 #define GZIP_WINDOW_BITS (MAX_WBITS + 16)

@@ -6,11 +6,12 @@ use IncsyncTest ':all';
 use PostgreSQL::Test::Utils;
 use Test::More;
 
-my $node = start_node('docs');
+my $node   = start_node('docs');
+my $folder = PostgreSQL::Test::Utils::tempdir_short();
 
-for my $page (qw(shaping history))
+for my $page (qw(shaping history files))
 {
-	my $text = slurp_file("docs/$page.md");
+	my $text = slurp_file("docs/$page.md") =~ s{file:///srv}{file://$folder}gr;
 	sql($node, "CREATE DATABASE $page");
 	sql($node, 'CREATE EXTENSION incsync', database => $page);
 	while ($text =~ /^```sql\n(.*?)^```\n(?:```text\n(.*?)^```\n)?/msg)
