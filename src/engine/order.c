@@ -94,7 +94,7 @@ key_keeps_distinct(const StreamPlan *plan, const Target *target)
 bool
 plan_rows_have_own_keys(const StreamPlan *plan, const Target *target)
 {
-	return plan_key_is_unique(plan) && key_keeps_distinct(plan, target) &&
+	return target != NULL && plan_key_is_unique(plan) && key_keeps_distinct(plan, target) &&
 		   !target->null_keys_conflict;
 }
 

@@ -31,8 +31,8 @@ take_format_from_name(Options *options, const char *typed)
 			options->values[OPT_COMPRESSION] = copy_text(endings[i][2]);
 		if (strstr(name, "/*.") == NULL)
 			ereport(NOTICE, (errmsg("destination %s is a folder, with the files " FILE_PREFIX
-									"0%s and so on",
-									typed, endings[i][0])));
+									"0, " FILE_PREFIX "1 and so on",
+									typed)));
 	}
 }
 
@@ -100,10 +100,11 @@ static void
 require_own_folder(const Stream *stream)
 {
 	Store *store = export_open_store(stream);
-	char *found = option_bool(&stream->options, OPT_ADOPT_FILES) ? NULL : store->find_any(store);
+	List *found = option_bool(&stream->options, OPT_ADOPT_FILES) ? NIL : store->list_tree(store, 1);
 
-	if (found != NULL)
-		report_foreign_file(stream, location_describe(store->location, "", found));
+	if (found != NIL)
+		report_foreign_file(
+			stream, location_describe(store->location, "", ((ListedFile *) linitial(found))->name));
 }
 
 static void
@@ -114,7 +115,8 @@ check_folder(const Stream *stream)
 	if (stream_sharing_folder(stream) != NULL)
 		ereport(ERROR,
 				(errcode(ERRCODE_OBJECT_IN_USE),
-				 errmsg("another stream writes to %s", stream_option(stream, OPT_DESTINATION)),
+				 errmsg("another stream writes to %s, or above or below it",
+						stream_option(stream, OPT_DESTINATION)),
 				 errhint("Give each stream its own folder, before any partition variable.")));
 	if (before != NULL &&
 		same_text(stream_option(before, OPT_DESTINATION), stream_option(stream, OPT_DESTINATION)) &&

@@ -106,3 +106,33 @@ adopt_or_refuse(const FileRun *files, char *folder, const List *foreign)
 	}
 	return adopted;
 }
+
+/* The StoredFiles, adopted or not, of the folders that are none of the Partitions'. */
+List *
+files_outside_partitions(Store *store, const List *partitions)
+{
+	List *folders = NIL;
+	List *strays = NIL;
+	ListCell *cell;
+
+	foreach (cell, partitions)
+	{
+		StoredFile *folder = palloc0(sizeof(StoredFile));
+
+		folder->name = ((Partition *) lfirst(cell))->folder;
+		folders = lappend(folders, folder);
+	}
+	folders = sorted_by_name(folders);
+	foreach (cell, store->list_tree(store, PG_INT32_MAX))
+	{
+		const ListedFile *listed = lfirst(cell);
+		char *name = strrchr(listed->name, '/') ? strrchr(listed->name, '/') + 1 : listed->name;
+		StoredFile *file = palloc(sizeof(StoredFile));
+
+		*file =
+			(StoredFile){pnstrdup(listed->name, name - listed->name), name, 0, listed->bytes, true};
+		if (find_by_name(folders, file->folder) == NULL)
+			strays = lappend(strays, file);
+	}
+	return strays;
+}

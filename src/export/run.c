@@ -50,6 +50,34 @@ open_destination(void *argument)
 	role_leave(caller);
 }
 
+/* They may hold rows that the source no longer has, so only an overwrite removes them. */
+static void
+look_for_stray_files(FileRun *files)
+{
+	Run *run = files->run;
+	List *partitions = stream_keeping(run->stream) == KEEP_PARTITIONS
+						   ? partitions_load_all(run->stream, false)
+						   : list_make1(&(Partition){.folder = ""});
+	ListCell *cell;
+
+	foreach (cell, files_outside_partitions(files->store, partitions))
+	{
+		StoredFile *file = lfirst(cell);
+		char *url = location_describe(files->export->location, file->folder, file->name);
+
+		if (!option_bool(&run->stream->options, OPT_ADOPT_FILES))
+			report_foreign_file(run->stream, url);
+		if (!run->checkpoint->overwriting)
+		{
+			run_warn(run,
+					 make_warning(psprintf("files outside its partitions stay, such as %s", url),
+								  "To remove them, run it with overwrite."));
+			return;
+		}
+		(void) replace_files(files, file->folder, list_make1(file), &(MadeFiles){0}, 0);
+	}
+}
+
 static void
 read_chunk(void *argument)
 {
@@ -68,6 +96,9 @@ read_chunk(void *argument)
 			mark_changed_partitions(files);
 		read_pending_partitions(files);
 	}
+	if (files->is_last && !run->request->mode.is_backfill &&
+		(run->checkpoint->fresh_as_of == NULL || run->checkpoint->overwriting))
+		look_for_stray_files(files);
 
 	foreach (cell, files->replacements)
 	{

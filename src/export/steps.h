@@ -49,6 +49,7 @@ extern FolderState look_at_folder(Store *store, const char *folder, const char *
 								  const List *stored_files);
 extern List *adopt_or_refuse(const FileRun *files, char *folder, const List *foreign);
 extern List *files_not_named_in(const List *files, const List *others);
+extern List *files_outside_partitions(Store *store, const List *partitions);
 extern int64 count_file_rows(const List *files);
 
 extern void mark_changed_partitions(FileRun *files); /* survey.c */

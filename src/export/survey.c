@@ -115,6 +115,30 @@ mark_shrunken_partitions(const FileRun *files, const List *at_source)
 	partitions_mark_pending(run->stream, shrunken);
 }
 
+/* Without deletes, they are an archive. */
+static void
+warn_of_emptied_partitions(const FileRun *files, const List *at_source)
+{
+	ListCell *cell;
+
+	foreach (cell, partitions_load_all(files->run->stream, false))
+	{
+		const Partition *partition = lfirst(cell);
+
+		if (partition->source_rows > 0 && partitions_find(at_source, partition->start) == NULL)
+		{
+			run_warn(
+				files->run,
+				make_warning(
+					psprintf(
+						"partitions that have no rows at the source keep their old rows, columns and format, such as %s",
+						location_describe(files->export->location, partition->folder, "")),
+					"To remove them, run it with overwrite, or set option deletes to hard."));
+			return;
+		}
+	}
+}
+
 /* Looking at one folder on each run notices an emptied destination. */
 static bool
 files_are_lost(const FileRun *files)
@@ -177,6 +201,8 @@ mark_changed_partitions(FileRun *files)
 		checkpoint->deletes_took_ms =
 			TimestampDifferenceMilliseconds(started_at, GetCurrentTimestamp());
 	}
+	else
+		warn_of_emptied_partitions(files, at_source);
 	if (reads_all)
 		partitions_mark_pending(run->stream, at_source);
 }

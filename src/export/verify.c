@@ -63,6 +63,19 @@ compare_partition(Check *check, const char *folder, const Partition *stored, con
 }
 
 static void
+count_stray_files(Check *check, const List *partitions)
+{
+	ListCell *cell;
+
+	foreach (cell, files_outside_partitions(check->store, partitions))
+	{
+		check->result.different++;
+		add_sample(check, "foreign", ((StoredFile *) lfirst(cell))->folder,
+				   ((StoredFile *) lfirst(cell))->name);
+	}
+}
+
+static void
 compare_partitions(Check *check, RowFocus *focus)
 {
 	const Export *export = check->export;
@@ -90,6 +103,7 @@ compare_partitions(Check *check, RowFocus *focus)
 		if (partitions_find(check->at_source, before->start) == NULL)
 			compare_partition(check, before->folder, before, &none);
 	}
+	count_stray_files(check, list_concat_copy(stored, check->at_source));
 }
 
 /* They hold versions, so only their presence can be checked. */
@@ -108,11 +122,14 @@ check_added_files(Check *check)
 		0, 0);
 	check->result.destination_rows = count_file_rows(state.present);
 	check->result.missing = count_file_rows(lost);
-	check->result.different = list_length(state.damaged);
+	check->result.different = list_length(state.damaged) + list_length(state.foreign);
 	foreach (cell, lost)
 		add_sample(check, "missing", "", ((StoredFile *) lfirst(cell))->name);
 	foreach (cell, state.damaged)
 		add_sample(check, "damaged", "", ((StoredFile *) lfirst(cell))->name);
+	foreach (cell, state.foreign)
+		add_sample(check, "foreign", "", ((ListedFile *) lfirst(cell))->name);
+	count_stray_files(check, list_make1(&(Partition){.folder = ""}));
 }
 
 Verification

@@ -22,6 +22,8 @@
 #define FOLDER_MODE 0755
 #define COPY_BYTES ((int64) 256 * 1024)
 
+static void report_failure(const char *action, const char *path) __attribute__((noreturn));
+
 static void
 report_failure(const char *action, const char *path)
 {
@@ -90,27 +92,31 @@ local_list(Store *store, const char *folder, const char *prefix)
 	return read_folder(path_of(store, folder, ""), prefix, false);
 }
 
-static char *
-find_any_below(Store *store, const char *folder)
+static List *
+add_files_below(Store *store, const char *folder, List *found, int most)
 {
-	List *files = local_list(store, folder, "");
-	char *found = NULL;
 	ListCell *cell;
 
 	check_stack_depth();
-	if (files != NIL)
-		return psprintf("%s%s", folder, ((ListedFile *) linitial(files))->name);
+	foreach (cell, local_list(store, folder, ""))
+	{
+		ListedFile *file = lfirst(cell);
+
+		file->name = psprintf("%s%s", folder, file->name);
+		found = lappend(found, file);
+	}
 	foreach (cell, read_folder(path_of(store, folder, ""), "", true))
-		if (found == NULL && strcmp(((ListedFile *) lfirst(cell))->name, "lost+found") != 0)
-			found = find_any_below(store,
-								   psprintf("%s%s/", folder, ((ListedFile *) lfirst(cell))->name));
+		if (list_length(found) < most &&
+			strcmp(((ListedFile *) lfirst(cell))->name, "lost+found") != 0)
+			found = add_files_below(
+				store, psprintf("%s%s/", folder, ((ListedFile *) lfirst(cell))->name), found, most);
 	return found;
 }
 
-static char *
-local_find_any(Store *store)
+static List *
+local_list_tree(Store *store, int most)
 {
-	return find_any_below(store, "");
+	return add_files_below(store, "", NIL, most);
 }
 
 /* PostgreSQL's own function would take the server down if this fails. */
@@ -258,7 +264,7 @@ local_store_open(const Location *location)
 						errhint("As a superuser, run: GRANT pg_write_server_files TO %s;",
 								role_sql_name(GetUserId()))));
 	check_root(location->root);
-	*store = (Store){local_list,   local_find_any, local_put, local_discard_unfinished,
-					 local_remove, local_settle,   location};
+	*store = (Store){local_list,   local_list_tree, local_put, local_discard_unfinished,
+					 local_remove, local_settle,	location};
 	return store;
 }

@@ -315,6 +315,9 @@ value_of_level(const Location *location, Level level, Timestamp start)
 char *
 partition_folder(const Location *location, const char *column, Timestamp start)
 {
+	/* Readers pass over a folder that begins with an underscore. */
+	const char *label = column && column[0] == '_' ? psprintf("%%5F%s", as_folder_name(column) + 1)
+												   : as_folder_name(column);
 	char *folder = "";
 	ListCell *cell;
 
@@ -325,7 +328,7 @@ partition_folder(const Location *location, const char *column, Timestamp start)
 		if (level == LEVEL_COUNT)
 			folder = psprintf("%s%s/", folder, (char *) lfirst(cell));
 		else
-			folder = psprintf("%s%s_%s=%s/", folder, as_folder_name(column), levels[level].name,
+			folder = psprintf("%s%s_%s=%s/", folder, label, levels[level].name,
 							  start == DEFAULT_PARTITION ? HIVE_NULL
 														 : value_of_level(location, level, start));
 	}

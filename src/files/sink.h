@@ -18,6 +18,6 @@ typedef struct MadeFiles
 
 /* Finishing it ends a file, and it then takes more rows.  Without a spool, it only counts. */
 extern Sink *file_sink_open(const FileSchema *schema, Spool *spool);
-extern MadeFiles file_sink_take(Sink *sink);
+extern MadeFiles file_sink_take(Sink *base);
 
 #endif

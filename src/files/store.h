@@ -23,8 +23,8 @@ struct Store
 	/* The ListedFiles in a folder whose names begin with prefix. */
 	List *(*list)(Store *store, const char *folder, const char *prefix);
 
-	/* The path of any file at any depth, or NULL. */
-	char *(*find_any)(Store *store);
+	/* The ListedFiles at any depth, named by their paths.  It may stop after most. */
+	List *(*list_tree)(Store *store, int most);
 
 	/* A reader sees the old file or the new one, and never a part. */
 	void (*put)(Store *store, const char *folder, const char *name, const SpooledFile *file);
@@ -43,7 +43,7 @@ struct Store
 
 /* As the current user.  It lasts as long as the current memory context. */
 extern Store *local_store_open(const Location *location);
-extern Store *s3_store_open(const Location *location, const char *storage);
+extern Store *s3_store_open(const Location *location, const char *name);
 
 static inline bool
 is_hidden_name(const char *name)

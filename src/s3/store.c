@@ -105,16 +105,20 @@ s3_list(Store *store, const char *folder, const char *prefix)
 	return files;
 }
 
-static char *
-s3_find_any(Store *store)
+static List *
+s3_list_tree(Store *store, int most)
 {
 	Listing listing = {((S3Store *) store)->client, store->location->root, true};
-	const ListedFile *file;
+	List *files = NIL;
+	ListedFile *file;
 
-	while ((file = next_object(&listing)) != NULL)
-		if (is_visible_file(file->name + strlen(listing.prefix)))
-			return file->name + strlen(listing.prefix);
-	return NULL;
+	while (list_length(files) < most && (file = next_object(&listing)) != NULL)
+	{
+		file->name += strlen(listing.prefix);
+		if (is_visible_file(file->name))
+			files = lappend(files, file);
+	}
+	return files;
 }
 
 static char *
@@ -219,7 +223,7 @@ s3_store_open(const Location *location, const char *name)
 							   storage->bucket, location->bucket),
 						errhint("Name that bucket in the destination, or use another storage.")));
 	*store = (S3Store){
-		{s3_list, s3_find_any, s3_put, s3_discard_unfinished, s3_remove, s3_settle, location},
+		{s3_list, s3_list_tree, s3_put, s3_discard_unfinished, s3_remove, s3_settle, location},
 		s3_client_open(storage, location->bucket)};
 	return &store->base;
 }

@@ -102,6 +102,33 @@ url_in_storage(const Translator *translator, const ForeignServer *storage, const
 						  : psprintf("s3://%s/%s", storage_bucket(storage), object);
 }
 
+static bool
+has_ending(const char *object, const char *endings)
+{
+	ListCell *cell;
+
+	foreach (cell, split_outside_quotes(endings, ','))
+		if (pg_str_endswith(folded_name(object), lfirst(cell)))
+			return true;
+	return false;
+}
+
+/* Or it would be taken for a table, or for a folder of CSV files. */
+static void
+require_writable_object(const char *object, bool is_in_storage)
+{
+	if (has_ending(object, ".json,.jsonl,.ndjson,.json.gz,.jsonl.gz,.xlsx,.xml,.avro,.arrow") &&
+		(is_in_storage || strchr(object, '/')))
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("object %s has a format that is not supported", object),
+						errhint("Write Parquet or CSV.")));
+	if (has_ending(object, ".csv,.csv.gz,.parquet,.jsonl,.xlsx") && !is_in_storage &&
+		!strchr(object, '/'))
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("object %s is not an absolute path", object),
+						errhint("Write file:///path/%s, or for a table quote its name.", object)));
+}
+
 static char *
 destination_of(Translator *translator)
 {
@@ -114,6 +141,7 @@ destination_of(Translator *translator)
 		ereport(ERROR,
 				(errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("the stream has no object"),
 				 errhint("Give it one, or put one under defaults.")));
+	require_writable_object(object, storage != NULL);
 	if (storage != NULL)
 		return url_in_storage(translator, storage, object);
 	if (strchr(object, '/') == NULL && !is_here)
@@ -129,19 +157,43 @@ destination_of(Translator *translator)
 	return strchr(object, '/') == NULL || is_url(object) ? object : psprintf("file://%s", object);
 }
 
-/* A stream that the file names is not left to a wildcard, also if it is disabled. */
+/* They may hash what must not be copied as it is. */
+static bool
+has_transforms(SlingStream *stream)
+{
+	return sling_setting(stream, "transforms") != NULL ||
+		   sling_setting(stream, "source_options.transforms") != NULL;
+}
+
+/* Whether all that the other key names matches pattern. */
+static bool
+covers(const char *pattern, const char *other)
+{
+	return list_length(split_outside_quotes(other, '.')) == 2 &&
+		   pattern_matches_table(pattern, linitial(table_name_spellings(other)));
+}
+
+/* A wildcard leaves out what a narrower key names, and what another keeps from being copied. */
 static char *
 tables_named_elsewhere(const Translator *translator)
 {
+	const Replication *replication = translator->stream.replication;
+	const char *own = translator->stream.key;
 	List *tables = NIL;
 	ListCell *cell;
 
-	foreach (cell, translator->stream.replication->streams->keys)
-		if (!is_table_pattern(lfirst(cell)) &&
-			list_length(split_outside_quotes(lfirst(cell), '.')) == 2 &&
-			pattern_matches_table(translator->stream.key,
-								  linitial(table_name_spellings(lfirst(cell)))))
-			tables = lappend(tables, lfirst(cell));
+	foreach (cell, replication->streams->keys)
+	{
+		SlingStream other = {replication, trim_spaces(lfirst(cell)),
+							 list_nth(replication->streams->items, foreach_current_index(cell))};
+		bool may_overlap =
+			is_table_pattern(other.key) || list_length(split_outside_quotes(other.key, '.')) == 1;
+
+		if (strcmp(other.key, own) != 0 && !covers(other.key, own) &&
+			(covers(own, other.key) ||
+			 (may_overlap && (sling_flag(&other, "disabled", false) || has_transforms(&other)))))
+			tables = lappend(tables, pstrdup(other.key));
+	}
 	return tables ? join_strings(tables, ", ") : NULL;
 }
 
@@ -158,10 +210,9 @@ translate_reading(Translator *translator, const char *destination)
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 						errmsg("sql names a file, which is not read"),
 						errhint("Put the query itself there.")));
-	set(translator, OPT_SOURCE,
-		source												   ? source->servername
-		: pg_strcasecmp(translator->source, THIS_MACHINE) == 0 ? NULL
-															   : translator->source);
+	if (source == NULL && pg_strcasecmp(translator->source, THIS_MACHINE) != 0)
+		source = server_get(&source_kind, translator->source);
+	set(translator, OPT_SOURCE, source ? source->servername : NULL);
 	set(translator, OPT_SOURCE_TABLE,
 		sql == NULL || translator->is_group || template_names_source(sql) ||
 				template_names_source(destination)
@@ -313,10 +364,7 @@ translate_stream(const Replication *replication, int index, const char *prefix)
 	result->is_disabled = sling_flag(&translator.stream, "disabled", false);
 	if (result->is_disabled)
 		note(&translator, "it is disabled");
-
-	/* They may hash what must not be copied as it is. */
-	else if (sling_setting(&translator.stream, "transforms") != NULL ||
-			 sling_setting(&translator.stream, "source_options.transforms") != NULL)
+	else if (has_transforms(&translator.stream))
 	{
 		result->is_disabled = true;
 		note(

@@ -142,7 +142,7 @@ prepare_for_files(const Stream *stream)
 					stream_name(stream)),
 			 errdetail("Files cannot be rolled back."),
 			 errhint("Commit first, or call incsync_start, which waits for the commit.")));
-	if (IsTransactionBlock() && !stream->is_group)
+	if (IsTransactionBlock() && !IsSubTransaction() && !stream->is_group)
 		ereport(
 			NOTICE,
 			(errmsg(
