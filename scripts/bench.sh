@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the benchmarks, each on two throwaway clusters. See docs/benchmarks.md.
-# ONLY=speed, ONLY=files or ONLY=scheduler runs one of them.
+# ONLY=speed, files, dynamic or scheduler runs one of them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -30,5 +30,6 @@ benchmark() {
 benchmark speed 'wal_level = logical' 'max_wal_size = 8GB' 'checkpoint_timeout = 1h' 'autovacuum = off' \
 	'wal_retrieve_retry_interval = 10ms'
 benchmark files 'autovacuum = off'
+benchmark dynamic 'autovacuum = off' 'autovacuum = off' 'max_wal_size = 8GB'
 benchmark scheduler "shared_preload_libraries = ''" "shared_preload_libraries = 'incsync'" \
 	'track_commit_timestamp = on'

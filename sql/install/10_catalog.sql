@@ -225,6 +225,28 @@ COMMENT ON COLUMN incsync.files.bytes IS 'Its size';
 COMMENT ON COLUMN incsync.files.pass_started_at IS 'When the pass that wrote it began';
 COMMENT ON COLUMN incsync.files.written_at IS 'When it was complete; NULL from just before it is written until then';
 
+CREATE TABLE incsync.dynamic_tables (
+	stream text PRIMARY KEY,
+	definition text,
+	sources text[] NOT NULL,
+	why_full text,
+	why_rebuild text,
+	binds_itself boolean NOT NULL,
+	layout text,
+	source_storage text,
+	own_storage text
+);
+COMMENT ON TABLE incsync.dynamic_tables IS 'What the last refresh of each dynamic table found';
+COMMENT ON COLUMN incsync.dynamic_tables.stream IS 'Name of the stream';
+COMMENT ON COLUMN incsync.dynamic_tables.definition IS 'Its query, with the names that its tables then had';
+COMMENT ON COLUMN incsync.dynamic_tables.sources IS 'The tables that it reads';
+COMMENT ON COLUMN incsync.dynamic_tables.why_full IS 'Why every refresh is a full one; NULL if they are incremental';
+COMMENT ON COLUMN incsync.dynamic_tables.why_rebuild IS 'Why the next refresh computes all rows, if that is known already';
+COMMENT ON COLUMN incsync.dynamic_tables.binds_itself IS 'Internal: incsync has dropped its view, and the next refresh makes it again';
+COMMENT ON COLUMN incsync.dynamic_tables.layout IS 'Internal: what its change logs and stored groups were made for';
+COMMENT ON COLUMN incsync.dynamic_tables.source_storage IS 'Internal: the files and triggers of its sources';
+COMMENT ON COLUMN incsync.dynamic_tables.own_storage IS 'Internal: its own files';
+
 CREATE TABLE incsync.transforms (
 	stream text,
 	revision integer,
@@ -297,7 +319,8 @@ CREATE TABLE incsync.runs (
 	warnings text[] NOT NULL DEFAULT '{}',
 	error_code text,
 	transform_revision integer,
-	is_backfill boolean NOT NULL DEFAULT false
+	is_backfill boolean NOT NULL DEFAULT false,
+	refresh text
 );
 CREATE INDEX runs_stream_idx ON incsync.runs (stream, started_at);
 CREATE INDEX runs_running_idx ON incsync.runs (stream) WHERE status = 'running';
@@ -322,6 +345,7 @@ COMMENT ON COLUMN incsync.runs.cursor_to IS 'Highest cursor value to read';
 COMMENT ON COLUMN incsync.runs.warnings IS 'Warnings that the run raised';
 COMMENT ON COLUMN incsync.runs.error_code IS 'SQLSTATE of the error';
 COMMENT ON COLUMN incsync.runs.transform_revision IS 'Revision of the transform that the run used';
+COMMENT ON COLUMN incsync.runs.refresh IS 'For a dynamic table: incremental, rebuild or full';
 COMMENT ON COLUMN incsync.runs.is_backfill IS 'Whether incsync_backfill asked for the run';
 
 CREATE TYPE incsync.run_result AS (
@@ -346,6 +370,7 @@ ALTER TABLE incsync.schedules ENABLE ROW LEVEL SECURITY;
 ALTER TABLE incsync.transforms ENABLE ROW LEVEL SECURITY;
 ALTER TABLE incsync.ledgers ENABLE ROW LEVEL SECURITY;
 ALTER TABLE incsync.partitions ENABLE ROW LEVEL SECURITY;
+ALTER TABLE incsync.dynamic_tables ENABLE ROW LEVEL SECURITY;
 ALTER TABLE incsync.files ENABLE ROW LEVEL SECURITY;
 CREATE POLICY own_streams ON incsync.streams FOR SELECT
 	USING (pg_has_role(owner::oid, 'USAGE') OR pg_has_role('pg_monitor', 'USAGE'));
@@ -359,12 +384,14 @@ CREATE POLICY own_streams ON incsync.transforms FOR SELECT
 	USING (stream IN (SELECT name FROM incsync.streams));
 CREATE POLICY own_streams ON incsync.partitions FOR SELECT
 	USING (stream IN (SELECT name FROM incsync.streams));
+CREATE POLICY own_streams ON incsync.dynamic_tables FOR SELECT
+	USING (stream IN (SELECT name FROM incsync.streams));
 CREATE POLICY own_streams ON incsync.files FOR SELECT
 	USING (stream IN (SELECT name FROM incsync.streams));
 CREATE POLICY own_streams ON incsync.ledgers FOR SELECT
 	USING (stream IN (SELECT name FROM incsync.streams));
 GRANT SELECT ON incsync.streams, incsync.checkpoints, incsync.schedules, incsync.runs,
-	incsync.transforms, incsync.ledgers, incsync.partitions, incsync.files,
+	incsync.transforms, incsync.ledgers, incsync.partitions, incsync.files, incsync.dynamic_tables,
 	incsync.streams_id_seq, incsync.runs_run_id_seq TO PUBLIC;
 
 SELECT pg_extension_config_dump('incsync.streams', '');
@@ -375,6 +402,7 @@ SELECT pg_extension_config_dump('incsync.transforms', '');
 SELECT pg_extension_config_dump('incsync.ledgers', '');
 SELECT pg_extension_config_dump('incsync.partitions', '');
 SELECT pg_extension_config_dump('incsync.files', '');
+SELECT pg_extension_config_dump('incsync.dynamic_tables', '');
 SELECT pg_extension_config_dump('incsync.runs', '');
 SELECT pg_extension_config_dump('incsync.runs_run_id_seq', '');
 

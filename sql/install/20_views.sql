@@ -53,7 +53,13 @@ SELECT s.stream, s.state, s.checkpoint,
 	greatest(s.consecutive_failures, m.consecutive_failures) AS consecutive_failures,
 	coalesce(s.last_error, m.last_error) AS last_error,
 	NULL::bigint AS retained_wal,
-	s.reason
+	coalesce((
+		SELECT 'source table ' || min(source) || ' is missing'
+		FROM incsync.dynamic_tables d, unnest(d.sources) source
+		WHERE d.stream = s.stream AND NOT d.binds_itself AND to_regclass('incsync.dynamic_' || s.id) IS NULL
+			AND NOT EXISTS (SELECT FROM pg_class c WHERE c.relname = (parse_ident(source))[2]::name
+				AND c.relnamespace = to_regnamespace(quote_ident((parse_ident(source))[1])))
+	), s.reason) AS reason
 FROM each_stream s LEFT JOIN members m ON m.group_id = s.id;
 COMMENT ON VIEW incsync.status IS 'Health of each stream; a group shows the worst of its members';
 COMMENT ON COLUMN incsync.status.stream IS 'Name of the stream';

@@ -40,6 +40,22 @@ CREATE FUNCTION incsync_drop_storage(name text, if_exists boolean DEFAULT false,
 RETURNS void AS 'MODULE_PATHNAME' LANGUAGE c;
 COMMENT ON FUNCTION incsync_drop_storage IS 'Drop a storage; cascade drops its streams too, and files always stay';
 
+CREATE FUNCTION incsync.log_change() RETURNS trigger AS 'MODULE_PATHNAME', 'incsync_log_change' LANGUAGE c;
+COMMENT ON FUNCTION incsync.log_change IS 'Internal: logs a change for a dynamic table';
+
+CREATE FUNCTION incsync.row_image(record) RETURNS bytea
+	AS 'MODULE_PATHNAME', 'incsync_row_image' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION incsync.row_image IS 'Internal: the bytes of a row';
+
+CREATE FUNCTION incsync.row_hash(record) RETURNS bigint
+	AS 'MODULE_PATHNAME', 'incsync_row_hash' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION incsync.row_hash IS 'Internal: finds a row of a dynamic table';
+
+CREATE FUNCTION incsync_create_dynamic_table(name text, query text, freshness anycompatible DEFAULT NULL::text,
+	refresh_mode text DEFAULT 'auto', options jsonb DEFAULT '{}')
+RETURNS void AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_create_dynamic_table IS 'Create a table that holds the result of a query, and a stream that keeps it fresh';
+
 CREATE FUNCTION incsync_import_sling(yaml text, dry_run boolean DEFAULT false, prefix text DEFAULT '')
 RETURNS TABLE (stream text, sql text, notes text[]) AS 'MODULE_PATHNAME' LANGUAGE c;
 COMMENT ON FUNCTION incsync_import_sling IS 'Create or update the streams of a Sling replication file, and show the equivalent SQL';

@@ -12,6 +12,7 @@
 
 #include "api/arguments.h"
 #include "common/settings.h"
+#include "dynamic/inspect.h"
 #include "engine/explain.h"
 #include "engine/failure.h"
 #include "engine/preview.h"
@@ -74,7 +75,8 @@ return_findings(FunctionCallInfo fcinfo, const Stream *stream, const List *findi
 static void
 produce_validation(FunctionCallInfo fcinfo, const Stream *stream)
 {
-	return_findings(fcinfo, stream, validate_stream(stream));
+	return_findings(fcinfo, stream,
+					stream_is_dynamic(stream) ? dynamic_validate(stream) : validate_stream(stream));
 }
 
 static void
@@ -88,7 +90,7 @@ produce_explanation(FunctionCallInfo fcinfo, const Stream *stream)
 {
 	ListCell *cell;
 
-	foreach (cell, explain_stream(stream))
+	foreach (cell, stream_is_dynamic(stream) ? dynamic_explain(stream) : explain_stream(stream))
 		return_text_row(fcinfo, (const char *[]){lfirst(cell)});
 }
 
@@ -102,7 +104,7 @@ produce_preview(FunctionCallInfo fcinfo, const Stream *stream)
 		ereport(ERROR,
 				(errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("max_rows must not be negative"),
 				 errhint("Give the number of rows to show.")));
-	preview_stream(
+	(stream_is_dynamic(stream) ? dynamic_preview : preview_stream)(
 		stream, &(PreviewRequest){max_rows,
 								  optional_flag(fcinfo, 2)
 									  ? required_revision(optional_text(fcinfo, 0), NEWEST_REVISION)

@@ -173,6 +173,11 @@ add_verification(Verification *total, const char *name, bool repair, bool is_of_
 		stream_unlock(stream->id, LOCK_STREAM, false);
 	if (repair && stream_writes_files(stream))
 		result.repaired = repair_partitions(stream, &result);
+	if (repair && stream_is_dynamic(stream) && count_differences(&result) > 0)
+	{
+		(void) run_here(name, &(RunMode){.overwrite = true}, "{}");
+		result.repaired = count_differences(&result);
+	}
 
 	total->source_rows += result.source_rows;
 	total->destination_rows += result.destination_rows;

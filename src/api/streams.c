@@ -7,12 +7,15 @@
 
 #include "api/arguments.h"
 #include "common/attempt.h"
+#include "dynamic/define.h"
 #include "engine/define.h"
 #include "engine/failure.h"
 #include "engine/rediscover.h"
 #include "engine/reset.h"
+#include "worker/dispatch.h"
 
 PG_FUNCTION_INFO_V1(incsync_create_stream);
+PG_FUNCTION_INFO_V1(incsync_create_dynamic_table);
 PG_FUNCTION_INFO_V1(incsync_alter_stream);
 PG_FUNCTION_INFO_V1(incsync_drop_stream);
 PG_FUNCTION_INFO_V1(incsync_draft_transform);
@@ -44,10 +47,37 @@ incsync_create_stream(PG_FUNCTION_ARGS)
 }
 
 Datum
+incsync_create_dynamic_table(PG_FUNCTION_ARGS)
+{
+	static const OptionId arguments[] = {OPT_NAME, OPT_QUERY, OPT_SCHEDULE, OPT_REFRESH_MODE};
+	Options options = {0};
+
+	begin_writing_call("incsync_create_dynamic_table");
+	for (int i = 0; i < lengthof(arguments); i++)
+		if (!PG_ARGISNULL(i))
+			options_set(&options, arguments[i], optional_value_as_text(fcinfo, i));
+	options_apply(&options, options_json(fcinfo, lengthof(arguments)), SCOPE_STREAM);
+
+	dynamic_define(&options);
+	(void) run_here(options.values[OPT_NAME], &(RunMode){.overwrite = true}, "{}");
+	PG_RETURN_VOID();
+}
+
+Datum
 incsync_alter_stream(PG_FUNCTION_ARGS)
 {
+	const Stream *stream;
+	Options changes = {0};
+
 	begin_writing_call("incsync_alter_stream");
-	redefine_stream(stream_get_locked(required_text(fcinfo, 0, "stream")), options_json(fcinfo, 1));
+	stream = stream_get_locked(required_text(fcinfo, 0, "stream"));
+	redefine_stream(stream, options_json(fcinfo, 1));
+
+	/* No one sees the new columns before they are filled. */
+	options_apply(&changes, options_json(fcinfo, 1), SCOPE_STREAM);
+	if (stream_is_dynamic(stream) && !options_stand_alone(&changes))
+		(void) run_here(stream_name(stream_reload(stream->id)), &(RunMode){.overwrite = true},
+						"{}");
 	PG_RETURN_VOID();
 }
 

@@ -100,12 +100,12 @@ run_record_save(const RunRecord *record)
 	catalog_query(
 		"UPDATE incsync.runs SET rows_read = $2::bigint, rows_inserted = $3::bigint,"
 		" rows_updated = $4::bigint, rows_unchanged = $5::bigint, chunks = $6::bigint,"
-		" cursor_from = $7, cursor_to = $8, warnings = $9::text[], rows_deleted = $10::bigint"
+		" cursor_from = $7, cursor_to = $8, warnings = $9::text[], rows_deleted = $10::bigint, refresh = $11"
 		" WHERE run_id = $1::bigint",
 		int_to_text(record->id), int_to_text(counts->read), int_to_text(counts->inserted),
 		int_to_text(counts->updated), int_to_text(unchanged_rows(counts)),
 		int_to_text(counts->chunks), record->cursor_from, record->cursor_to,
-		list_to_array_text(record->warnings), int_to_text(counts->deleted));
+		list_to_array_text(record->warnings), int_to_text(counts->deleted), record->refresh);
 }
 
 /* Returns the text form of an incsync.run_result.  A run that found no table has not read. */

@@ -35,6 +35,7 @@ typedef struct RunRecord
 	char *cursor_from;
 	char *cursor_to;
 	List *warnings;
+	const char *refresh; /* how a dynamic table was refreshed */
 } RunRecord;
 
 static inline int64

@@ -38,8 +38,9 @@ static const OptionId column_options[] = {
 
 /* These name a stream in their column "stream". */
 static const char *const dependent_tables[] = {
-	"incsync.checkpoints", "incsync.runs",	  "incsync.schedules",	"incsync.released",
-	"incsync.transforms",  "incsync.ledgers", "incsync.partitions", "incsync.files"};
+	"incsync.checkpoints", "incsync.runs",		 "incsync.schedules",
+	"incsync.released",	   "incsync.transforms", "incsync.ledgers",
+	"incsync.partitions",  "incsync.files",		 "incsync.dynamic_tables"};
 
 static void
 load_transform(Stream *stream, const char *name, int32 number)
@@ -220,14 +221,16 @@ streams_sharing_destination(const Stream *stream)
 		stream_option(stream, OPT_SOURCE_TAG)));
 }
 
-/* The name of another whose files begin in the same folder, or NULL.  Whoever owns it. */
+/* The name of another whose files begin in the same folder, or above or below it; or NULL.  Whoever
+ * owns it. */
 char *
 stream_sharing_folder(const Stream *stream)
 {
 	return rows_text(
 		catalog_query(
 			"SELECT min(name) FROM incsync.streams WHERE id <> $2::integer AND NOT is_group AND NOT unchecked"
-			" AND split_part(destination || '/', '{', 1) = split_part($1 || '/', '{', 1) AND options->>'storage' IS NOT DISTINCT FROM $3",
+			" AND (split_part(destination || '/', '{', 1) ^@ split_part($1 || '/', '{', 1)"
+			" OR split_part($1 || '/', '{', 1) ^@ split_part(destination || '/', '{', 1)) AND options->>'storage' IS NOT DISTINCT FROM $3",
 			stream_option(stream, OPT_DESTINATION), int_to_text(stream->id),
 			stream_option(stream, OPT_STORAGE)),
 		0, 0);

@@ -15,6 +15,8 @@
 /* The one reason in incsync.streams.left_out that is no trouble. */
 #define HAS_OWN_STREAM "it has a stream of its own"
 
+#define DYNAMIC_MODE "dynamic"
+
 /* What the destination keeps: option write_mode, with the kinds of append told apart. */
 typedef enum Keeping
 {
@@ -63,6 +65,12 @@ static inline const char *
 stream_name(const Stream *stream)
 {
 	return stream_option(stream, OPT_NAME);
+}
+
+static inline bool
+stream_is_dynamic(const Stream *stream)
+{
+	return same_text(stream_option(stream, OPT_MODE), DYNAMIC_MODE);
 }
 
 static inline bool

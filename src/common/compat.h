@@ -41,6 +41,7 @@ extern PGDLLEXPORT void _PG_init(void); /* NOLINT(bugprone-reserved-identifier) 
 	ExecInsertIndexTuples(info, slot, estate, false, false, NULL, NIL)
 #define update_index_tuples(info, slot, estate, which) \
 	ExecInsertIndexTuples(info, slot, estate, true, false, NULL, NIL)
+#define rd_newRelfilelocatorSubid rd_newRelfilenodeSubid
 #define TU_UpdateIndexes bool
 #define TU_None false
 #define check_can_set_role check_is_member_of_role
@@ -60,9 +61,15 @@ extern PGDLLEXPORT void _PG_init(void); /* NOLINT(bugprone-reserved-identifier) 
 #if PG_VERSION_NUM >= 180000
 #define begin_index_scan(table, index, snapshot, nkeys) \
 	index_beginscan(table, index, snapshot, NULL, nkeys, 0)
+#define attribute_is_virtual(table, number) \
+	(get_attgenerated(table, number) == ATTRIBUTE_GENERATED_VIRTUAL)
+#define flatten_grouping(query, node) \
+	((query)->hasGroupRTE ? flatten_group_exprs(NULL, query, node) : (node))
 #else
 #define begin_index_scan(table, index, snapshot, nkeys) \
 	index_beginscan(table, index, snapshot, nkeys, 0)
+#define attribute_is_virtual(table, number) false
+#define flatten_grouping(query, node) (node)
 #endif
 
 #endif

@@ -48,6 +48,8 @@ typedef enum OptionType
 #define OF_GROUP 0x10		 /* of a wildcard stream itself, not of its members */
 #define OF_SCHEDULE 0x20	 /* stored in incsync.schedules */
 #define OF_FILES 0x40		 /* refused for a table */
+#define OF_DYNAMIC 0x80		 /* for a dynamic table only */
+#define ALSO_DYNAMIC 0x100
 
 typedef struct OptionSpec
 {
@@ -59,8 +61,8 @@ typedef struct OptionSpec
 } OptionSpec;
 
 static const OptionSpec specs[OPTION_COUNT] = {
-	[OPT_NAME] = {"name", TYPE_STREAM_NAME, HAS_COLUMN | STANDS_ALONE},
-	[OPT_OWNER] = {"owner", TYPE_TEXT, HAS_COLUMN},
+	[OPT_NAME] = {"name", TYPE_STREAM_NAME, ALSO_DYNAMIC | HAS_COLUMN | STANDS_ALONE},
+	[OPT_OWNER] = {"owner", TYPE_TEXT, ALSO_DYNAMIC | HAS_COLUMN},
 	[OPT_SOURCE] = {"source", TYPE_TEXT, HAS_COLUMN | CHANGES_READING},
 	[OPT_SOURCE_TABLE] = {"source_table", TYPE_TEXT, HAS_COLUMN | CHANGES_READING},
 	[OPT_DESTINATION] = {"destination", TYPE_TEXT, HAS_COLUMN},
@@ -69,21 +71,22 @@ static const OptionSpec specs[OPTION_COUNT] = {
 	[OPT_MODE] = {"mode", TYPE_KEYWORD, HAS_COLUMN | CHANGES_READING, "incremental",
 				  "incremental, full"},
 	[OPT_LOOKBACK] = {"lookback", TYPE_TEXT, HAS_COLUMN | PER_RUN},
-	[OPT_QUERY] = {"query", TYPE_FILLED_TEXT, HAS_COLUMN | CHANGES_READING},
+	[OPT_QUERY] = {"query", TYPE_FILLED_TEXT, ALSO_DYNAMIC | HAS_COLUMN | CHANGES_READING},
 	[OPT_TRANSFORM] = {"transform", TYPE_FILLED_TEXT, HAS_COLUMN},
-	[OPT_SEARCH_PATH] = {"search_path", TYPE_TEXT, HAS_COLUMN},
+	[OPT_SEARCH_PATH] = {"search_path", TYPE_TEXT, ALSO_DYNAMIC | HAS_COLUMN},
 	[OPT_CHUNK_ROWS] = {"chunk_rows", TYPE_ROW_COUNT, PER_RUN | STANDS_ALONE, "500000"},
 	[OPT_MAX_RUN_ROWS] = {"max_run_rows", TYPE_ROW_COUNT, PER_RUN | STANDS_ALONE},
 	[OPT_CURSOR_TIMEZONE] = {"cursor_timezone", TYPE_TIME_ZONE, PER_RUN},
-	[OPT_ROW_SECURITY] = {"row_security", TYPE_BOOL, CHANGES_READING, "false"},
+	[OPT_ROW_SECURITY] = {"row_security", TYPE_BOOL, ALSO_DYNAMIC | CHANGES_READING, "false"},
 	[OPT_COLUMNS] = {"columns", TYPE_LIST, CHANGES_READING},
 	[OPT_EXCLUDE_COLUMNS] = {"exclude_columns", TYPE_LIST, CHANGES_READING},
 	[OPT_WHERE] = {"where", TYPE_FILLED_TEXT, CHANGES_READING},
 	[OPT_WRITE_MODE] = {"write_mode", TYPE_KEYWORD, CHANGES_READING, "merge",
 						"merge, append, scd2"},
 	[OPT_SOURCE_TAG] = {"source_tag", TYPE_FILLED_TEXT, CHANGES_READING},
-	[OPT_RETRIES] = {"retries", TYPE_RETRY_COUNT, PER_RUN | STANDS_ALONE, "3"},
-	[OPT_TIMEOUT] = {"timeout", TYPE_DURATION, PER_RUN | STANDS_ALONE, "none", "none"},
+	[OPT_RETRIES] = {"retries", TYPE_RETRY_COUNT, ALSO_DYNAMIC | PER_RUN | STANDS_ALONE, "3"},
+	[OPT_TIMEOUT] = {"timeout", TYPE_DURATION, ALSO_DYNAMIC | PER_RUN | STANDS_ALONE, "none",
+					 "none"},
 	[OPT_DELETES] = {"deletes", TYPE_KEYWORD, PER_RUN, "ignore", "ignore, hard, soft"},
 	[OPT_DELETE_INTERVAL] = {"delete_interval", TYPE_DURATION, PER_RUN | STANDS_ALONE, "auto",
 							 "auto"},
@@ -109,6 +112,15 @@ static const OptionSpec specs[OPTION_COUNT] = {
 	[OPT_ESCAPE_FORMULAS] = {"escape_formulas", TYPE_BOOL, OF_FILES, "false"},
 	[OPT_COLUMN_TYPES] = {"column_types", TYPE_OBJECT, OF_FILES},
 	[OPT_ADOPT_FILES] = {"adopt_files", TYPE_BOOL, OF_FILES | PER_RUN, "false"},
+	[OPT_REFRESH_MODE] = {"refresh_mode", TYPE_KEYWORD, OF_DYNAMIC, "auto",
+						  "auto, incremental, full"},
+	[OPT_QUERY_TIMEZONE] = {"query_timezone", TYPE_TIME_ZONE, OF_DYNAMIC, "UTC"},
+	[OPT_MAX_PENDING_CHANGES] = {"max_pending_changes", TYPE_ROW_COUNT, OF_DYNAMIC | STANDS_ALONE,
+								 "10000000"},
+	[OPT_CHANGE_RETENTION] = {"change_retention", TYPE_DURATION, OF_DYNAMIC | STANDS_ALONE,
+							  "7 days", "none"},
+	[OPT_AUTO_OVERWRITE] = {"auto_overwrite", TYPE_BOOL, OF_DYNAMIC | PER_RUN | STANDS_ALONE,
+							"true"},
 	[OPT_SCHEDULE] = {"schedule", TYPE_TEXT, OF_SCHEDULE | HAS_COLUMN | STANDS_ALONE},
 	[OPT_TIMEZONE] = {"timezone", TYPE_TIME_ZONE, OF_SCHEDULE | STANDS_ALONE, "UTC"},
 	[OPT_WINDOW_START] = {"window_start", TYPE_TEXT, OF_SCHEDULE | STANDS_ALONE},
@@ -357,6 +369,9 @@ find_option(const char *name, OptionScope scope)
 {
 	List *known = NIL;
 
+	/* The name of that argument of incsync_create_dynamic_table. */
+	if (scope == SCOPE_STREAM && pg_strcasecmp(name, "freshness") == 0)
+		return OPT_SCHEDULE;
 	for (OptionId id = 0; id < OPTION_COUNT; id++)
 	{
 		if (scope == SCOPE_SCHEDULE && !is_in_options_of(id, scope))
@@ -513,6 +528,18 @@ bool
 option_is_of_files(OptionId id)
 {
 	return specs[id].flags & OF_FILES;
+}
+
+bool
+option_is_of_dynamic_table(OptionId id)
+{
+	return specs[id].flags & OF_DYNAMIC;
+}
+
+bool
+option_fits_dynamic_table(OptionId id)
+{
+	return specs[id].flags & (OF_DYNAMIC | ALSO_DYNAMIC | OF_SCHEDULE);
 }
 
 const char *

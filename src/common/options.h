@@ -52,6 +52,11 @@ typedef enum OptionId
 	OPT_ESCAPE_FORMULAS,
 	OPT_COLUMN_TYPES,
 	OPT_ADOPT_FILES,
+	OPT_REFRESH_MODE,
+	OPT_QUERY_TIMEZONE,
+	OPT_MAX_PENDING_CHANGES,
+	OPT_CHANGE_RETENTION,
+	OPT_AUTO_OVERWRITE,
 	OPT_SCHEDULE,
 	OPT_TIMEZONE,
 	OPT_WINDOW_START,
@@ -84,6 +89,8 @@ extern const char *options_changed_reading(const Options *before, const Options 
 extern bool option_is_of_schedule(OptionId id);
 extern bool option_is_of_group(OptionId id);
 extern bool option_is_of_files(OptionId id);
+extern bool option_is_of_dynamic_table(OptionId id);
+extern bool option_fits_dynamic_table(OptionId id);
 extern const char *option_name(OptionId id);
 extern const char *option_text(const Options *options, OptionId id);
 extern int64 option_int(const Options *options, OptionId id);

@@ -5,6 +5,7 @@
 
 #include "catalog/schedules.h"
 #include "common/pattern.h"
+#include "dynamic/define.h"
 #include "engine/define.h"
 #include "engine/failure.h"
 #include "engine/inherit.h"
@@ -29,6 +30,11 @@ require_fitting_options(const Stream *stream)
 							   stream_name(stream)),
 						errhint("Drop it, and create it anew.")));
 
+	for (OptionId id = 0; id < OPTION_COUNT; id++)
+		if (option_is_of_dynamic_table(id) && stream->options.values[id] != NULL)
+			ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+							errmsg("option \"%s\" is for dynamic tables", option_name(id)),
+							errhint("Leave it out, or use incsync_create_dynamic_table.")));
 	for (OptionId id = 0; id < OPTION_COUNT; id++)
 		if (option_is_of_group(id) && !stream->is_group && stream->options.values[id] != NULL)
 			ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
@@ -122,6 +128,11 @@ apply_change(const Stream *before, Stream *after)
 	bool is_only_schedule = options_any_given(&after->options, SCOPE_SCHEDULE) &&
 							!options_any_given(&after->options, SCOPE_STREAM);
 
+	if (stream_is_dynamic(before))
+	{
+		dynamic_redefine(before, after);
+		return;
+	}
 	require_fitting_options(after);
 	if (after->group_id != 0)
 	{
@@ -219,6 +230,8 @@ drop_stream(const Stream *stream)
 {
 	ListCell *cell;
 
+	if (stream_is_dynamic(stream))
+		dynamic_drop(stream);
 	if (stream->group_id != 0)
 		exclude_from_group(stream);
 	foreach (cell, stream->is_group ? streams_of_group(stream) : NIL)

@@ -8,6 +8,7 @@
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
+#include "dynamic/binding.h"
 #include "engine/evolve.h"
 #include "sink/alter.h"
 #include "source/selection.h"
@@ -184,6 +185,7 @@ widen_column(const StreamPlan *plan, const ColumnChange *change)
 	if (!is_narrow)
 		return NULL;
 
+	binding_release_table(table);
 	destination_widen_column(table, &wider, plan->reader->writers_zone);
 	return make_routine_warning(psprintf("widened column \"%s\" of %s to %s", wider.name,
 										 relation_sql_name(table),

@@ -45,6 +45,7 @@ failure_is_passing(const ErrorData *error)
 		return sqlstate_is_passing(error->sqlerrcode);
 	return error->sqlerrcode == ERRCODE_T_R_DEADLOCK_DETECTED ||
 		   error_raised_by(error, "close_last_version") ||
+		   error_raised_by(error, "require_same_partitions") ||
 		   (ERRCODE_TO_CATEGORY(error->sqlerrcode) == ERRCODE_CONNECTION_EXCEPTION &&
 			!error_is_refusal(error));
 }
@@ -81,6 +82,8 @@ next_step(const ErrorData *error, const Stream *stream, bool is_in_row)
 		return ROW_SECURITY_HINT;
 	if (error_raised_by(error, "afterTriggerMarkEvents"))
 		return "Run the stream outside a transaction block, or as its owner.";
+	if (stream_is_dynamic(stream))
+		return NULL;
 	if (error_raised_by(error, "enum_in"))
 		return "Add the label with ALTER TYPE ... ADD VALUE, then run the stream again.";
 	if (error->sqlerrcode == ERRCODE_CHARACTER_NOT_IN_REPERTOIRE ||

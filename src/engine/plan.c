@@ -15,6 +15,12 @@ plan_connect(const Stream *stream)
 {
 	StreamPlan *plan = palloc0(sizeof(StreamPlan));
 
+	if (stream_is_dynamic(stream))
+		ereport(ERROR,
+				(errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				 errmsg("stream \"%s\" is a dynamic table, which has no cursor or transform",
+						stream_name(stream)),
+				 errhint("Change its query with incsync_alter_stream, or run it with overwrite.")));
 	plan->stream = stream;
 	plan->reader = reader_open(stream_option(stream, OPT_SOURCE),
 							   option_bool(&stream->options, OPT_ROW_SECURITY));

@@ -30,7 +30,7 @@
 #include "source/describe.h"
 #include "source/discover.h"
 
-static void
+void
 require_free_name(const Stream *stream)
 {
 	const char *name = stream_name(stream);
@@ -59,7 +59,7 @@ has_new_local_sql(const Stream *stream)
 
 /* A new owner does not inherit a search_path that the old one chose.  SQL keeps the one that it was
  * typed under. */
-static void
+void
 resolve_owner(Stream *stream)
 {
 	Options *options = &stream->options;
@@ -457,6 +457,11 @@ reason_to_reset(const Stream *before, const Stream *after)
 	if (strcmp(join_identifiers(before->key_columns), join_identifiers(after->key_columns)) != 0)
 		return option_name(OPT_UPSERT_KEY);
 
+	/* Files that are only added would not read alike. */
+	for (OptionId id = OPT_DELIMITER; id <= OPT_COLUMN_TYPES; id++)
+		if (stream_keeping(after) == KEEP_ROWS &&
+			!same_text(stream_option(before, id), stream_option(after, id)))
+			return option_name(id);
 	if (reloads_for_transform(before, after))
 		return option_name(OPT_TRANSFORM);
 

@@ -13,6 +13,7 @@
 
 #include "catalog/schedules.h"
 #include "common/attempt.h"
+#include "dynamic/run.h"
 #include "engine/backfill.h"
 #include "engine/deletes.h"
 #include "engine/evolve.h"
@@ -333,6 +334,15 @@ run_try_step(Run *run, void (*step)(void *), MemoryContext memory)
 	return error;
 }
 
+static void
+save_source_facts(const Run *run)
+{
+	SourceFacts facts = source_facts(run->plan);
+
+	if (!checkpoint_has_source_facts(run->checkpoint, &facts))
+		checkpoint_save_source_facts(run->stream, &facts);
+}
+
 void
 run_save_step(Run *run, bool is_last)
 {
@@ -346,11 +356,9 @@ run_save_step(Run *run, bool is_last)
 	totals->chunks += run->step_counts.chunks;
 	if (run->checkpoint != NULL && !run->request->mode.is_backfill)
 	{
-		SourceFacts facts = source_facts(run->plan);
-
 		checkpoint_save(run->stream, run->checkpoint);
-		if (!checkpoint_has_source_facts(run->checkpoint, &facts))
-			checkpoint_save_source_facts(run->stream, &facts);
+		if (!stream_is_dynamic(run->stream))
+			save_source_facts(run);
 		run->must_overwrite = false;
 	}
 	run_record_save(run->record);
@@ -442,6 +450,8 @@ run_try_to_finish(Run *run)
 	run->checkpoint = NULL;
 	run->ledger = NULL;
 	run->pass_is_over = false;
+	if (stream_is_dynamic(run->stream))
+		return dynamic_run(run);
 
 	error =
 		run_try_step(run, run->stream->is_group ? rediscover_if_due : open_plan, run->try_memory);

@@ -30,7 +30,8 @@ typedef struct Run
 	int tries_to_make_room; /* for this chunk */
 	int faults;				/* since the last chunk */
 	bool has_ended_a_pass;
-	Pass backfilled; /* how far a backfill has got, which no catalog says */
+	bool has_mended_capture; /* of a dynamic table, in a commit of its own */
+	Pass backfilled;		 /* how far a backfill has got, which no catalog says */
 
 	MemoryContext memory;
 	MemoryContext try_memory;

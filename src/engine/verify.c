@@ -4,6 +4,7 @@
 #include "postgres.h"
 
 #include "common/attempt.h"
+#include "dynamic/inspect.h"
 #include "engine/deletes.h"
 #include "engine/failure.h"
 #include "engine/horizon.h"
@@ -112,6 +113,8 @@ verify_stream(const Stream *stream, bool repair)
 	ErrorContextCallback callback;
 	ErrorData *error;
 
+	if (stream_is_dynamic(stream))
+		return dynamic_verify(stream);
 	if (repair && stream_keeping(stream) == KEEP_SNAPSHOTS)
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 						errmsg("stream \"%s\" appends snapshots, which cannot be repaired",

@@ -84,11 +84,20 @@ destination_create(const char *typed, const List *columns, const List *key_names
 	name->schema = get_namespace_name(schema);
 	foreach (cell, columns)
 		definitions = lappend(definitions, column_definition_sql(lfirst(cell)));
+	if (key_names != NIL)
+		definitions =
+			lappend(definitions, psprintf("PRIMARY KEY (%s)", join_identifiers(key_names)));
 
-	spi_query(psprintf("CREATE TABLE %s (%s, PRIMARY KEY (%s))", table_sql_name(name),
-					   join_strings(definitions, ", "), join_identifiers(key_names)),
-			  0, NULL);
-	ereport(NOTICE, (errmsg("created table %s with primary key (%s)", table_sql_name(name),
-							join_identifiers(key_names))));
+	spi_query(
+		psprintf("CREATE TABLE %s (%s)", table_sql_name(name), join_strings(definitions, ", ")), 0,
+		NULL);
+
+	/* Or a publication of all tables would forbid its deletes. */
+	if (key_names == NIL)
+		spi_query(psprintf("ALTER TABLE %s REPLICA IDENTITY FULL", table_sql_name(name)), 0, NULL);
+	ereport(
+		NOTICE,
+		(errmsg("created table %s%s", table_sql_name(name),
+				key_names ? psprintf(" with primary key (%s)", join_identifiers(key_names)) : "")));
 	return get_relname_relid(name->table, schema);
 }

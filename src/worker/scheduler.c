@@ -16,6 +16,7 @@
 #include "common/attempt.h"
 #include "common/names.h"
 #include "common/settings.h"
+#include "dynamic/backlog.h"
 #include "schedule/agenda.h"
 #include "worker/job.h"
 
@@ -27,6 +28,8 @@
 
 /* Not every transaction that locks a stream says when it has ended. */
 #define LOOK_AT_LOCKED_STREAM_AFTER (2 * USECS_PER_SEC)
+
+#define LOOK_AT_CHANGE_LOGS_AFTER USECS_PER_MINUTE
 
 /* So that the queue has room for streams that the launcher will start sooner. */
 #define MAX_JOBS_OF_A_KIND 32
@@ -188,11 +191,36 @@ make_plan(DatabasePlan *plan)
 	}
 }
 
+/* A dynamic table that is broken must not stop the others, or the schedules. */
+static void
+cap_change_logs(const List *stream_ids)
+{
+	ListCell *cell;
+
+	foreach (cell, stream_ids)
+	{
+		ErrorData *error;
+
+		if (!stream_try_lock_for_session(lfirst_int(cell)))
+			continue;
+		error = attempt(backlog_enforce_limits, &lfirst_int(cell));
+		if (error != NULL)
+			ereport(LOG, (errmsg("incsync could not cap the change log of stream %d: %s",
+								 lfirst_int(cell), error->message)));
+
+		/* Writers are waiting. */
+		process_commit_transaction();
+		process_begin_transaction();
+		stream_unlock(lfirst_int(cell), LOCK_STREAM, true);
+	}
+}
+
 void
 incsync_scheduler_main(Datum argument)
 {
 	static DatabasePlan plan = {.next_due = NEVER};
 	bool tidies = MyBgworkerEntry->bgw_extra[0];
+	List *capturing = NIL;
 
 	pqsignal(SIGTERM, die);
 	BackgroundWorkerUnblockSignals();
@@ -205,10 +233,14 @@ incsync_scheduler_main(Datum argument)
 	{
 		record_start_failures();
 		make_plan(&plan);
+		capturing = dynamic_streams_capturing();
 	}
+	if (capturing != NIL)
+		plan.next_due = Min(plan.next_due, GetCurrentTimestamp() + LOOK_AT_CHANGE_LOGS_AFTER);
 	board_post_plan(&plan);
 
 	if (plan.has_extension && tidies)
 		run_records_prune(NULL);
+	cap_change_logs(capturing);
 	process_commit_transaction();
 }

@@ -9,7 +9,7 @@ use Test::More;
 my $node   = start_node('docs');
 my $folder = PostgreSQL::Test::Utils::tempdir_short();
 
-for my $page (qw(shaping history files))
+for my $page (qw(shaping history files dynamic))
 {
 	my $text = slurp_file("docs/$page.md") =~ s{file:///srv}{file://$folder}gr;
 	sql($node, "CREATE DATABASE $page");

@@ -1,0 +1,528 @@
+/*
+ * Translating PostgreSQL's tree of a query into operations, or refusing it.
+ */
+#include "postgres.h"
+
+#include "access/relation.h"
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
+#include "parser/parse_oper.h"
+#include "parser/parsetree.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+
+#include "common/compat.h"
+#include "common/names.h"
+#include "dynamic/algebra.h"
+#include "dynamic/expressions.h"
+#include "dynamic/tables.h"
+
+/* A view or CTE counts each time that it is used, so a short query can have very many. */
+#define MAX_SELECTS 100
+#define MAX_COLUMNS 30000
+
+typedef struct Translation
+{
+	Algebra algebra;
+	List *column_names; /* as Strings */
+	int selects;
+} Translation;
+
+/* One SELECT. */
+typedef struct Level
+{
+	Translation *translation;
+	const struct Level *outer;
+	Query *query;
+	Operation **relations; /* by range table index */
+
+	/* While the clauses that follow GROUP BY are translated. */
+	Operation *group;
+	List *key_expressions;
+	List *aggregate_expressions;
+} Level;
+
+static Operation *translate_query(Translation *translation, const Level *outer, Query *query);
+
+static Operation *
+make_operation(OperationKind kind, List *inputs)
+{
+	Operation *operation = palloc(sizeof(Operation));
+
+	*operation = (Operation){kind, inputs};
+	return operation;
+}
+
+static Column *
+add_column(Translation *translation, Operation *operation, NewColumn definition, const char *sql)
+{
+	Column *column = palloc(sizeof(Column));
+
+	if (get_typtype(definition.type) == TYPTYPE_PSEUDO)
+		refuse_construct(psprintf("a column of type %s", format_type_be(definition.type)));
+	if (list_length(translation->column_names) >= MAX_COLUMNS)
+		refuse_construct("more than " CppAsString2(MAX_COLUMNS) " columns in all");
+	definition.name = psprintf("c%d", list_length(translation->column_names) + 1);
+	*column = (Column){definition, sql};
+	translation->column_names =
+		lappend(translation->column_names, makeString(pstrdup(definition.name)));
+	operation->columns = lappend(operation->columns, column);
+	return column;
+}
+
+static NewColumn
+definition_of(const Node *expression)
+{
+	return (NewColumn){.type = exprType(expression),
+					   .typmod = exprTypmod(expression),
+					   .collation = exprCollation(expression)};
+}
+
+/* For an expression over the columns of the tree. */
+static Column *
+add_computed(Translation *translation, Operation *operation, Node *expression)
+{
+	return add_column(translation, operation, definition_of(expression),
+					  expression_sql(expression, translation->column_names));
+}
+
+static Node *
+var_of(const Column *column)
+{
+	const NewColumn *definition = &column->definition;
+
+	return (Node *) makeVar(1, (AttrNumber) pg_strtoint32(definition->name + 1), definition->type,
+							definition->typmod, definition->collation, 0);
+}
+
+static Column *
+table_column(Translation *translation, Operation *table, const Var *var)
+{
+	Source *source = table->source;
+	const char *name = NULL;
+	ListCell *cell;
+
+	if (attribute_is_virtual(source->table, var->varattno))
+		refuse_construct("a virtual generated column");
+	source->attributes = list_append_unique_int(source->attributes, var->varattno);
+	foreach (cell, source->attributes)
+		if (lfirst_int(cell) == var->varattno)
+			name = psprintf("v%d", foreach_current_index(cell) + 1);
+	foreach (cell, table->columns)
+		if (same_text(((Column *) lfirst(cell))->sql, name))
+			return lfirst(cell);
+	return add_column(translation, table, definition_of((const Node *) var), name);
+}
+
+/* The same expression over the columns of the tree. */
+static Node *
+resolve_vars(Node *node, Level *level)
+{
+	const Var *var = (const Var *) node;
+	const RangeTblEntry *entry;
+	Operation *relation;
+
+	if (node == NULL || !IsA(node, Var))
+		return expression_tree_mutator(node, resolve_vars, level);
+	if (var->varlevelsup > 0)
+		refuse_construct("LATERAL");
+	if (var->varattno <= 0)
+		refuse_construct("a system column or a whole row");
+
+	entry = rt_fetch(var->varno, level->query->rtable);
+	if (entry->rtekind == RTE_JOIN)
+	{
+		require_repeatable(list_nth(entry->joinaliasvars, var->varattno - 1));
+		return resolve_vars(list_nth(entry->joinaliasvars, var->varattno - 1), level);
+	}
+	relation = level->relations[var->varno];
+	return var_of(relation->kind == OP_TABLE ? table_column(level->translation, relation, var)
+											 : list_nth(relation->columns, var->varattno - 1));
+}
+
+static Node *
+resolve(Level *level, Node *expression)
+{
+	require_repeatable(expression);
+	return resolve_vars(flatten_grouping(level->query, expression), level);
+}
+
+static void
+add_condition(const Level *level, Operation *operation, Node *resolved)
+{
+	if (resolved != NULL)
+		operation->conditions = lappend(operation->conditions,
+										expression_sql(resolved, level->translation->column_names));
+}
+
+static Operation *
+translate_table(Algebra *algebra, const RangeTblEntry *entry)
+{
+	Operation *table = make_operation(OP_TABLE, NIL);
+	ListCell *cell;
+
+	require_capturable(entry);
+	foreach (cell, algebra->sources)
+		if (((Source *) lfirst(cell))->table == entry->relid)
+			table->source = lfirst(cell);
+	if (table->source == NULL)
+	{
+		table->source = palloc(sizeof(Source));
+		*table->source = (Source){entry->relid, list_length(algebra->sources) + 1};
+		algebra->sources = lappend(algebra->sources, table->source);
+	}
+	return table;
+}
+
+static Operation *
+translate_view(Translation *translation, Oid view)
+{
+	Relation relation = relation_open(view, AccessShareLock);
+	bool is_barrier = RelationIsSecurityView(relation);
+
+	relation_close(relation, NoLock);
+	if (is_barrier)
+		refuse_construct(psprintf("the security_barrier view %s", relation_sql_name(view)));
+	translation->algebra.views = list_append_unique_oid(translation->algebra.views, view);
+	return translate_query(translation, NULL, view_query(view));
+}
+
+static Operation *
+translate_cte(const Level *level, const RangeTblEntry *entry)
+{
+	ListCell *cell;
+
+	for (Index up = 0; up < entry->ctelevelsup && level->outer != NULL; up++)
+		level = level->outer;
+	foreach (cell, level->query->cteList)
+	{
+		const CommonTableExpr *cte = lfirst(cell);
+
+		if (strcmp(cte->ctename, entry->ctename) != 0)
+			continue;
+		if (cte->cterecursive)
+			refuse_construct("WITH RECURSIVE");
+		return translate_query(level->translation, level, castNode(Query, cte->ctequery));
+	}
+	elog(ERROR, "could not find CTE \"%s\"", entry->ctename);
+}
+
+static Operation *
+translate_relation(const Level *level, const RangeTblRef *reference)
+{
+	const RangeTblEntry *entry = rt_fetch(reference->rtindex, level->query->rtable);
+
+	if (entry->rtekind == RTE_SUBQUERY)
+		return translate_query(level->translation, level, entry->subquery);
+	if (entry->rtekind == RTE_CTE)
+		return translate_cte(level, entry);
+	if (entry->rtekind != RTE_RELATION)
+		refuse_construct(entry->rtekind == RTE_VALUES ? "VALUES" : "a function in FROM");
+	return entry->relkind == RELKIND_VIEW ? translate_view(level->translation, entry->relid)
+										  : translate_table(&level->translation->algebra, entry);
+}
+
+static Operation *translate_join_side(Level *level, Node *side);
+
+/* Inner joins all go into one operation, so that the planner may order them. */
+static void
+add_from_item(Level *level, Operation *select, Node *item)
+{
+	const JoinExpr *join = (const JoinExpr *) item;
+	Operation *joined = select;
+
+	check_stack_depth();
+	if (IsA(item, RangeTblRef))
+	{
+		Operation *relation = translate_relation(level, (RangeTblRef *) item);
+
+		level->relations[((RangeTblRef *) item)->rtindex] = relation;
+		select->inputs = lappend(select->inputs, relation);
+		return;
+	}
+	if (join->jointype == JOIN_INNER)
+	{
+		add_from_item(level, select, join->larg);
+		add_from_item(level, select, join->rarg);
+	}
+	else
+	{
+		joined = make_operation(OP_OUTER_JOIN, list_make1(translate_join_side(level, join->larg)));
+		joined->inputs = lappend(joined->inputs, translate_join_side(level, join->rarg));
+		joined->keeps_unmatched[0] = join->jointype != JOIN_RIGHT;
+		joined->keeps_unmatched[1] = join->jointype != JOIN_LEFT;
+		select->inputs = lappend(select->inputs, joined);
+	}
+	add_condition(level, joined, resolve(level, join->quals));
+}
+
+static Operation *
+translate_join_side(Level *level, Node *side)
+{
+	Operation *select = make_operation(OP_SELECT, NIL);
+
+	add_from_item(level, select, side);
+	if (list_length(select->inputs) == 1)
+		return linitial(select->inputs);
+	select->passes_inputs_on = true;
+	return select;
+}
+
+static void
+add_key(Operation *group, Column *column)
+{
+	Oid equality;
+	bool is_hashable;
+
+	get_sort_group_operators(column->definition.type, false, false, false, NULL, &equality, NULL,
+							 &is_hashable);
+	if (!OidIsValid(equality) || !is_hashable)
+		refuse_construct(psprintf("groups by type %s, which has no hash function",
+								  format_type_be(column->definition.type)));
+	group->keys = lappend(group->keys, column);
+	group->equalities = lappend(group->equalities, operator_sql(equality));
+	group->columns = lappend(group->columns, column);
+}
+
+static Operation *
+make_group(Translation *translation, Operation *input)
+{
+	Operation *group = make_operation(OP_GROUP, list_make1(input));
+
+	translation->algebra.groups = lappend(translation->algebra.groups, group);
+	return group;
+}
+
+static Operation *
+make_distinct(Translation *translation, Operation *input)
+{
+	Operation *group = make_group(translation, input);
+	ListCell *cell;
+
+	if (input->columns == NIL)
+		refuse_construct("UNION of no columns");
+	foreach (cell, input->columns)
+		add_key(group, lfirst(cell));
+	return group;
+}
+
+static Node *
+add_grouping(Level *level, Node *expression)
+{
+	add_key(level->group,
+			add_computed(level->translation, linitial(level->group->inputs), expression));
+	level->key_expressions = lappend(level->key_expressions, expression);
+	return var_of(llast(level->group->keys));
+}
+
+static Arithmetic
+arithmetic_of(const Aggref *call)
+{
+	if (call->aggdistinct != NIL)
+		return BY_RECOMPUTING;
+	switch (call->aggfnoid)
+	{
+		case F_COUNT_:
+		case F_COUNT_ANY:
+			return BY_COUNT;
+		case F_SUM_INT2:
+		case F_SUM_INT4:
+		case F_SUM_INT8:
+		case F_SUM_NUMERIC:
+			return BY_SUM;
+		case F_AVG_INT2:
+		case F_AVG_INT4:
+		case F_AVG_INT8:
+		case F_AVG_NUMERIC:
+			return BY_AVERAGE;
+		default:
+			return BY_RECOMPUTING;
+	}
+}
+
+static const char *
+add_operand(Level *level, const Aggref *call, Arithmetic arithmetic)
+{
+	List *names = level->translation->column_names;
+	const char *sql =
+		call->args ? expression_sql((Node *) linitial_node(TargetEntry, call->args)->expr, names)
+				   : "1";
+
+	/* IS NULL would look inside a row value. */
+	if (arithmetic == BY_COUNT && call->args != NIL)
+		sql = psprintf("NULLIF(pg_catalog.num_nonnulls(%s), 0)", sql);
+	if (arithmetic != BY_COUNT)
+		sql = psprintf("%s::numeric", sql);
+	if (call->aggfilter != NULL)
+		sql = psprintf("CASE WHEN %s THEN %s END", expression_sql((Node *) call->aggfilter, names),
+					   sql);
+	return add_column(
+			   level->translation, linitial(level->group->inputs),
+			   (NewColumn){.type = arithmetic == BY_COUNT ? INT4OID : NUMERICOID, .typmod = -1},
+			   sql)
+		->definition.name;
+}
+
+/* For an aggregate that reads the rows of its group again. */
+static Node *
+pass_vars_on(Node *node, Level *level)
+{
+	if (node != NULL && IsA(node, Var))
+		return var_of(add_computed(level->translation, linitial(level->group->inputs), node));
+	return expression_tree_mutator(node, pass_vars_on, level);
+}
+
+static Node *
+add_aggregate(Level *level, Aggref *call)
+{
+	Aggregate *aggregate = palloc0(sizeof(Aggregate));
+
+	aggregate->arithmetic = arithmetic_of(call);
+	if (aggregate->arithmetic == BY_RECOMPUTING)
+		aggregate->result =
+			add_computed(level->translation, level->group, pass_vars_on((Node *) call, level));
+	else
+	{
+		aggregate->operand = add_operand(level, call, aggregate->arithmetic);
+		aggregate->result =
+			add_column(level->translation, level->group, definition_of((Node *) call), NULL);
+	}
+	level->group->aggregates = lappend(level->group->aggregates, aggregate);
+	level->aggregate_expressions = lappend(level->aggregate_expressions, call);
+	return var_of(aggregate->result);
+}
+
+/* The same expression over the columns of the group. */
+static Node *
+resolve_groups(Node *node, Level *level)
+{
+	ListCell *cell;
+
+	if (node == NULL)
+		return NULL;
+	foreach (cell, level->key_expressions)
+		if (equal(node, lfirst(cell)) && !IsA(node, Const))
+			return var_of(list_nth(level->group->keys, foreach_current_index(cell)));
+	foreach (cell, level->aggregate_expressions)
+		if (equal(node, lfirst(cell)))
+			return var_of(
+				((Aggregate *) list_nth(level->group->aggregates, foreach_current_index(cell)))
+					->result);
+	if (IsA(node, Aggref))
+		return add_aggregate(level, (Aggref *) node);
+
+	/* It depends on a primary key that is grouped by. */
+	if (IsA(node, Var))
+		return add_grouping(level, node);
+	return expression_tree_mutator(node, resolve_groups, level);
+}
+
+static Node *
+resolve_output(Level *level, Node *expression)
+{
+	Node *resolved = resolve(level, expression);
+
+	return level->group ? resolve_groups(resolved, level) : resolved;
+}
+
+static Operation *
+translate_select(Level *level)
+{
+	Query *query = level->query;
+	Operation *select = make_operation(OP_SELECT, NIL);
+	ListCell *cell;
+
+	foreach (cell, query->jointree->fromlist)
+		add_from_item(level, select, lfirst(cell));
+	add_condition(level, select, resolve(level, query->jointree->quals));
+
+	if (query->hasAggs || query->groupClause != NIL || query->havingQual != NULL)
+	{
+		level->group = make_group(level->translation, select);
+		foreach (cell, query->groupClause)
+			(void) add_grouping(
+				level, resolve(level, get_sortgroupclause_expr(lfirst(cell), query->targetList)));
+		select = make_operation(OP_SELECT, list_make1(level->group));
+		add_condition(level, select, resolve_output(level, query->havingQual));
+	}
+	foreach (cell, query->targetList)
+		if (!lfirst_node(TargetEntry, cell)->resjunk)
+			add_computed(level->translation, select,
+						 resolve_output(level, (Node *) lfirst_node(TargetEntry, cell)->expr));
+	return query->distinctClause ? make_distinct(level->translation, select) : select;
+}
+
+static Operation *
+translate_set_operation(const Level *level, Node *node)
+{
+	const SetOperationStmt *operation = (const SetOperationStmt *) node;
+	Operation *both;
+
+	check_stack_depth();
+	if (IsA(node, RangeTblRef))
+		return translate_relation(level, (RangeTblRef *) node);
+	if (operation->op != SETOP_UNION)
+		refuse_construct(operation->op == SETOP_EXCEPT ? "EXCEPT" : "INTERSECT");
+
+	both =
+		make_operation(OP_UNION_ALL, list_make1(translate_set_operation(level, operation->larg)));
+	both->inputs = lappend(both->inputs, translate_set_operation(level, operation->rarg));
+	for (int i = 0; i < list_length(operation->colTypes); i++)
+		add_column(level->translation, both,
+				   (NewColumn){.type = list_nth_oid(operation->colTypes, i),
+							   .typmod = list_nth_int(operation->colTypmods, i),
+							   .collation = list_nth_oid(operation->colCollations, i)},
+				   NULL);
+	return operation->all ? both : make_distinct(level->translation, both);
+}
+
+static void
+require_known_clauses(const Query *query)
+{
+	if (query->hasWindowFuncs)
+		refuse_construct("a window function");
+	if (query->hasTargetSRFs)
+		refuse_construct("a set-returning function");
+	if (query->hasDistinctOn)
+		refuse_construct("DISTINCT ON");
+	if (query->groupingSets != NIL)
+		refuse_construct("GROUPING SETS, ROLLUP or CUBE");
+	if (query->limitCount != NULL || query->limitOffset != NULL)
+		refuse_construct("LIMIT or OFFSET");
+	if (query->rowMarks != NIL)
+		refuse_construct("FOR UPDATE or FOR SHARE");
+}
+
+static Operation *
+translate_query(Translation *translation, const Level *outer, Query *query)
+{
+	Level level = {translation, outer, query,
+				   palloc0(sizeof(Operation *) * (list_length(query->rtable) + 1))};
+
+	check_stack_depth();
+	CHECK_FOR_INTERRUPTS();
+	if (++translation->selects > MAX_SELECTS)
+		refuse_construct("more than " CppAsString2(MAX_SELECTS) " SELECTs");
+	require_known_clauses(query);
+
+	/* The aggregate above it may depend on that order. */
+	if (query->sortClause != NIL && outer != NULL && outer->query->hasAggs)
+		refuse_construct("ORDER BY in a subquery of an aggregate");
+	return query->setOperations ? translate_set_operation(&level, query->setOperations)
+								: translate_select(&level);
+}
+
+/* Its SQL is for the search_path and the settings that are in force. */
+Algebra *
+algebra_of_view(Oid view)
+{
+	Translation *translation = palloc0(sizeof(Translation));
+
+	translation->algebra.root = translate_view(translation, view);
+	return &translation->algebra;
+}

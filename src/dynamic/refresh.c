@@ -1,0 +1,51 @@
+/*
+ * The statements that bring a dynamic table up to date.
+ *
+ * The invariant lives here: one snapshot reads the sources and deletes the log rows that it sees.
+ * A change that commits later is in neither, so it needs no position.
+ */
+#include "postgres.h"
+
+#include "dynamic/changes.h"
+#include "dynamic/groups.h"
+#include "dynamic/refresh.h"
+#include "dynamic/rows.h"
+
+static int64
+empty_logs(Workspace *workspace, const Algebra *algebra)
+{
+	int64 count = 0;
+	ListCell *cell;
+
+	foreach (cell, algebra->sources)
+		count +=
+			workspace_write(workspace, psprintf("DELETE FROM %s", ((Source *) lfirst(cell))->log));
+	return count;
+}
+
+/* A trigger of the table may write to a source, so the logs are emptied before that. */
+void
+refresh_incrementally(Workspace *workspace, const RefreshPlan *plan, RunCounts *counts)
+{
+	const char *changes = stage_changes(workspace, plan->algebra);
+
+	counts->read = empty_logs(workspace, plan->algebra);
+	if (changes != NULL)
+		result_apply(workspace, &plan->result, changes, counts);
+}
+
+void
+refresh_all_rows(Workspace *workspace, const RefreshPlan *plan, RunCounts *counts)
+{
+	ListCell *cell;
+
+	if (plan->algebra == NULL)
+	{
+		result_overwrite(workspace, &plan->result, plan->query_rows, counts);
+		return;
+	}
+	(void) empty_logs(workspace, plan->algebra);
+	foreach (cell, plan->algebra->groups)
+		group_rebuild(workspace, lfirst(cell));
+	result_overwrite(workspace, &plan->result, current_rows(plan->algebra->root), counts);
+}

@@ -1,0 +1,157 @@
+/*
+ * SQL for the rows of an operation.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/builtins.h"
+
+#include "common/names.h"
+#include "dynamic/groups.h"
+#include "dynamic/rows.h"
+
+Column *
+plain_column(const char *name, Oid type)
+{
+	Column *column = palloc(sizeof(Column));
+
+	*column = (Column){{.name = name, .type = type, .typmod = -1}};
+	return column;
+}
+
+List *
+output_columns(const Operation *operation)
+{
+	List *columns = NIL;
+	ListCell *cell;
+
+	if (operation->kind != OP_OUTER_JOIN && !operation->passes_inputs_on)
+		return operation->columns;
+	foreach (cell, operation->inputs)
+		columns = list_concat(columns, output_columns(lfirst(cell)));
+	return columns;
+}
+
+List *
+column_names(const List *columns)
+{
+	List *names = NIL;
+	ListCell *cell;
+
+	foreach (cell, columns)
+		names = lappend(names, pstrdup(((Column *) lfirst(cell))->definition.name));
+	return names;
+}
+
+List *
+prefixed(const char *prefix, const List *names)
+{
+	List *result = NIL;
+	ListCell *cell;
+
+	foreach (cell, names)
+		result = lappend(result, psprintf("%s%s", prefix, (char *) lfirst(cell)));
+	return result;
+}
+
+char *
+select_list(const List *items, const char *last)
+{
+	return join_strings(lappend(list_copy(items), pstrdup(last)), ", ");
+}
+
+char *
+row_of(const List *names)
+{
+	return psprintf("ROW(%s)", join_strings(names, ", "));
+}
+
+/* For a table or a join, whose inputs are from_items. */
+char *
+projected_sql(const Operation *operation, const char *weight, const List *from_items)
+{
+	List *items = operation->columns ? NIL : column_names(output_columns(operation));
+	ListCell *cell;
+
+	foreach (cell, operation->columns)
+		items = lappend(items, psprintf("%s AS %s", ((Column *) lfirst(cell))->sql,
+										((Column *) lfirst(cell))->definition.name));
+	return psprintf("SELECT %s%s%s%s%s", select_list(items, psprintf("%s AS w", weight)),
+					from_items ? " FROM " : "", join_strings(from_items, ", "),
+					operation->conditions ? " WHERE " : "",
+					join_strings(operation->conditions, " AND "));
+}
+
+char *
+union_branch_sql(const Operation *operation, int input, const char *from_item)
+{
+	List *items = NIL;
+	ListCell *from;
+	ListCell *to;
+
+	forboth (from, output_columns(list_nth(operation->inputs, input)), to, operation->columns)
+	{
+		const NewColumn *own = &((Column *) lfirst(from))->definition;
+		const NewColumn *common = &((Column *) lfirst(to))->definition;
+
+		items = lappend(items,
+						psprintf("%s%s%s AS %s", own->name, own->type == common->type ? "" : "::",
+								 own->type == common->type ? "" : column_type_sql(common),
+								 common->name));
+	}
+	return psprintf("SELECT %s FROM %s AS u", select_list(items, "w"), from_item);
+}
+
+static char *
+outer_join_sql(const Operation *join)
+{
+	return psprintf("SELECT %s FROM %s AS l %s JOIN %s AS r ON %s",
+					select_list(column_names(output_columns(join)), "1::bigint AS w"),
+					current_rows(linitial(join->inputs)),
+					!join->keeps_unmatched[0]  ? "RIGHT"
+					: join->keeps_unmatched[1] ? "FULL"
+											   : "LEFT",
+					current_rows(lsecond(join->inputs)), join_conditions(join->conditions));
+}
+
+static char *
+current_sql(const Operation *operation)
+{
+	List *from_items = NIL;
+	ListCell *cell;
+
+	if (operation->kind == OP_GROUP)
+		return group_results_sql(operation, operation->state, 1);
+	if (operation->kind == OP_OUTER_JOIN)
+		return outer_join_sql(operation);
+	if (operation->kind == OP_UNION_ALL)
+		return psprintf("%s UNION ALL %s",
+						union_branch_sql(operation, 0, current_rows(linitial(operation->inputs))),
+						union_branch_sql(operation, 1, current_rows(lsecond(operation->inputs))));
+	if (operation->kind == OP_TABLE)
+		from_items = list_make1(pstrdup(operation->source->view));
+	foreach (cell, operation->inputs)
+		from_items = lappend(from_items, psprintf("%s AS i%d", current_rows(lfirst(cell)),
+												  foreach_current_index(cell)));
+	return projected_sql(operation, "1::bigint", from_items);
+}
+
+/* A subquery.  It reads the stored groups, so those must be up to date. */
+char *
+current_rows(const Operation *operation)
+{
+	check_stack_depth();
+	return psprintf("(%s)", current_sql(operation));
+}
+
+/* One row for each image whose weights do not cancel out. */
+char *
+net_changes_sql(const List *names, const char *sql)
+{
+	return psprintf(
+		"SELECT %s FROM (SELECT %s FROM (%s) AS changes WINDOW image AS (PARTITION BY incsync.row_image(%s))) AS summed"
+		" WHERE place = 1 AND w <> 0",
+		select_list(names, "w"),
+		select_list(names, "(sum(w) OVER image)::bigint AS w, row_number() OVER image AS place"),
+		sql, row_of(names));
+}

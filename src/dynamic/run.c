@@ -1,0 +1,340 @@
+/*
+ * The run of a dynamic table: mending its change capture, and choosing how to refresh.
+ */
+#include "postgres.h"
+
+#include "commands/trigger.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/inval.h"
+
+#include "catalog/dependencies.h"
+#include "common/attempt.h"
+#include "common/settings.h"
+#include "dynamic/backlog.h"
+#include "dynamic/capture.h"
+#include "dynamic/objects.h"
+#include "dynamic/refresh.h"
+#include "dynamic/run.h"
+#include "dynamic/tables.h"
+
+#define RUN_INCREMENTAL "incremental"
+#define RUN_REBUILD "rebuild"
+#define RUN_FULL "full"
+
+typedef struct Refresh
+{
+	Run *run;
+	DynamicRecord *record;
+	RefreshPlan *plan;
+	char *source_storage;
+	bool storage_is_telling;
+	bool is_newly_bound;
+	bool blocks_writers;
+} Refresh;
+
+/* The first reason stands. */
+static void
+call_for_rebuild(const Refresh *refresh, const char *reason)
+{
+	if (refresh->record->why_rebuild == NULL)
+		refresh->record->why_rebuild = pstrdup(reason);
+}
+
+static void
+bind_if_asked(Refresh *refresh)
+{
+	const Stream *stream = refresh->run->stream;
+	DynamicRecord *record = refresh->record;
+
+	require_result_table(stream);
+	if (OidIsValid(object_find(stream->id, NULL, 0)) ||
+		!(record->binds_itself || refresh->run->must_overwrite) || record->definition == NULL)
+		return;
+	binding_create(stream, binding_parse(record->definition), false);
+	call_for_rebuild(refresh, "its query was bound to its tables again");
+	refresh->is_newly_bound = true;
+}
+
+static bool
+feeds(const List *dependencies, int32 feeder, int32 fed, List **visited)
+{
+	ListCell *cell;
+
+	check_stack_depth();
+	if (list_member_int(*visited, feeder))
+		return false;
+	*visited = lappend_int(*visited, feeder);
+	foreach (cell, dependencies)
+	{
+		const Dependency *dependency = lfirst(cell);
+
+		if (!dependency->by_foreign_key && dependency->parent == feeder &&
+			(dependency->child == fed || feeds(dependencies, dependency->child, fed, visited)))
+			return true;
+	}
+	return false;
+}
+
+static void
+require_no_cycle(const RefreshPlan *plan)
+{
+	List *visited = NIL;
+	bool reads_itself = false;
+	ListCell *cell;
+
+	foreach (cell, plan->tables)
+		reads_itself |= lfirst_oid(cell) == plan->stream->destination ||
+						list_member_oid(leaves_of(plan->stream->destination), lfirst_oid(cell)) ||
+						list_member_oid(leaves_of(lfirst_oid(cell)), plan->stream->destination);
+	if (reads_itself || feeds(dependencies_of_all(), plan->stream->id, plan->stream->id, &visited))
+		ereport(ERROR, (errcode(ERRCODE_INVALID_RECURSION),
+						errmsg("dynamic table %s would read its own rows", plan->result.name),
+						errdetail("Its query reads it, or a table that is made from it."),
+						errhint("Take that table out of the query.")));
+}
+
+static void
+note_sources(const Refresh *refresh)
+{
+	const RefreshPlan *plan = refresh->plan;
+	DynamicRecord *record = refresh->record;
+	SourceFacts facts = {.gapless = "true", .local_tables = plan->tables};
+	ListCell *cell;
+
+	if (!checkpoint_has_source_facts(refresh->run->checkpoint, &facts) ||
+		record->why_rebuild != NULL)
+	{
+		checkpoint_save_source_facts(plan->stream, &facts);
+		require_no_cycle(plan);
+	}
+	if (plan->why_full != NULL && !same_text(plan->why_full, record->why_full) &&
+		option_is(&plan->stream->options, OPT_REFRESH_MODE, "auto"))
+		run_warn(refresh->run,
+				 make_routine_warning(psprintf("every refresh is a full one: %s", plan->why_full)));
+	record->why_full = plan->why_full;
+	record->definition = binding_definition(plan->view);
+	record->binds_itself = false;
+	record->sources = NIL;
+	foreach (cell, plan->tables)
+		record->sources = lappend(record->sources, relation_sql_name(lfirst_oid(cell)));
+}
+
+static void
+mend_capture(Refresh *refresh)
+{
+	const RefreshPlan *plan = refresh->plan;
+	char *layout = capture_layout(plan->stream, plan->algebra);
+
+	if (same_text(layout, refresh->record->layout) &&
+		(plan->algebra == NULL || capture_is_intact(plan->stream, plan->algebra)))
+		return;
+	call_for_rebuild(refresh,
+					 same_text(layout, refresh->record->layout)
+						 ? "a trigger on a source was disabled or dropped"
+						 : "a view that it reads has changed, or the database was restored");
+	capture_drop(plan->stream);
+	if (plan->algebra != NULL)
+		capture_create(plan->stream, plan->algebra);
+	object_belongs_to(&(ObjectAddress){RelationRelationId, plan->view}, plan->stream);
+	refresh->record->layout = layout;
+	refresh->record->source_storage = NULL;
+	refresh->blocks_writers = true;
+}
+
+/* Their rows are in the table, but not yet in the log. */
+static void
+require_no_pending_triggers(const Algebra *algebra)
+{
+	ListCell *cell;
+	ListCell *leaf;
+
+	foreach (cell, algebra->sources)
+		foreach (leaf, leaves_of(((Source *) lfirst(cell))->table))
+			if (AfterTriggerPendingOnRel(lfirst_oid(leaf)))
+				ereport(
+					ERROR,
+					(errcode(ERRCODE_OBJECT_IN_USE),
+					 errmsg("cannot refresh while %s has pending trigger events",
+							relation_sql_name(lfirst_oid(leaf))),
+					 errhint(
+						 "Refresh in a statement of its own, after SET CONSTRAINTS ALL IMMEDIATE or a commit.")));
+}
+
+static void
+look_for_reload(Refresh *refresh)
+{
+	const Stream *stream = refresh->run->stream;
+	const char *saved = refresh->record->source_storage;
+	const char *reload = "a source was truncated or rewritten, or its partitions have changed";
+
+	refresh->source_storage =
+		capture_source_storage(stream, refresh->plan->algebra, &refresh->storage_is_telling);
+	if (saved == NULL)
+		call_for_rebuild(refresh, "a source was new at the last refresh");
+	else if (strcmp(saved, refresh->source_storage) != 0)
+	{
+		if (!option_bool(&stream->options, OPT_AUTO_OVERWRITE) && !refresh->run->must_overwrite)
+			ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+							errmsg("%s, and auto_overwrite is false", reload),
+							errhint("Run: SELECT incsync_run(%s, overwrite => true);",
+									quote_literal_cstr(stream_name(stream)))));
+		call_for_rebuild(refresh, reload);
+	}
+	if (!same_text(refresh->record->own_storage, capture_own_storage(stream)))
+		call_for_rebuild(refresh,
+						 "the table was truncated or rewritten, or its partitions have changed");
+}
+
+static bool
+may_commit_first(const Refresh *refresh)
+{
+	return refresh->run->host != NULL && !refresh->run->has_mended_capture &&
+		   !refresh->is_newly_bound;
+}
+
+static void
+decide_on_rebuild(Refresh *refresh)
+{
+	const RefreshPlan *plan = refresh->plan;
+
+	require_no_pending_triggers(plan->algebra);
+	if (refresh->run->must_overwrite || refresh->run->checkpoint->value == NULL)
+		call_for_rebuild(refresh, "that was asked for");
+	look_for_reload(refresh);
+	if (!backlog_is_large(plan->stream, plan->algebra))
+		return;
+	call_for_rebuild(refresh, "so many rows have changed that this is quicker");
+	if (may_commit_first(refresh))
+	{
+		(void) backlog_try_to_discard(plan->stream);
+		refresh->blocks_writers = true;
+	}
+}
+
+static void
+run_statements(const Refresh *refresh,
+			   void (*statements)(Workspace *, const RefreshPlan *, RunCounts *))
+{
+	Workspace workspace = workspace_open();
+
+	refresh->run->step_counts = (RunCounts){.chunks = 1};
+	statements(&workspace, refresh->plan, &refresh->run->step_counts);
+	workspace_close(&workspace);
+}
+
+static void
+apply_changes(void *argument)
+{
+	run_statements(argument, refresh_incrementally);
+}
+
+/* The formulas evaluate rows that never were in the result, such as an old one with a new partner.
+ */
+static bool
+rebuild_may_succeed(const ErrorData *error)
+{
+	int category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
+
+	return category == ERRCODE_DATA_EXCEPTION || category == ERRCODE_PLPGSQL_ERROR ||
+		   category == ERRCODE_PROGRAM_LIMIT_EXCEEDED ||
+		   error->sqlerrcode == ERRCODE_CHECK_VIOLATION ||
+		   error->sqlerrcode == ERRCODE_NOT_NULL_VIOLATION;
+}
+
+/* Returns how it was done. */
+static const char *
+bring_up_to_date(Refresh *refresh)
+{
+	const RefreshPlan *plan = refresh->plan;
+
+	if (plan->algebra != NULL && refresh->record->why_rebuild == NULL)
+	{
+		ErrorData *error;
+
+		binding_index_result(plan->stream, &plan->result);
+		error = attempt(apply_changes, refresh);
+		if (error == NULL)
+			return RUN_INCREMENTAL;
+		if (!rebuild_may_succeed(error))
+			ReThrowError(error);
+		call_for_rebuild(refresh, psprintf("the changes could not be applied: %s", error->message));
+	}
+	run_statements(refresh, refresh_all_rows);
+	if (plan->algebra == NULL)
+		return RUN_FULL;
+	binding_index_result(plan->stream, &plan->result);
+	if (refresh->run->checkpoint->value != NULL && !refresh->run->must_overwrite)
+		run_warn(refresh->run, make_routine_warning(psprintf("computed all rows, because %s",
+															 refresh->record->why_rebuild)));
+	return RUN_REBUILD;
+}
+
+/* Attaching a partition does not wait for readers. */
+static void
+require_same_partitions(const Refresh *refresh)
+{
+	bool is_telling;
+
+	AcceptInvalidationMessages();
+	if (!same_text(
+			refresh->source_storage,
+			capture_source_storage(refresh->run->stream, refresh->plan->algebra, &is_telling)))
+		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+						errmsg("the partitions of a source changed during the refresh"),
+						errhint("Run it again.")));
+}
+
+static void
+finish_refresh(Refresh *refresh)
+{
+	Run *run = refresh->run;
+	DynamicRecord *record = refresh->record;
+	char *started_at = now_as_fixed_text();
+
+	run->record->refresh = bring_up_to_date(refresh);
+	if (refresh->plan->algebra != NULL)
+		require_same_partitions(refresh);
+	record->why_rebuild = NULL;
+	record->source_storage = refresh->storage_is_telling ? refresh->source_storage : NULL;
+	record->own_storage = capture_own_storage(run->stream);
+	run->checkpoint->value = run->checkpoint->fresh_as_of = started_at;
+	run->pass_is_over = true;
+}
+
+static void
+refresh_step(void *argument)
+{
+	Run *run = argument;
+	Refresh refresh = {run, dynamic_record_load(run->stream)};
+	RoleSwitch caller = dynamic_act_as_owner(run->stream);
+
+	run->checkpoint = checkpoint_load(run->stream);
+	bind_if_asked(&refresh);
+	refresh.plan = refresh_plan_open(run->stream);
+	note_sources(&refresh);
+	mend_capture(&refresh);
+	if (refresh.plan->algebra != NULL)
+		decide_on_rebuild(&refresh);
+
+	/* A worker lets them go on, and comes back for the rows. */
+	if (refresh.blocks_writers && may_commit_first(&refresh))
+		run->has_mended_capture = true;
+	else
+		finish_refresh(&refresh);
+	dynamic_record_save(run->stream, refresh.record);
+	role_leave(caller);
+}
+
+/* Without an error or a result, it is to be called again. */
+ErrorData *
+dynamic_run(Run *run)
+{
+	ErrorData *error = run_try_step(run, refresh_step, run->try_memory);
+
+	if (error == NULL && run->pass_is_over)
+		run_save_step(run, true);
+	else if (error == NULL)
+		run_commit(run);
+	return error;
+}

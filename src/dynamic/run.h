@@ -1,0 +1,11 @@
+/*
+ * The run of a dynamic table.
+ */
+#ifndef INCSYNC_DYNAMIC_RUN_H
+#define INCSYNC_DYNAMIC_RUN_H
+
+#include "engine/steps.h"
+
+extern ErrorData *dynamic_run(Run *run);
+
+#endif
