@@ -108,6 +108,10 @@ SELECT * FROM import('{source: local, target: local, streams: {a: {object: {stre
 SELECT * FROM import('{source: local, target: local, streams: {a: {object: "${HOME}/a"}}}');
 SELECT * FROM import('{source: local, target: local, streams: {a: {object: b, mode: merge}}}');
 SELECT * FROM import('{source: local, target: pond, streams: {a: {object: b/c}}}');
+SELECT * FROM import('{source: local, target: local, streams: {a: {object: a.csv}}}');
+SELECT * FROM import('{source: local, target: lake, streams: {a: {object: b/a.jsonl}}}');
+SELECT * FROM import('{source: "postgresql://u:secret@h/d", target: db, streams: {a: {object: b}}}');
+SELECT * FROM import('{source: local, target: db, defaults: {object: "m.{stream_table}"}, streams: {z.*: , z.a*: {disabled: true}, "*.b": {transforms: [hash_md5]}}}');
 SELECT * FROM import(repeat('#', 1048577));
 SELECT * FROM import(repeat('[', 500000));
 SELECT * FROM import((SELECT E'a0: &a0 x\n' || string_agg(format('a%s: &a%1$s [*a%s, *a%2$s, *a%2$s, *a%2$s]', i, i - 1), E'\n') FROM generate_series(1, 25) i));

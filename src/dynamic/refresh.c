@@ -6,6 +6,9 @@
  */
 #include "postgres.h"
 
+#include "optimizer/optimizer.h"
+
+#include "common/settings.h"
 #include "dynamic/changes.h"
 #include "dynamic/groups.h"
 #include "dynamic/refresh.h"
@@ -27,7 +30,13 @@ empty_logs(Workspace *workspace, const Algebra *algebra)
 void
 refresh_incrementally(Workspace *workspace, const RefreshPlan *plan, RunCounts *counts)
 {
-	const char *changes = stage_changes(workspace, plan->algebra);
+	int level = settings_push();
+	const char *changes;
+
+	/* Or the planner reads all of a table to join it with a few thousand changes. */
+	settings_set("random_page_cost", psprintf("%g", Min(random_page_cost, seq_page_cost)));
+	changes = stage_changes(workspace, plan->algebra);
+	settings_pop(level);
 
 	counts->read = empty_logs(workspace, plan->algebra);
 	if (changes != NULL)

@@ -264,4 +264,32 @@ subtest 'seeded changes, while workers are killed' => sub {
 	note sql($dst, "SELECT status, count(*) FROM incsync.runs WHERE stream LIKE 'busy%' GROUP BY 1");
 };
 
+with_sources 'what a pass over all rows does not write', sub {
+	my ($src, $from) = @_;
+	return unless $from eq 'NULL';
+	three_months($src);
+	my $folder = export($from, $MONTHS);
+	run_stream($dst, 't');
+	sql($src, "DELETE FROM src.t WHERE c < '2024-02-01'; SELECT incsync_alter_stream('t', '{\"exclude_columns\": \"v\"}')");
+	like(run_stream($dst, 't'), qr/WARNING.*keep their old rows, columns and format.*c_month=01/, 'an emptied partition is named');
+
+	sql($dst, "SELECT incsync_alter_stream('t', '{\"destination\": \"file://$folder/{part_year}\", \"adopt_files\": true}')");
+	like(run_stream($dst, 't'), qr/WARNING.*files outside its partitions stay/, 'so are the files of another layout');
+	is(verify($dst, 't'), '0|0|3|0', 'which verify counts');
+	sql($dst, "SELECT incsync_run('t', overwrite => true)");
+	is_deeply([ files_in($folder) ], ['c_year=2024/data_0.parquet'], 'and an overwrite removes');
+	like((try_sql($dst, "SELECT incsync_create_stream('inner', NULL, 'src.t', 'file://$folder/inner', 'c')"))[1], qr/above or below it/, 'so no stream may write there');
+
+	sql($src, 'ALTER TABLE src.t RENAME born TO _born');
+	$folder = export($from, '{part_year}', '"partition_column": "_born"');
+	run_stream($dst, 't');
+	is(python('import sys, pyarrow.dataset as d; print(d.dataset(sys.argv[1], partitioning="hive").count_rows())', $folder), 590, 'no partition is hidden from readers');
+
+	$folder = export($from, '*.csv');
+	sql($dst, "SELECT incsync_run('t'); SELECT incsync_alter_stream('t', '{\"delimiter\": \";\"}'); SELECT incsync_run('t')");
+	is_deeply([ map { substr slurp_file("$folder/$_"), 0, 3 } files_in($folder) ], ['id;'], 'another delimiter replaces added files');
+	append_to_file("$folder/other.csv", 'x');
+	is(verify($dst, 't'), '0|0|1|0', 'among which verify sees a stranger');
+};
+
 done_testing();
