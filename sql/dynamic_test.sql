@@ -55,7 +55,8 @@ SELECT refusal(query) FROM (VALUES
 	('SELECT id FROM orders EXCEPT SELECT 1'), ('SELECT id FROM orders, LATERAL (SELECT amount) a'),
 	('SELECT o FROM orders o'), ('SELECT i FROM generate_series(1, 2) i'), ('TABLE scratch'),
 	('WITH RECURSIVE r(i) AS (SELECT 1 UNION SELECT i FROM r) TABLE r'), ('SELECT DISTINCT id::bit(3) FROM orders'),
-	('SELECT sum(id), sum(amount) FROM orders'), ('DELETE FROM orders'), ('SELECT FROM orders'), ('TABLE nothing')) q (query);
+	('SELECT sum(id), sum(amount) FROM orders'), ('DELETE FROM orders'), ('SELECT FROM orders'), ('TABLE nothing'),
+	('SELECT region::timestamptz FROM customers')) q (query);
 SELECT incsync_create_dynamic_table('orders', 'SELECT 1 AS one');
 SELECT incsync_create_dynamic_table('other', 'SELECT 1 AS one', options => '{"lookback": 1}');
 SELECT incsync_create_stream('other', NULL, 'orders', options => '{"auto_overwrite": false}');

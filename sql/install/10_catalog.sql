@@ -179,6 +179,8 @@ CREATE TABLE incsync.ledgers (
 );
 ALTER TABLE incsync.ledgers ALTER hashes SET STORAGE EXTERNAL;
 CREATE INDEX ledgers_stream_idx ON incsync.ledgers (stream);
+-- Or a publication of all tables would forbid deletes.
+ALTER TABLE incsync.ledgers REPLICA IDENTITY FULL;
 COMMENT ON TABLE incsync.ledgers IS 'Internal: the delivered rows that a stream without a key will read again';
 COMMENT ON COLUMN incsync.ledgers.stream IS 'Name of the stream';
 COMMENT ON COLUMN incsync.ledgers.pass_started_at IS 'When the pass that read them began';

@@ -15,6 +15,7 @@
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
+#include "utils/typcache.h"
 
 #include "common/compat.h"
 #include "common/names.h"
@@ -31,6 +32,7 @@ typedef struct Translation
 	Algebra algebra;
 	List *column_names; /* as Strings */
 	int selects;
+	int ordered_selects;
 } Translation;
 
 /* One SELECT. */
@@ -43,6 +45,7 @@ typedef struct Level
 
 	/* While the clauses that follow GROUP BY are translated. */
 	Operation *group;
+	bool has_ordered_input;
 	List *key_expressions;
 	List *aggregate_expressions;
 } Level;
@@ -281,12 +284,14 @@ add_key(Operation *group, Column *column)
 
 	get_sort_group_operators(column->definition.type, false, false, false, NULL, &equality, NULL,
 							 &is_hashable);
-	if (!OidIsValid(equality) || !is_hashable)
+	if (!OidIsValid(equality) || !is_hashable ||
+		!OidIsValid(lookup_type_cache(column->definition.type, TYPECACHE_HASH_EXTENDED_PROC)
+						->hash_extended_proc))
 		refuse_construct(psprintf("groups by type %s, which has no hash function",
 								  format_type_be(column->definition.type)));
 	group->keys = lappend(group->keys, column);
 	group->equalities = lappend(group->equalities, operator_sql(equality));
-	group->columns = lappend(group->columns, column);
+	group->columns = list_insert_nth(group->columns, list_length(group->keys) - 1, column);
 }
 
 static Operation *
@@ -377,6 +382,23 @@ pass_vars_on(Node *node, Level *level)
 	return expression_tree_mutator(node, pass_vars_on, level);
 }
 
+static Node *resolve_groups(Node *node, Level *level);
+
+/* The direct arguments of an ordered-set aggregate are of the group, not of a row. */
+static Column *
+add_recomputed(Level *level, const Aggref *call)
+{
+	Aggref copy = *call;
+	Aggref *rewritten;
+
+	if (level->has_ordered_input && call->aggorder == NIL)
+		refuse_construct("an aggregate over a subquery or view with ORDER BY");
+	copy.aggdirectargs = NIL;
+	rewritten = (Aggref *) pass_vars_on((Node *) &copy, level);
+	rewritten->aggdirectargs = (List *) resolve_groups((Node *) call->aggdirectargs, level);
+	return add_computed(level->translation, level->group, (Node *) rewritten);
+}
+
 static Node *
 add_aggregate(Level *level, Aggref *call)
 {
@@ -384,8 +406,7 @@ add_aggregate(Level *level, Aggref *call)
 
 	aggregate->arithmetic = arithmetic_of(call);
 	if (aggregate->arithmetic == BY_RECOMPUTING)
-		aggregate->result =
-			add_computed(level->translation, level->group, pass_vars_on((Node *) call, level));
+		aggregate->result = add_recomputed(level, call);
 	else
 	{
 		aggregate->operand = add_operand(level, call, aggregate->arithmetic);
@@ -395,6 +416,24 @@ add_aggregate(Level *level, Aggref *call)
 	level->group->aggregates = lappend(level->group->aggregates, aggregate);
 	level->aggregate_expressions = lappend(level->aggregate_expressions, call);
 	return var_of(aggregate->result);
+}
+
+static bool
+has_collate(Node *node, void *unused)
+{
+	return node != NULL &&
+		   (IsA(node, CollateExpr) || expression_tree_walker(node, has_collate, NULL));
+}
+
+/* The collation of a column is implicit, and so gives way where that of the expression did not. */
+static Node *
+standing_for(Node *expression, Node *var)
+{
+	CollateExpr *collate = makeNode(CollateExpr);
+
+	collate->arg = (Expr *) var;
+	collate->collOid = exprCollation(expression);
+	return OidIsValid(collate->collOid) && has_collate(expression, NULL) ? (Node *) collate : var;
 }
 
 /* The same expression over the columns of the group. */
@@ -407,14 +446,18 @@ resolve_groups(Node *node, Level *level)
 		return NULL;
 	foreach (cell, level->key_expressions)
 		if (equal(node, lfirst(cell)) && !IsA(node, Const))
-			return var_of(list_nth(level->group->keys, foreach_current_index(cell)));
+			return standing_for(node,
+								var_of(list_nth(level->group->keys, foreach_current_index(cell))));
 	foreach (cell, level->aggregate_expressions)
+	{
+		const Aggregate *aggregate =
+			list_nth(level->group->aggregates, foreach_current_index(cell));
+
 		if (equal(node, lfirst(cell)))
-			return var_of(
-				((Aggregate *) list_nth(level->group->aggregates, foreach_current_index(cell)))
-					->result);
+			return standing_for(node, var_of(aggregate->result));
+	}
 	if (IsA(node, Aggref))
-		return add_aggregate(level, (Aggref *) node);
+		return standing_for(node, add_aggregate(level, (Aggref *) node));
 
 	/* It depends on a primary key that is grouped by. */
 	if (IsA(node, Var))
@@ -434,6 +477,7 @@ static Operation *
 translate_select(Level *level)
 {
 	Query *query = level->query;
+	int ordered_selects = level->translation->ordered_selects;
 	Operation *select = make_operation(OP_SELECT, NIL);
 	ListCell *cell;
 
@@ -444,6 +488,7 @@ translate_select(Level *level)
 	if (query->hasAggs || query->groupClause != NIL || query->havingQual != NULL)
 	{
 		level->group = make_group(level->translation, select);
+		level->has_ordered_input = level->translation->ordered_selects > ordered_selects;
 		foreach (cell, query->groupClause)
 			(void) add_grouping(
 				level, resolve(level, get_sortgroupclause_expr(lfirst(cell), query->targetList)));
@@ -503,6 +548,7 @@ translate_query(Translation *translation, const Level *outer, Query *query)
 {
 	Level level = {translation, outer, query,
 				   palloc0(sizeof(Operation *) * (list_length(query->rtable) + 1))};
+	Operation *result;
 
 	check_stack_depth();
 	CHECK_FOR_INTERRUPTS();
@@ -510,11 +556,10 @@ translate_query(Translation *translation, const Level *outer, Query *query)
 		refuse_construct("more than " CppAsString2(MAX_SELECTS) " SELECTs");
 	require_known_clauses(query);
 
-	/* The aggregate above it may depend on that order. */
-	if (query->sortClause != NIL && outer != NULL && outer->query->hasAggs)
-		refuse_construct("ORDER BY in a subquery of an aggregate");
-	return query->setOperations ? translate_set_operation(&level, query->setOperations)
-								: translate_select(&level);
+	result = query->setOperations ? translate_set_operation(&level, query->setOperations)
+								  : translate_select(&level);
+	translation->ordered_selects += query->sortClause != NIL;
+	return result;
 }
 
 /* Its SQL is for the search_path and the settings that are in force. */

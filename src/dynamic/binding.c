@@ -43,6 +43,10 @@ dynamic_act_as_owner(const Stream *stream)
 	settings_set("standard_conforming_strings", "on");
 	settings_set("transform_null_equals", "off");
 	settings_set("row_security", stream_option(stream, OPT_ROW_SECURITY));
+	settings_set("quote_all_identifiers", "off");
+	settings_set("xmlbinary", "base64");
+	settings_set("lc_numeric", "C");
+	settings_set("lc_time", "C");
 	settings_set("jit", "off");
 	return caller;
 }
@@ -104,7 +108,7 @@ columns_of(Oid table)
 		NewColumn *column = palloc(sizeof(NewColumn));
 
 		*column = (NewColumn){pstrdup(NameStr(attribute->attname)), attribute->atttypid,
-							  attribute->atttypmod};
+							  attribute->atttypmod, attribute->attcollation};
 		if (!attribute->attisdropped)
 			columns = lappend(columns, column);
 	}
@@ -140,7 +144,7 @@ reshape_result(const Stream *stream, const List *wanted, bool may_replace_column
 
 		if (may_replace_columns && strcmp(has->name, wants->name) != 0)
 			break;
-		if (!holds(has, wants))
+		if (!holds(has, wants) || has->collation != wants->collation)
 			alter_result(stream, psprintf("ALTER %s TYPE %s USING NULL",
 										  quote_identifier(has->name), column_type_sql(wants)));
 	}

@@ -60,7 +60,10 @@ check_function(Oid function, void *unused)
 
 	if (volatility == PROVOLATILE_IMMUTABLE)
 		return false;
-	if (volatility == PROVOLATILE_STABLE && get_func_namespace(function) == PG_CATALOG_NAMESPACE)
+
+	/* An input function may be given 'now'. */
+	if (volatility == PROVOLATILE_STABLE && !glob_matches("*_in", name) &&
+		get_func_namespace(function) == PG_CATALOG_NAMESPACE)
 		for (int i = 0; i < lengthof(depend_on_settings); i++)
 			if (glob_matches(depend_on_settings[i], name))
 				return false;

@@ -37,7 +37,7 @@ dynamic_explain(const Stream *stream)
 		lines = lappend(lines, psprintf("Changes of %s: in %s",
 										relation_sql_name(((Source *) lfirst(cell))->table),
 										((Source *) lfirst(cell))->log));
-	(plan->algebra ? refresh_incrementally : refresh_all_rows)(&listing, plan, &(RunCounts){0});
+	(plan->algebra ? refresh_incrementally : refresh_from_query)(&listing, plan, &(RunCounts){0});
 	role_leave(caller);
 	return list_concat(lines, listing.statements);
 }

@@ -8,5 +8,6 @@
 
 extern void refresh_incrementally(Workspace *workspace, const RefreshPlan *plan, RunCounts *counts);
 extern void refresh_all_rows(Workspace *workspace, const RefreshPlan *plan, RunCounts *counts);
+extern void refresh_from_query(Workspace *workspace, const RefreshPlan *plan, RunCounts *counts);
 
 #endif

@@ -93,11 +93,17 @@ union_branch_sql(const Operation *operation, int input, const char *from_item)
 	{
 		const NewColumn *own = &((Column *) lfirst(from))->definition;
 		const NewColumn *common = &((Column *) lfirst(to))->definition;
+		const char *cast =
+			own->type == common->type
+				? ""
+				: psprintf("::%s",
+						   column_type_sql(&(NewColumn){.type = common->type, .typmod = -1}));
+		const char *collate =
+			OidIsValid(common->collation) && (own->collation != common->collation || cast[0])
+				? psprintf(" COLLATE %s", collation_sql_name(common->collation))
+				: "";
 
-		items = lappend(items,
-						psprintf("%s%s%s AS %s", own->name, own->type == common->type ? "" : "::",
-								 own->type == common->type ? "" : column_type_sql(common),
-								 common->name));
+		items = lappend(items, psprintf("%s%s%s AS %s", own->name, cast, collate, common->name));
 	}
 	return psprintf("SELECT %s FROM %s AS u", select_list(items, "w"), from_item);
 }

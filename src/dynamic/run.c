@@ -5,6 +5,7 @@
 
 #include "commands/trigger.h"
 #include "miscadmin.h"
+#include "storage/proc.h"
 #include "utils/builtins.h"
 #include "utils/inval.h"
 
@@ -21,6 +22,9 @@
 #define RUN_INCREMENTAL "incremental"
 #define RUN_REBUILD "rebuild"
 #define RUN_FULL "full"
+
+/* While it waits for one long reader of a source, all others wait for it. */
+#define MENDING_LOCK_TIMEOUT "2s"
 
 typedef struct Refresh
 {
@@ -125,6 +129,7 @@ mend_capture(Refresh *refresh)
 {
 	const RefreshPlan *plan = refresh->plan;
 	char *layout = capture_layout(plan->stream, plan->algebra);
+	int level;
 
 	if (same_text(layout, refresh->record->layout) &&
 		(plan->algebra == NULL || capture_is_intact(plan->stream, plan->algebra)))
@@ -133,9 +138,13 @@ mend_capture(Refresh *refresh)
 					 same_text(layout, refresh->record->layout)
 						 ? "a trigger on a source was disabled or dropped"
 						 : "a view that it reads has changed, or the database was restored");
+	level = settings_push();
+	if (LockTimeout == 0)
+		settings_set("lock_timeout", MENDING_LOCK_TIMEOUT);
 	capture_drop(plan->stream);
 	if (plan->algebra != NULL)
 		capture_create(plan->stream, plan->algebra);
+	settings_pop(level);
 	object_belongs_to(&(ObjectAddress){RelationRelationId, plan->view}, plan->stream);
 	refresh->record->layout = layout;
 	refresh->record->source_storage = NULL;
@@ -242,16 +251,21 @@ rebuild_may_succeed(const ErrorData *error)
 		   error->sqlerrcode == ERRCODE_NOT_NULL_VIOLATION;
 }
 
+static void
+rebuild(void *argument)
+{
+	run_statements(argument, refresh_all_rows);
+}
+
 /* Returns how it was done. */
 static const char *
 bring_up_to_date(Refresh *refresh)
 {
 	const RefreshPlan *plan = refresh->plan;
+	ErrorData *error;
 
-	if (plan->algebra != NULL && refresh->record->why_rebuild == NULL)
+	if (refresh->record->why_rebuild == NULL)
 	{
-		ErrorData *error;
-
 		binding_index_result(plan->stream, &plan->result);
 		error = attempt(apply_changes, refresh);
 		if (error == NULL)
@@ -260,13 +274,26 @@ bring_up_to_date(Refresh *refresh)
 			ReThrowError(error);
 		call_for_rebuild(refresh, psprintf("the changes could not be applied: %s", error->message));
 	}
-	run_statements(refresh, refresh_all_rows);
-	if (plan->algebra == NULL)
+
+	/* All groups are stored, also one that the query would leave out before computing it. */
+	error = attempt(rebuild, refresh);
+	if (error != NULL && !rebuild_may_succeed(error))
+		ReThrowError(error);
+	if (error != NULL)
+	{
+		run_statements(refresh, refresh_from_query);
+		run_warn(refresh->run,
+				 make_routine_warning(
+					 psprintf("ran the whole query, because its groups could not be stored: %s",
+							  error->message)));
+		refresh->record->why_rebuild = "the last refresh could not store its groups";
 		return RUN_FULL;
+	}
 	binding_index_result(plan->stream, &plan->result);
 	if (refresh->run->checkpoint->value != NULL && !refresh->run->must_overwrite)
 		run_warn(refresh->run, make_routine_warning(psprintf("computed all rows, because %s",
 															 refresh->record->why_rebuild)));
+	refresh->record->why_rebuild = NULL;
 	return RUN_REBUILD;
 }
 
@@ -292,10 +319,17 @@ finish_refresh(Refresh *refresh)
 	DynamicRecord *record = refresh->record;
 	char *started_at = now_as_fixed_text();
 
-	run->record->refresh = bring_up_to_date(refresh);
-	if (refresh->plan->algebra != NULL)
+	if (refresh->plan->algebra == NULL)
+	{
+		run_statements(refresh, refresh_from_query);
+		run->record->refresh = RUN_FULL;
+		record->why_rebuild = NULL;
+	}
+	else
+	{
+		run->record->refresh = bring_up_to_date(refresh);
 		require_same_partitions(refresh);
-	record->why_rebuild = NULL;
+	}
 	record->source_storage = refresh->storage_is_telling ? refresh->source_storage : NULL;
 	record->own_storage = capture_own_storage(run->stream);
 	run->checkpoint->value = run->checkpoint->fresh_as_of = started_at;

@@ -13,10 +13,12 @@
 #include "executor/tuptable.h"
 #include "parser/parsetree.h"
 #include "rewrite/rewriteHandler.h"
+#include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
+#include "utils/rls.h"
 
 #include "dynamic/objects.h"
 
@@ -27,6 +29,8 @@ typedef struct Logger
 {
 	Oid table;
 	Oid log; /* InvalidOid if nothing is to be logged */
+	Oid source;
+	bool is_withheld; /* from the log's owner, who may no longer read the source */
 	int count;
 	AttrNumber attributes[MaxHeapAttributeNumber];
 } Logger;
@@ -48,6 +52,7 @@ find_attributes(Logger *logger, Relation table, const Query *query)
 		!(table->rd_rel->relispartition &&
 		  list_member_oid(get_partition_ancestors(logger->table), source)))
 		return false;
+	logger->source = source;
 	foreach (cell, query->targetList)
 	{
 		const Var *var = (Var *) lfirst_node(TargetEntry, cell)->expr;
@@ -85,6 +90,10 @@ logger_for(FmgrInfo *function, const TriggerData *event)
 	if (view->rd_rel->relkind == RELKIND_VIEW &&
 		find_attributes(logger, event->tg_relation, get_view_query(view)))
 		logger->log = object_find(stream_id, CHANGE_LOG, number);
+	logger->is_withheld =
+		OidIsValid(logger->log) &&
+		(pg_class_aclcheck(logger->source, view->rd_rel->relowner, ACL_SELECT) != ACLCHECK_OK ||
+		 check_enable_rls(logger->source, view->rd_rel->relowner, true) == RLS_ENABLED);
 	relation_close(view, AccessShareLock);
 	return logger;
 }
@@ -124,14 +133,16 @@ changes_logged_column(const Logger *logger, TupleTableSlot *before, TupleTableSl
 	return false;
 }
 
+/* A weight of zero says only that the log has a gap. */
 static void
 log_row(const Logger *logger, Relation log, TupleTableSlot *row, int weight)
 {
 	TupleTableSlot *entry = MakeSingleTupleTableSlot(RelationGetDescr(log), &TTSOpsVirtual);
 
-	for (int i = 0; i < logger->count; i++)
+	memset(entry->tts_isnull, true, sizeof(bool) * logger->count);
+	for (int i = 0; i < logger->count && !logger->is_withheld; i++)
 		entry->tts_values[i] = slot_getattr(row, logger->attributes[i], &entry->tts_isnull[i]);
-	entry->tts_values[logger->count] = Int64GetDatum(weight);
+	entry->tts_values[logger->count] = Int64GetDatum(logger->is_withheld ? 0 : weight);
 	entry->tts_isnull[logger->count] = false;
 	simple_table_tuple_insert(log, ExecStoreVirtualTuple(entry));
 	ExecDropSingleTupleTableSlot(entry);

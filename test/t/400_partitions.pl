@@ -235,6 +235,7 @@ subtest 'transactions and privileges' => sub {
 	is((stat "$folder/data_0.parquet")[2] & oct 777, oct 644, 'other programs can read its file');
 	sql($dst, 'REVOKE pg_write_server_files FROM writer');
 	run_fails($dst, 'own', 'permission denied to write files', 'each run checks the privilege');
+	$folder = new_folder();
 	symlink $dst->data_dir, "$folder/link" or die $!;
 	like((try_sql($dst, "SELECT incsync_create_stream('bad', NULL, 'mine', 'file://$folder/link/base/x', 'c')"))[1], qr/inside the data directory/, 'the data directory is off limits');
 };
@@ -264,9 +265,9 @@ subtest 'seeded changes, while workers are killed' => sub {
 	note sql($dst, "SELECT status, count(*) FROM incsync.runs WHERE stream LIKE 'busy%' GROUP BY 1");
 };
 
-with_sources 'what a pass over all rows does not write', sub {
-	my ($src, $from) = @_;
-	return unless $from eq 'NULL';
+subtest 'what a pass over all rows does not write' => sub {
+	my ($src, $from) = ($dst, 'NULL');
+	sql($src, 'DROP SCHEMA IF EXISTS src CASCADE; CREATE SCHEMA src');
 	three_months($src);
 	my $folder = export($from, $MONTHS);
 	run_stream($dst, 't');

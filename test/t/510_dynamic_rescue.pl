@@ -161,6 +161,30 @@ subtest 'chains' => sub {
 	like((try_sql($node, "SELECT incsync_alter_stream('s.d', '{\"query\": \"SELECT 1 AS k, count(*), 1::bigint AS sum FROM s.$_\"}')"))[1], qr/would read its own rows/, "a cycle through $_ is refused") for qw(all d);
 };
 
+subtest 'unusual queries' => sub {
+	begin_case();
+	sql($node, q{CREATE PUBLICATION everything FOR ALL TABLES; ALTER TABLE s.t ADD a text COLLATE "C" DEFAULT 'Z', ADD b text COLLATE "und-x-icu" DEFAULT 'a', ADD "Long ""one" text;
+		UPDATE s.t SET "Long ""one" = (SELECT string_agg(md5(i || '.' || id), '') FROM generate_series(1, 400) i)});
+	for my $query (
+		q{SELECT z FROM (SELECT a z FROM s.t UNION ALL SELECT b COLLATE "und-x-icu" FROM s.t) u WHERE z < 'b'},
+		q{SELECT a COLLATE "C" AS z FROM s.t UNION SELECT b FROM s.t},
+		q{SELECT k, max(a COLLATE "und-x-icu") < max(a) AS less FROM s.t GROUP BY 1},
+		q{SELECT a COLLATE "C" AS z, count(*) FROM s.t GROUP BY 1 HAVING a COLLATE "C" < max(b)},
+		q{SELECT k, percentile_cont(k / 10.0) WITHIN GROUP (ORDER BY v) FROM s.t GROUP BY k},
+		q{SELECT count(*), v, max(k) FROM s.t GROUP BY id},
+		q{SELECT v, "Long ""one" FROM s.t})
+	{
+		sql($node, "SELECT incsync_alter_stream('s.d', jsonb_build_object('query', \$\$$query\$\$))");
+		refreshes('UPDATE s.t SET v = v + 1, b = b || k WHERE id < 9; DELETE FROM s.t WHERE id = (SELECT max(id) FROM s.t)', 'incremental', $query, $query);
+	}
+	for my $query ('SELECT array_agg(id) FROM (SELECT * FROM (SELECT id FROM s.t ORDER BY id DESC) i) o', 'SELECT k, sum(10 / k) FROM s.t GROUP BY k HAVING k <> 0')
+	{
+		sql($node, "SELECT incsync_alter_stream('s.d', jsonb_build_object('query', '$query'))");
+		refreshes('UPDATE s.t SET id = -id WHERE id IN (1, 2)', 'full', $query, $query);
+	}
+	sql($node, 'DROP PUBLICATION everything');
+};
+
 subtest 'privileges' => sub {
 	begin_case();
 	my $create = "SELECT incsync_create_dynamic_table('s.mine', '$totals')";
@@ -176,6 +200,9 @@ subtest 'privileges' => sub {
 	my $id = sql($node, "SELECT id FROM incsync.streams WHERE name = 's.d'");
 	is($as->("CREATE TABLE s.fake (id int, k int, v int); CREATE TRIGGER t AFTER INSERT ON s.fake FOR EACH ROW EXECUTE FUNCTION incsync.log_change($id, 1); INSERT INTO s.fake VALUES (1, 1, 1)"), "\n", 'a forged trigger');
 	refreshes('', 'incremental', 'writes nothing to it');
+	sql($node, 'REVOKE SELECT ON s.t FROM analyst; INSERT INTO s.t VALUES (99, 1, 12345); GRANT SELECT ON s.t TO analyst');
+	is($as->('TABLE incsync.dynamic_' . sql($node, "SELECT id FROM incsync.streams WHERE name = 's.mine'") . '_log_1'), "||0\n", 'rows that the owner may not read are not logged');
+	like($as->("SELECT incsync_run('s.mine'); SELECT max(sum) FROM s.mine"), qr/^12415$/m, 'nor lost');
 	sql($node, 'ALTER TABLE s.t ENABLE ROW LEVEL SECURITY');
 	like($as->("SELECT incsync_run('s.mine')"), qr/row-level security/, 'policies are not passed by');
 };
