@@ -7,6 +7,7 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
+#include "utils/lsyscache.h"
 
 #include "common/names.h"
 #include "dynamic/groups.h"
@@ -170,13 +171,34 @@ group_rebuild(Workspace *workspace, const Operation *group)
 		workspace_write(workspace, psprintf("INSERT INTO %s TABLE %s", group->state, rows));
 }
 
+/* Those whose equal values need not look alike, as with numeric and citext. */
+static List *
+keys_with_spellings(const Operation *group)
+{
+	List *keys = NIL;
+	ListCell *cell;
+
+	foreach (cell, group->keys)
+	{
+		const NewColumn *key = &((Column *) lfirst(cell))->definition;
+		bool is_plain_text = (key->type == TEXTOID || key->type == VARCHAROID) &&
+							 OidIsValid(key->collation) &&
+							 get_collation_isdeterministic(key->collation);
+
+		if (!is_plain_text && key->type != INT4OID && key->type != INT8OID &&
+			key->type != DATEOID && key->type != TIMESTAMPTZOID && key->type != UUIDOID)
+			keys = lappend(keys, lfirst(cell));
+	}
+	return column_names(keys);
+}
+
 /* What the changes of a group add up to, and what tells whether adding them is enough. */
 static char *
 changed_groups_sql(const Operation *group, const char *changes)
 {
 	List *more = list_make1(psprintf(
 		"min(incsync.row_hash(%1$s)) AS least_image, max(incsync.row_hash(%1$s)) AS greatest_image",
-		row_of(column_names(group->keys))));
+		row_of(keys_with_spellings(group))));
 	ListCell *cell;
 
 	foreach (cell, group->aggregates)
@@ -227,12 +249,11 @@ merged_groups_sql(const Operation *group, const char *changes)
 	List *items = list_concat(list_make2("s.ctid AS place", "d.hash"), prefixed("d.", keys));
 	ListCell *cell;
 
-	/* Equal keys need not look alike, as with citext. */
 	items = lappend(
 		items,
 		psprintf(
 			"least_image <> greatest_image OR s.hash IS NOT NULL AND least_image <> incsync.row_hash(%s) AS has_other_spelling",
-			row_of(prefixed("s.", keys))));
+			row_of(prefixed("s.", keys_with_spellings(group)))));
 	foreach (cell, totals_of(group))
 	{
 		const Total *total = lfirst(cell);

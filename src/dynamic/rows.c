@@ -158,6 +158,6 @@ net_changes_sql(const List *names, const char *sql)
 		"SELECT %s FROM (SELECT %s FROM (%s) AS changes WINDOW image AS (PARTITION BY incsync.row_image(%s))) AS summed"
 		" WHERE place = 1 AND w <> 0",
 		select_list(names, "w"),
-		select_list(names, "(sum(w) OVER image)::bigint AS w, row_number() OVER image AS place"),
+		select_list(names, "sum(w::integer) OVER image AS w, row_number() OVER image AS place"),
 		sql, row_of(names));
 }

@@ -182,6 +182,9 @@ subtest 'unusual queries' => sub {
 		sql($node, "SELECT incsync_alter_stream('s.d', jsonb_build_object('query', '$query'))");
 		refreshes('UPDATE s.t SET id = -id WHERE id IN (1, 2)', 'full', $query, $query);
 	}
+	my $spelled = 'SELECT n, count(*) FROM s.t GROUP BY n';
+	sql($node, "ALTER TABLE s.t ADD n numeric DEFAULT 1.0; SELECT incsync_alter_stream('s.d', jsonb_build_object('query', '$spelled'))");
+	refreshes('UPDATE s.t SET n = 1.00', 'incremental', 'an equal key that looks different', $spelled);
 	sql($node, 'DROP PUBLICATION everything');
 };
 
