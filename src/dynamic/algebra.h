@@ -18,6 +18,7 @@ typedef struct Source
 	List *attributes; /* the numbers of those that are read */
 	const char *view; /* which calls them v1, v2 and so on */
 	const char *log;
+	Oid log_table;
 	const char *changes; /* the name of its net changes in a refresh; NULL if there are none */
 } Source;
 

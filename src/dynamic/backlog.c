@@ -24,6 +24,16 @@
 #define REBUILD_FRACTION 0.2
 #define ALWAYS_SMALL 10000
 
+static int64
+most_rows_in(Oid log)
+{
+	Relation relation = relation_open(log, AccessShareLock);
+	int64 pages = RelationGetNumberOfBlocks(relation);
+
+	relation_close(relation, AccessShareLock);
+	return pages * (int64) MaxHeapTuplesPerPage;
+}
+
 /* It stops at limit.  The scheduler calls this too, so it runs no SQL. */
 static int64
 count_rows(Oid log, int64 limit)
@@ -72,9 +82,10 @@ backlog_is_large(const Stream *stream, const Algebra *algebra)
 	foreach (cell, algebra->sources)
 	{
 		const Source *source = lfirst(cell);
+		Oid log = object_find(stream->id, CHANGE_LOG, source->number);
 		int64 limit = Max((int64) (REBUILD_FRACTION * estimate_rows(source->table)), ALWAYS_SMALL);
 
-		if (count_rows(object_find(stream->id, CHANGE_LOG, source->number), limit) == limit)
+		if (most_rows_in(log) >= limit && count_rows(log, limit) == limit)
 			return true;
 	}
 	return false;
@@ -98,16 +109,6 @@ backlog_try_to_discard(const Stream *stream)
 			has_discarded_all = false;
 	}
 	return has_discarded_all;
-}
-
-static int64
-most_rows_in(Oid log)
-{
-	Relation relation = relation_open(log, AccessShareLock);
-	int64 pages = RelationGetNumberOfBlocks(relation);
-
-	relation_close(relation, AccessShareLock);
-	return pages * (int64) MaxHeapTuplesPerPage;
 }
 
 static bool

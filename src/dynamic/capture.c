@@ -45,6 +45,7 @@ capture_name_objects(const Stream *stream, const Algebra *algebra)
 
 		source->view = object_sql_name(stream->id, SOURCE_VIEW, source->number);
 		source->log = object_sql_name(stream->id, CHANGE_LOG, source->number);
+		source->log_table = object_find(stream->id, CHANGE_LOG, source->number);
 	}
 	foreach (cell, algebra->groups)
 		((Operation *) lfirst(cell))->state =

@@ -181,24 +181,12 @@ changes_of(Workspace *workspace, const Operation *operation)
 	return stage_union(workspace, terms);
 }
 
-/* Reads the logs, brings the stored groups up to date, and returns the net changes. */
+/* From those of the sources. Brings the stored groups up to date, and returns the net changes. */
 const char *
 stage_changes(Workspace *workspace, const Algebra *algebra)
 {
-	const char *changes;
-	ListCell *cell;
+	const char *changes = changes_of(workspace, algebra->root);
 
-	foreach (cell, algebra->sources)
-	{
-		Source *source = lfirst(cell);
-		List *names = NIL;
-
-		for (int i = 1; i <= list_length(source->attributes); i++)
-			names = lappend(names, psprintf("v%d", i));
-		source->changes =
-			workspace_stage(workspace, net_changes_sql(names, psprintf("TABLE %s", source->log)));
-	}
-	changes = changes_of(workspace, algebra->root);
 	return changes ? workspace_stage(workspace,
 									 net_changes_sql(column_names(output_columns(algebra->root)),
 													 psprintf("TABLE %s", changes)))

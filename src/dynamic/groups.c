@@ -192,13 +192,20 @@ keys_with_spellings(const Operation *group)
 	return column_names(keys);
 }
 
+static char *
+spelling_sql(const Operation *group, const char *prefix)
+{
+	List *keys = keys_with_spellings(group);
+
+	return keys ? psprintf("incsync.row_hash(%s)", row_of(prefixed(prefix, keys))) : "0";
+}
+
 /* What the changes of a group add up to, and what tells whether adding them is enough. */
 static char *
 changed_groups_sql(const Operation *group, const char *changes)
 {
-	List *more = list_make1(psprintf(
-		"min(incsync.row_hash(%1$s)) AS least_image, max(incsync.row_hash(%1$s)) AS greatest_image",
-		row_of(keys_with_spellings(group))));
+	List *more = list_make1(
+		psprintf("min(%1$s) AS least_image, max(%1$s) AS greatest_image", spelling_sql(group, "")));
 	ListCell *cell;
 
 	foreach (cell, group->aggregates)
@@ -252,8 +259,8 @@ merged_groups_sql(const Operation *group, const char *changes)
 	items = lappend(
 		items,
 		psprintf(
-			"least_image <> greatest_image OR s.hash IS NOT NULL AND least_image <> incsync.row_hash(%s) AS has_other_spelling",
-			row_of(prefixed("s.", keys_with_spellings(group)))));
+			"least_image <> greatest_image OR s.hash IS NOT NULL AND least_image <> %s AS has_other_spelling",
+			spelling_sql(group, "s.")));
 	foreach (cell, totals_of(group))
 	{
 		const Total *total = lfirst(cell);

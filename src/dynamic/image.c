@@ -12,6 +12,7 @@
 #include "utils/typcache.h"
 
 #include "common/compat.h"
+#include "dynamic/image.h"
 
 PG_FUNCTION_INFO_V1(incsync_row_image);
 PG_FUNCTION_INFO_V1(incsync_row_hash);
@@ -40,6 +41,17 @@ append_value(StringInfo image, Datum value, const FormData_pg_attribute *column)
 												  : (int) strlen(DatumGetCString(value)) + 1);
 }
 
+/* Of the first count columns. */
+void
+append_row_image(StringInfo image, TupleDesc columns, int count, const Datum *values,
+				 const bool *nulls)
+{
+	for (int i = 0; i < count; i++)
+		if (!nulls[i] && !TupleDescAttr(columns, i)->attisdropped)
+			append_value(image, values[i], TupleDescAttr(columns, i));
+	appendBinaryStringInfo(image, (const char *) nulls, count);
+}
+
 static bytea *
 image_of(HeapTupleHeader row)
 {
@@ -53,14 +65,7 @@ image_of(HeapTupleHeader row)
 	heap_deform_tuple(&tuple, columns, values, nulls);
 	initStringInfo(&image);
 	appendStringInfoSpaces(&image, VARHDRSZ);
-	for (int i = 0; i < columns->natts; i++)
-	{
-		if (TupleDescAttr(columns, i)->attisdropped)
-			continue;
-		if (!nulls[i])
-			append_value(&image, values[i], TupleDescAttr(columns, i));
-	}
-	appendBinaryStringInfo(&image, (const char *) nulls, columns->natts);
+	append_row_image(&image, columns, columns->natts, values, nulls);
 	ReleaseTupleDesc(columns);
 	SET_VARSIZE(image.data, image.len);
 	return (bytea *) image.data;

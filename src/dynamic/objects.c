@@ -36,12 +36,16 @@ object_sql_name(int32 stream_id, const char *kind, int number)
 	return psprintf(OBJECT_SCHEMA ".%s", object_name(stream_id, kind, number));
 }
 
-/* InvalidOid if there is none. */
+/* InvalidOid if there is none. On PostgreSQL 15, its owner can turn an empty table into a view. */
 Oid
 object_find(int32 stream_id, const char *kind, int number)
 {
-	return get_relname_relid(object_name(stream_id, kind, number),
-							 get_namespace_oid(OBJECT_SCHEMA, false));
+	Oid object = get_relname_relid(object_name(stream_id, kind, number),
+								   get_namespace_oid(OBJECT_SCHEMA, false));
+	bool is_view = kind == NULL || strcmp(kind, SOURCE_VIEW) == 0;
+
+	return get_rel_relkind(object) == (is_view ? RELKIND_VIEW : RELKIND_RELATION) ? object
+																				  : InvalidOid;
 }
 
 /* For tables, whose numbers have no gaps. */

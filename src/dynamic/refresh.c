@@ -11,34 +11,18 @@
 #include "common/settings.h"
 #include "dynamic/changes.h"
 #include "dynamic/groups.h"
+#include "dynamic/netting.h"
 #include "dynamic/refresh.h"
 #include "dynamic/rows.h"
 
-static int64
+static void
 empty_logs(Workspace *workspace, const Algebra *algebra)
 {
-	int64 count = 0;
 	ListCell *cell;
 
 	foreach (cell, algebra->sources)
-		count +=
-			workspace_write(workspace, psprintf("DELETE FROM %s", ((Source *) lfirst(cell))->log));
-	return count;
-}
-
-static void
-require_whole_logs(Workspace *workspace, const Algebra *algebra)
-{
-	List *gaps = NIL;
-	ListCell *cell;
-
-	foreach (cell, algebra->sources)
-		gaps =
-			lappend(gaps, psprintf("SELECT 1 FROM %s WHERE w = 0", ((Source *) lfirst(cell))->log));
-	if (gaps != NIL &&
-		workspace_number(workspace, psprintf("%s LIMIT 1", join_strings(gaps, " UNION ALL "))) > 0)
-		ereport(ERROR, (errcode(ERRCODE_NO_DATA_FOUND),
-						errmsg("a source changed while the owner could not read it")));
+		(void) workspace_write(workspace,
+							   psprintf("DELETE FROM %s", ((Source *) lfirst(cell))->log));
 }
 
 /* A trigger of the table may write to a source, so the logs are emptied before that. */
@@ -47,15 +31,16 @@ refresh_incrementally(Workspace *workspace, const RefreshPlan *plan, RunCounts *
 {
 	int level = settings_push();
 	const char *changes;
+	ListCell *cell;
 
-	require_whole_logs(workspace, plan->algebra);
+	foreach (cell, plan->algebra->sources)
+		counts->read += take_net_changes(workspace, lfirst(cell));
 
 	/* Or the planner reads all of a table to join it with a few thousand changes. */
 	settings_set("random_page_cost", psprintf("%g", Min(random_page_cost, seq_page_cost)));
 	changes = stage_changes(workspace, plan->algebra);
 	settings_pop(level);
 
-	counts->read = empty_logs(workspace, plan->algebra);
 	if (changes != NULL)
 		result_apply(workspace, &plan->result, changes, counts);
 }
@@ -65,7 +50,7 @@ refresh_all_rows(Workspace *workspace, const RefreshPlan *plan, RunCounts *count
 {
 	ListCell *cell;
 
-	(void) empty_logs(workspace, plan->algebra);
+	empty_logs(workspace, plan->algebra);
 	foreach (cell, plan->algebra->groups)
 		group_rebuild(workspace, lfirst(cell));
 	result_overwrite(workspace, &plan->result, current_rows(plan->algebra->root), counts);
@@ -76,6 +61,6 @@ void
 refresh_from_query(Workspace *workspace, const RefreshPlan *plan, RunCounts *counts)
 {
 	if (plan->algebra != NULL)
-		(void) empty_logs(workspace, plan->algebra);
+		empty_logs(workspace, plan->algebra);
 	result_overwrite(workspace, &plan->result, plan->query_rows, counts);
 }

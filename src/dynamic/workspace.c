@@ -72,31 +72,52 @@ read_into(const Workspace *workspace, const char *sql, DestReceiver *receiver)
 	MemoryContextSwitchTo(context);
 }
 
-/* Returns the name by which later statements read the rows, or NULL if there are none. */
-const char *
-workspace_stage(Workspace *workspace, const char *sql)
+char *
+workspace_name_step(Workspace *workspace, const char *description)
 {
 	char *name = psprintf("incsync_step_%d", list_length(workspace->statements) + 1);
-	Stage stage = {row_receiver(keep_row), CurrentMemoryContext};
+
+	workspace->statements = lappend(workspace->statements, psprintf("%s: %s", name, description));
+	return name;
+}
+
+Tuplestorestate *
+workspace_create_store(Workspace *workspace)
+{
+	workspace->stores = lappend(workspace->stores, tuplestore_begin_heap(false, false, work_mem));
+	return llast(workspace->stores);
+}
+
+/* Lets later statements read the rows by name. Returns that, or NULL if there are none. */
+const char *
+workspace_register(const char *name, Tuplestorestate *rows, TupleDesc columns)
+{
 	EphemeralNamedRelation relation = palloc(sizeof(EphemeralNamedRelationData));
 
-	workspace->statements = lappend(workspace->statements, psprintf("%s: %s", name, sql));
-	if (workspace->snapshot == NULL)
-		return name;
-
-	stage.receiver.rStartup = keep_columns;
-	stage.rows = tuplestore_begin_heap(false, false, work_mem);
-	workspace->stores = lappend(workspace->stores, stage.rows);
-	read_into(workspace, sql, &stage.receiver);
-	if (tuplestore_tuple_count(stage.rows) == 0)
+	if (tuplestore_tuple_count(rows) == 0)
 		return NULL;
-
-	*relation = (EphemeralNamedRelationData){{name, InvalidOid, stage.columns, ENR_NAMED_TUPLESTORE,
-											  (double) tuplestore_tuple_count(stage.rows)},
-											 stage.rows};
+	*relation =
+		(EphemeralNamedRelationData){{pstrdup(name), InvalidOid, columns, ENR_NAMED_TUPLESTORE,
+									  (double) tuplestore_tuple_count(rows)},
+									 rows};
 	if (SPI_register_relation(relation) != SPI_OK_REL_REGISTER)
 		elog(ERROR, "could not register %s", name);
 	return name;
+}
+
+/* As workspace_register, for the result of a query. */
+const char *
+workspace_stage(Workspace *workspace, const char *sql)
+{
+	char *name = workspace_name_step(workspace, sql);
+	Stage stage = {row_receiver(keep_row), CurrentMemoryContext};
+
+	if (workspace->snapshot == NULL)
+		return name;
+	stage.receiver.rStartup = keep_columns;
+	stage.rows = workspace_create_store(workspace);
+	read_into(workspace, sql, &stage.receiver);
+	return workspace_register(name, stage.rows, stage.columns);
 }
 
 /* Returns the number of rows. */

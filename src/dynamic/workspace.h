@@ -6,6 +6,7 @@
 
 #include "nodes/pg_list.h"
 #include "utils/snapshot.h"
+#include "utils/tuplestore.h"
 
 typedef struct Workspace
 {
@@ -16,6 +17,9 @@ typedef struct Workspace
 
 extern Workspace workspace_open(void);
 extern void workspace_close(Workspace *workspace);
+extern char *workspace_name_step(Workspace *workspace, const char *description);
+extern Tuplestorestate *workspace_create_store(Workspace *workspace);
+extern const char *workspace_register(const char *name, Tuplestorestate *rows, TupleDesc columns);
 extern const char *workspace_stage(Workspace *workspace, const char *sql);
 extern int64 workspace_write(Workspace *workspace, const char *sql);
 extern int64 workspace_number(Workspace *workspace, const char *sql);

@@ -74,6 +74,9 @@ subtest 'spikes and reloads' => sub {
 	begin_case();
 	refreshes('INSERT INTO s.t SELECT i, i % 5, i FROM generate_series(100, 20000) i', 'rebuild.*so many rows', 'a spike');
 	is(sql($node, 'SELECT count(*) FROM ' . log_table()), 0, 'whose log is gone');
+	sql($node, 'ALTER DATABASE postgres SET work_mem = 64');
+	refreshes('UPDATE s.t SET v = v + 1 WHERE id < 2000; UPDATE s.t SET k = k + 1 WHERE id < 2000', 'incremental', 'more changes than fit in work_mem');
+	sql($node, 'ALTER DATABASE postgres RESET work_mem');
 	refreshes('TRUNCATE s.t; INSERT INTO s.t VALUES (1, 1, 1)', 'rebuild.*truncated', 'TRUNCATE');
 	refreshes('ALTER TABLE s.t DISABLE TRIGGER ALL; INSERT INTO s.t VALUES (2, 2, 2); ALTER TABLE s.t ENABLE TRIGGER ALL', 'rebuild.*trigger', 'a load without triggers');
 	refreshes('DELETE FROM s.d; UPDATE s.t SET v = 5', 'rebuild.*lacks rows', 'rows deleted by hand');
