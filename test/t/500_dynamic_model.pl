@@ -131,7 +131,9 @@ for my $batch (1 .. $refreshes / $queries_at_once / $rounds)
 		$counts{$kind} += $count;
 	}
 	sql($node, join '', map { "SELECT incsync_drop_stream('d$_'); DROP TABLE d$_;" } @numbers);
-	sql($node, join '', map { "DELETE FROM $_ WHERE id > 9;" } @tables);
+
+	# Nested self joins of larger tables would take minutes.
+	sql($node, join '', map { "DELETE FROM $_ WHERE id > 9 OR ctid IN (SELECT ctid FROM $_ OFFSET 20);" } @tables);
 }
 
 note explain \%counts;
