@@ -249,6 +249,30 @@ COMMENT ON COLUMN incsync.dynamic_tables.layout IS 'Internal: what its change lo
 COMMENT ON COLUMN incsync.dynamic_tables.source_storage IS 'Internal: the files and triggers of its sources';
 COMMENT ON COLUMN incsync.dynamic_tables.own_storage IS 'Internal: its own files';
 
+CREATE TABLE incsync.slots (
+	stream text PRIMARY KEY,
+	slot text NOT NULL,
+	publication text NOT NULL,
+	made_slot boolean NOT NULL,
+	made_publication boolean NOT NULL,
+	home text NOT NULL,
+	source_database text,
+	binding text,
+	position pg_lsn,
+	ahead_until pg_lsn
+);
+COMMENT ON TABLE incsync.slots IS 'The replication slot and publication of each stream in mode log';
+COMMENT ON COLUMN incsync.slots.stream IS 'Name of the stream';
+COMMENT ON COLUMN incsync.slots.slot IS 'Its slot at the source, which the members of a group share';
+COMMENT ON COLUMN incsync.slots.publication IS 'Its publication at the source';
+COMMENT ON COLUMN incsync.slots.made_slot IS 'Whether incsync makes the slot, and so drops it';
+COMMENT ON COLUMN incsync.slots.made_publication IS 'Whether incsync makes the publication, and so drops it';
+COMMENT ON COLUMN incsync.slots.home IS 'Internal: the database that may use them, which a copy of it is not';
+COMMENT ON COLUMN incsync.slots.source_database IS 'Internal: the database that has them; NULL before the first run';
+COMMENT ON COLUMN incsync.slots.binding IS 'Internal: the table, and its place in the publication';
+COMMENT ON COLUMN incsync.slots.position IS 'Transactions that committed before it are delivered; commits with their rows';
+COMMENT ON COLUMN incsync.slots.ahead_until IS 'Internal: before it, a stored row may be newer than a change of it';
+
 CREATE TABLE incsync.transforms (
 	stream text,
 	revision integer,
@@ -374,6 +398,7 @@ ALTER TABLE incsync.ledgers ENABLE ROW LEVEL SECURITY;
 ALTER TABLE incsync.partitions ENABLE ROW LEVEL SECURITY;
 ALTER TABLE incsync.dynamic_tables ENABLE ROW LEVEL SECURITY;
 ALTER TABLE incsync.files ENABLE ROW LEVEL SECURITY;
+ALTER TABLE incsync.slots ENABLE ROW LEVEL SECURITY;
 CREATE POLICY own_streams ON incsync.streams FOR SELECT
 	USING (pg_has_role(owner::oid, 'USAGE') OR pg_has_role('pg_monitor', 'USAGE'));
 CREATE POLICY own_streams ON incsync.checkpoints FOR SELECT
@@ -390,10 +415,12 @@ CREATE POLICY own_streams ON incsync.dynamic_tables FOR SELECT
 	USING (stream IN (SELECT name FROM incsync.streams));
 CREATE POLICY own_streams ON incsync.files FOR SELECT
 	USING (stream IN (SELECT name FROM incsync.streams));
+CREATE POLICY own_streams ON incsync.slots FOR SELECT
+	USING (stream IN (SELECT name FROM incsync.streams));
 CREATE POLICY own_streams ON incsync.ledgers FOR SELECT
 	USING (stream IN (SELECT name FROM incsync.streams));
 GRANT SELECT ON incsync.streams, incsync.checkpoints, incsync.schedules, incsync.runs,
-	incsync.transforms, incsync.ledgers, incsync.partitions, incsync.files, incsync.dynamic_tables,
+	incsync.transforms, incsync.ledgers, incsync.partitions, incsync.files, incsync.dynamic_tables, incsync.slots,
 	incsync.streams_id_seq, incsync.runs_run_id_seq TO PUBLIC;
 
 SELECT pg_extension_config_dump('incsync.streams', '');
@@ -405,6 +432,7 @@ SELECT pg_extension_config_dump('incsync.ledgers', '');
 SELECT pg_extension_config_dump('incsync.partitions', '');
 SELECT pg_extension_config_dump('incsync.files', '');
 SELECT pg_extension_config_dump('incsync.dynamic_tables', '');
+SELECT pg_extension_config_dump('incsync.slots', '');
 SELECT pg_extension_config_dump('incsync.runs', '');
 SELECT pg_extension_config_dump('incsync.runs_run_id_seq', '');
 

@@ -26,6 +26,10 @@ CREATE FUNCTION incsync.agenda(OUT stream_id integer, OUT state text, OUT next_r
 RETURNS SETOF record AS 'MODULE_PATHNAME', 'incsync_agenda' LANGUAGE c;
 COMMENT ON FUNCTION incsync.agenda IS 'Internal: what the scheduler makes of each stream, for incsync.status';
 
+CREATE FUNCTION incsync.slot_states(OUT stream_id integer, OUT retained_wal bigint, OUT warning text)
+	RETURNS SETOF record AS 'MODULE_PATHNAME', 'incsync_slot_states' LANGUAGE c STABLE ROWS 10;
+COMMENT ON FUNCTION incsync.slot_states IS 'Internal: asks each source about its slots, for incsync.status';
+
 CREATE VIEW incsync.status WITH (security_invoker) AS
 WITH each_stream AS MATERIALIZED (
 	SELECT s.id, s.group_id, s.is_group, a.state, a.next_run_at, a.reason, c.stream, c.checkpoint,
@@ -34,6 +38,8 @@ WITH each_stream AS MATERIALIZED (
 	FROM incsync.streams s
 	JOIN incsync.checkpoints c ON c.stream = s.name
 	JOIN incsync.agenda() a ON a.stream_id = s.id
+), slots AS MATERIALIZED (
+	SELECT s.id, s.group_id, l.retained_wal, l.warning FROM incsync.slot_states() l JOIN incsync.streams s ON s.id = l.stream_id
 ), members AS (
 	SELECT group_id, min(next_run_at) AS next_run_at, max(consecutive_failures) AS consecutive_failures,
 		min(stream || ': ' || last_error) AS last_error,
@@ -52,14 +58,14 @@ SELECT s.stream, s.state, s.checkpoint,
 	CASE WHEN m.group_id IS NULL THEN s.next_run_at ELSE m.next_run_at END AS next_run_at,
 	greatest(s.consecutive_failures, m.consecutive_failures) AS consecutive_failures,
 	coalesce(s.last_error, m.last_error) AS last_error,
-	NULL::bigint AS retained_wal,
+	(SELECT max(retained_wal) FROM slots WHERE s.id IN (id, group_id)) AS retained_wal,
 	coalesce((
 		SELECT 'source table ' || min(source) || ' is missing'
 		FROM incsync.dynamic_tables d, unnest(d.sources) source
 		WHERE d.stream = s.stream AND NOT d.binds_itself AND to_regclass('incsync.dynamic_' || s.id) IS NULL
 			AND NOT EXISTS (SELECT FROM pg_class c WHERE c.relname = (parse_ident(source))[2]::name
 				AND c.relnamespace = to_regnamespace(quote_ident((parse_ident(source))[1])))
-	), s.reason) AS reason
+	), nullif(concat_ws('; ', s.reason, (SELECT min(warning) FROM slots WHERE s.id IN (id, group_id))), '')) AS reason
 FROM each_stream s LEFT JOIN members m ON m.group_id = s.id;
 COMMENT ON VIEW incsync.status IS 'Health of each stream; a group shows the worst of its members';
 COMMENT ON COLUMN incsync.status.stream IS 'Name of the stream';
@@ -72,8 +78,8 @@ COMMENT ON COLUMN incsync.status.lag IS 'Time since the last successful read beg
 COMMENT ON COLUMN incsync.status.next_run_at IS 'When the next scheduled run is due; NULL without a schedule';
 COMMENT ON COLUMN incsync.status.consecutive_failures IS 'Runs that have failed since the last successful one';
 COMMENT ON COLUMN incsync.status.last_error IS 'Error of the last run, unless one has succeeded since';
-COMMENT ON COLUMN incsync.status.retained_wal IS 'Bytes of WAL held at the source; NULL without a replication slot';
-COMMENT ON COLUMN incsync.status.reason IS 'Why the stream is not being kept fresh; NULL if it is';
+COMMENT ON COLUMN incsync.status.retained_wal IS 'Bytes of WAL that its replication slot holds at the source now; NULL without one';
+COMMENT ON COLUMN incsync.status.reason IS 'Why the stream is not being kept fresh, or what is wrong with its slot; NULL if all is well';
 
 GRANT SELECT ON incsync.progress, incsync.status TO PUBLIC;
 

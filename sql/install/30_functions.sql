@@ -43,6 +43,10 @@ COMMENT ON FUNCTION incsync_drop_storage IS 'Drop a storage; cascade drops its s
 CREATE FUNCTION incsync.log_change() RETURNS trigger AS 'MODULE_PATHNAME', 'incsync_log_change' LANGUAGE c;
 COMMENT ON FUNCTION incsync.log_change IS 'Internal: logs a change for a dynamic table';
 
+CREATE FUNCTION incsync.decode_log_message(bytea) RETURNS jsonb
+	AS 'MODULE_PATHNAME', 'incsync_decode_log_message' LANGUAGE c STABLE STRICT;
+COMMENT ON FUNCTION incsync.decode_log_message IS 'Internal: shows a message of pgoutput as a run reads it';
+
 CREATE FUNCTION incsync.row_image(record) RETURNS bytea
 	AS 'MODULE_PATHNAME', 'incsync_row_image' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
 COMMENT ON FUNCTION incsync.row_image IS 'Internal: the bytes of a row';

@@ -8,6 +8,7 @@
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
+#include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #include "api/arguments.h"
@@ -18,6 +19,7 @@
 #include "engine/preview.h"
 #include "engine/progress.h"
 #include "engine/validate.h"
+#include "log/status.h"
 #include "schedule/status.h"
 
 #define DEFAULT_PREVIEW_ROWS 10
@@ -28,6 +30,7 @@ PG_FUNCTION_INFO_V1(incsync_explain);
 PG_FUNCTION_INFO_V1(incsync_preview);
 PG_FUNCTION_INFO_V1(incsync_active_runs);
 PG_FUNCTION_INFO_V1(incsync_agenda);
+PG_FUNCTION_INFO_V1(incsync_slot_states);
 PG_FUNCTION_INFO_V1(incsync_is_destination);
 
 /* Return the rows that produce makes, as its owner, for the stream or each member of the group. */
@@ -198,6 +201,36 @@ incsync_agenda(PG_FUNCTION_ARGS)
 														   TIMESTAMPTZOID),
 												 status.reason, bool_to_text(item->was_cut_off)});
 	}
+	return (Datum) 0;
+}
+
+Datum
+incsync_slot_states(PG_FUNCTION_ARGS)
+{
+	MemoryContext connections =
+		AllocSetContextCreate(CurrentMemoryContext, "incsync slots", ALLOCSET_DEFAULT_SIZES);
+	List *inquiries = NIL;
+	MemoryContext context;
+	ListCell *cell;
+
+	InitMaterializedSRF(fcinfo, 0);
+	context = MemoryContextSwitchTo(connections);
+	foreach (cell, streams_with_slots())
+	{
+		const Stream *stream = lfirst(cell);
+		SlotReport report;
+
+		if (!may_see_streams_of(stream->owner))
+			continue;
+		report = log_report_slot(stream, &inquiries);
+		return_text_row(
+			fcinfo,
+			(const char *[]){int_to_text(stream->id),
+							 report.retained_bytes >= 0 ? int_to_text(report.retained_bytes) : NULL,
+							 report.warning});
+	}
+	MemoryContextSwitchTo(context);
+	MemoryContextDelete(connections);
 	return (Datum) 0;
 }
 

@@ -9,6 +9,7 @@
 #include "api/arguments.h"
 #include "catalog/locks.h"
 #include "catalog/streams.h"
+#include "engine/define.h"
 #include "remote/conninfo.h"
 #include "remote/server.h"
 #include "s3/storage.h"
@@ -95,11 +96,12 @@ drop_streams_of(const ServerKind *kind, const ForeignServer *server, bool cascad
 						errhint("Drop its streams first, or pass cascade => true.")));
 
 	foreach (cell, streams)
+		stream_lock(((Stream *) lfirst(cell))->id, LOCK_STREAM, false);
+	foreach (cell, streams)
 	{
 		const Stream *stream = lfirst(cell);
 
-		stream_lock(stream->id, LOCK_STREAM, false);
-		stream_delete(stream);
+		remove_stream(stream);
 		ereport(NOTICE, (errmsg("drop cascades to stream \"%s\"", stream_name(stream))));
 	}
 }

@@ -211,6 +211,16 @@ files_next_number(const Stream *stream)
 		0, 0);
 }
 
+int64
+files_count_written_rows(const Stream *stream)
+{
+	return rows_int(
+		catalog_query(
+			"SELECT sum(rows) FROM incsync.files WHERE stream = $1 AND written_at IS NOT NULL",
+			stream_name(stream)),
+		0, 0);
+}
+
 bool
 files_exist(const Stream *stream)
 {

@@ -36,6 +36,7 @@ extern void partitions_save(const Stream *stream, const List *partitions);
 extern List *files_load_unfinished(const Stream *stream);
 extern List *files_load_outside_pass(const Stream *stream, const char *pass);
 extern int64 files_next_number(const Stream *stream);
+extern int64 files_count_written_rows(const Stream *stream);
 extern bool files_exist(const Stream *stream);
 extern void files_claim(const Stream *stream, const List *files);
 extern void files_save(const Stream *stream, const List *files, const char *pass);

@@ -15,7 +15,8 @@ typedef enum LockKind
 	LOCK_STREAM = 26990, /* to run or change a stream */
 	LOCK_RUNNING,		 /* shows that a run is alive */
 	LOCK_CALLER_QUEUE,	 /* keeps waiting callers from using up worker slots */
-	LOCK_WORKER_TURN	 /* see worker/channel.c */
+	LOCK_WORKER_TURN,	 /* see worker/channel.c */
+	LOCK_SLOT			 /* to read, move or drop a replication slot */
 } LockKind;
 
 extern LOCKTAG lock_tag(LockKind kind, uint32 first, uint32 second);

@@ -13,6 +13,7 @@ typedef struct RunCounts
 	int64 updated;
 	int64 deleted;
 	int64 chunks;
+	int64 removals_read; /* events of the log that bring no row */
 } RunCounts;
 
 /* What a run is for.  It is copied between processes. */
@@ -42,7 +43,7 @@ static inline int64
 unchanged_rows(const RunCounts *counts)
 {
 	/* A transform may make several rows of one. */
-	return Max(counts->read - counts->inserted - counts->updated, 0);
+	return Max(counts->read - counts->removals_read - counts->inserted - counts->updated, 0);
 }
 
 extern int64 run_record_start(const Stream *stream, const char *started_by, const RunMode *mode);

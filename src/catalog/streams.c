@@ -38,9 +38,9 @@ static const OptionId column_options[] = {
 
 /* These name a stream in their column "stream". */
 static const char *const dependent_tables[] = {
-	"incsync.checkpoints", "incsync.runs",		 "incsync.schedules",
-	"incsync.released",	   "incsync.transforms", "incsync.ledgers",
-	"incsync.partitions",  "incsync.files",		 "incsync.dynamic_tables"};
+	"incsync.checkpoints",	  "incsync.runs",	 "incsync.schedules",  "incsync.released",
+	"incsync.transforms",	  "incsync.ledgers", "incsync.partitions", "incsync.files",
+	"incsync.dynamic_tables", "incsync.slots"};
 
 static void
 load_transform(Stream *stream, const char *name, int32 number)
@@ -171,6 +171,16 @@ streams_of_server(const char *server)
 {
 	return streams_from_rows(catalog_query(
 		SELECT_STREAMS "WHERE $1 IN (source, options->>'storage') ORDER BY id", server));
+}
+
+/* Those that have used theirs, whoever owns them. */
+List *
+streams_with_slots(void)
+{
+	return streams_from_rows(catalog_read_latest_array(
+		SELECT_STREAMS
+		"WHERE name IN (SELECT stream FROM incsync.slots WHERE source_database IS NOT NULL) ORDER BY id",
+		0, NULL));
 }
 
 List *

@@ -74,9 +74,36 @@ stream_is_dynamic(const Stream *stream)
 }
 
 static inline bool
+stream_follows_log(const Stream *stream)
+{
+	return option_is(&stream->options, OPT_MODE, "log");
+}
+
+static inline bool
+stream_appends_events(const Stream *stream)
+{
+	return stream_follows_log(stream) && option_is(&stream->options, OPT_WRITE_MODE, "append");
+}
+
+static inline bool
+stream_follows_cursor(const Stream *stream)
+{
+	return option_is(&stream->options, OPT_MODE, "incremental");
+}
+
+static inline bool
 stream_writes_files(const Stream *stream)
 {
 	return is_url(stream_option(stream, OPT_DESTINATION));
+}
+
+/* What it does that no transaction can roll back, so that it always runs in a worker; or NULL. */
+static inline const char *
+stream_lasting_effect(const Stream *stream)
+{
+	if (stream_writes_files(stream))
+		return "writes files";
+	return stream_follows_log(stream) ? "moves a replication slot" : NULL;
 }
 
 static inline Keeping
@@ -129,6 +156,7 @@ extern Stream *stream_get_locked(const char *name);
 extern Stream *stream_reload(int32 id);
 extern Stream *stream_lock_and_reload(const Stream *stream);
 extern List *streams_of_server(const char *server);
+extern List *streams_with_slots(void);
 extern List *streams_of_group(const Stream *group);
 extern List *streams_matching(const char *pattern);
 extern List *streams_sharing_destination(const Stream *stream);

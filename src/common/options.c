@@ -13,6 +13,7 @@
 
 #include "common/names.h"
 #include "common/options.h"
+#include "common/pattern.h"
 #include "common/query.h"
 
 #define MAX_VALUE_BYTES 65536
@@ -27,6 +28,7 @@ typedef enum OptionType
 	TYPE_TEXT,
 	TYPE_FILLED_TEXT,
 	TYPE_STREAM_NAME,
+	TYPE_SLOT_NAME,
 	TYPE_LIST,
 	TYPE_KEYWORD,
 	TYPE_ROW_COUNT,
@@ -50,6 +52,7 @@ typedef enum OptionType
 #define OF_FILES 0x40		 /* refused for a table */
 #define OF_DYNAMIC 0x80		 /* for a dynamic table only */
 #define ALSO_DYNAMIC 0x100
+#define OF_LOG 0x200 /* for mode log only */
 
 typedef struct OptionSpec
 {
@@ -69,7 +72,7 @@ static const OptionSpec specs[OPTION_COUNT] = {
 	[OPT_CURSOR_COLUMN] = {"cursor_column", TYPE_TEXT, HAS_COLUMN | CHANGES_READING},
 	[OPT_UPSERT_KEY] = {"upsert_key", TYPE_LIST, HAS_COLUMN},
 	[OPT_MODE] = {"mode", TYPE_KEYWORD, HAS_COLUMN | CHANGES_READING, "incremental",
-				  "incremental, full"},
+				  "incremental, full, log"},
 	[OPT_LOOKBACK] = {"lookback", TYPE_TEXT, HAS_COLUMN | PER_RUN},
 	[OPT_QUERY] = {"query", TYPE_FILLED_TEXT, ALSO_DYNAMIC | HAS_COLUMN | CHANGES_READING},
 	[OPT_TRANSFORM] = {"transform", TYPE_FILLED_TEXT, HAS_COLUMN},
@@ -112,6 +115,10 @@ static const OptionSpec specs[OPTION_COUNT] = {
 	[OPT_ESCAPE_FORMULAS] = {"escape_formulas", TYPE_BOOL, OF_FILES, "false"},
 	[OPT_COLUMN_TYPES] = {"column_types", TYPE_OBJECT, OF_FILES},
 	[OPT_ADOPT_FILES] = {"adopt_files", TYPE_BOOL, OF_FILES | PER_RUN, "false"},
+	[OPT_SLOT] = {"slot", TYPE_SLOT_NAME, OF_LOG},
+	[OPT_PUBLICATION] = {"publication", TYPE_FILLED_TEXT, OF_LOG},
+	[OPT_RETAINED_WAL_WARNING] = {"retained_wal_warning", TYPE_BYTE_COUNT, OF_LOG | STANDS_ALONE,
+								  "1073741824"},
 	[OPT_REFRESH_MODE] = {"refresh_mode", TYPE_KEYWORD, OF_DYNAMIC, "auto",
 						  "auto, incremental, full"},
 	[OPT_QUERY_TIMEZONE] = {"query_timezone", TYPE_TIME_ZONE, OF_DYNAMIC, "UTC"},
@@ -299,6 +306,18 @@ check_time_zone(const OptionSpec *spec, const char *value)
 }
 
 static char *
+check_slot_name(const OptionSpec *spec, const char *value)
+{
+	char *name = folded_name(trim_spaces(value));
+
+	if (name[0] == '\0' || strlen(name) >= NAMEDATALEN ||
+		name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_")] != '\0')
+		report_invalid(spec->name, value,
+					   psprintf("Give up to %d letters, digits and underscores.", NAMEDATALEN - 1));
+	return name;
+}
+
+static char *
 check_value(const OptionSpec *spec, const char *value)
 {
 	size_t limit = spec->type == TYPE_STREAM_NAME ? MAX_STREAM_NAME_BYTES : MAX_VALUE_BYTES;
@@ -319,6 +338,8 @@ check_value(const OptionSpec *spec, const char *value)
 			if (trim_spaces(value)[0] == '\0')
 				report_invalid(spec->name, value, "Give some text, or NULL for none.");
 			break;
+		case TYPE_SLOT_NAME:
+			return check_slot_name(spec, value);
 		case TYPE_KEYWORD:
 			return check_keyword(spec, value);
 		case TYPE_ROW_COUNT:
@@ -531,6 +552,12 @@ option_is_of_files(OptionId id)
 }
 
 bool
+option_is_of_log(OptionId id)
+{
+	return specs[id].flags & OF_LOG;
+}
+
+bool
 option_is_of_dynamic_table(OptionId id)
 {
 	return specs[id].flags & OF_DYNAMIC;
@@ -551,8 +578,19 @@ option_name(OptionId id)
 const char *
 option_text(const Options *options, OptionId id)
 {
-	if (options->values[id] != NULL)
-		return options->values[id];
+	const char *value = options->values[id];
+	bool follows_log =
+		(id == OPT_DELETES || id == OPT_WRITE_MODE) && same_text(options->values[OPT_MODE], "log");
+
+	/* Among events, deletes are always included. */
+	if (id == OPT_DELETES && follows_log &&
+		(value == NULL ||
+		 (same_text(value, "ignore") && option_is(options, OPT_WRITE_MODE, "append"))))
+		return "hard";
+	if (value != NULL)
+		return value;
+	if (id == OPT_WRITE_MODE && follows_log && is_url(options->values[OPT_DESTINATION]))
+		return "append";
 	if (id == OPT_DELETES && same_text(options->values[OPT_MODE], "full") &&
 		!same_text(options->values[OPT_WRITE_MODE], "append"))
 		return "hard";

@@ -52,6 +52,9 @@ typedef enum OptionId
 	OPT_ESCAPE_FORMULAS,
 	OPT_COLUMN_TYPES,
 	OPT_ADOPT_FILES,
+	OPT_SLOT,
+	OPT_PUBLICATION,
+	OPT_RETAINED_WAL_WARNING,
 	OPT_REFRESH_MODE,
 	OPT_QUERY_TIMEZONE,
 	OPT_MAX_PENDING_CHANGES,
@@ -89,6 +92,7 @@ extern const char *options_changed_reading(const Options *before, const Options 
 extern bool option_is_of_schedule(OptionId id);
 extern bool option_is_of_group(OptionId id);
 extern bool option_is_of_files(OptionId id);
+extern bool option_is_of_log(OptionId id);
 extern bool option_is_of_dynamic_table(OptionId id);
 extern bool option_fits_dynamic_table(OptionId id);
 extern const char *option_name(OptionId id);

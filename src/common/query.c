@@ -9,6 +9,7 @@
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/pg_lsn.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
@@ -242,4 +243,24 @@ list_from_array_text(const char *array)
 	for (int i = 0; i < count; i++)
 		strings = lappend(strings, nulls[i] ? NULL : TextDatumGetCString(elements[i]));
 	return strings;
+}
+
+char *
+lsn_to_text(XLogRecPtr position)
+{
+	return value_to_text(LSNGetDatum(position), PG_LSNOID);
+}
+
+/* NULL is InvalidXLogRecPtr. */
+XLogRecPtr
+lsn_from_text(const char *text)
+{
+	return text ? DatumGetLSN(value_from_text(text, PG_LSNOID)) : InvalidXLogRecPtr;
+}
+
+/* For messages. */
+char *
+bytes_to_text(int64 bytes)
+{
+	return TextDatumGetCString(DirectFunctionCall1(pg_size_pretty, Int64GetDatum(bytes)));
 }

@@ -4,6 +4,7 @@
 #ifndef INCSYNC_QUERY_H
 #define INCSYNC_QUERY_H
 
+#include "access/xlogdefs.h"
 #include "datatype/timestamp.h"
 #include "nodes/pg_list.h"
 #include "tcop/dest.h"
@@ -32,6 +33,9 @@ extern char *int_to_text(int64 value);
 extern const char *bool_to_text(bool value);
 extern char *value_to_text(Datum value, Oid type);
 extern Datum value_from_text(const char *text, Oid type);
+extern char *bytes_to_text(int64 bytes);
+extern char *lsn_to_text(XLogRecPtr position);
+extern XLogRecPtr lsn_from_text(const char *text);
 extern char *list_to_array_text(const List *strings);
 extern char *oids_to_array_text(const List *oids);
 extern List *list_from_array_text(const char *array);

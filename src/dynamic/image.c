@@ -1,10 +1,8 @@
 /*
- * The bytes of a row, by which rows of any type are told apart: json has no equality, and 1.0
- * = 1.00.
+ * The image of a row and its hash, as SQL functions.
  */
 #include "postgres.h"
 
-#include "access/detoast.h"
 #include "access/htup_details.h"
 #include "common/hashfn.h"
 #include "fmgr.h"
@@ -12,45 +10,10 @@
 #include "utils/typcache.h"
 
 #include "common/compat.h"
-#include "dynamic/image.h"
+#include "common/image.h"
 
 PG_FUNCTION_INFO_V1(incsync_row_image);
 PG_FUNCTION_INFO_V1(incsync_row_hash);
-
-static void
-append_value(StringInfo image, Datum value, const FormData_pg_attribute *column)
-{
-	if (column->attbyval)
-	{
-		char bytes[sizeof(Datum)] pg_attribute_aligned(MAXIMUM_ALIGNOF);
-
-		store_att_byval(bytes, value, column->attlen);
-		appendBinaryStringInfo(image, bytes, column->attlen);
-	}
-	else if (column->attlen == -1)
-	{
-		const struct varlena *plain = PG_DETOAST_DATUM_PACKED(value);
-		int32 length = (int32) VARSIZE_ANY_EXHDR(plain);
-
-		appendBinaryStringInfo(image, (const char *) &length, sizeof(length));
-		appendBinaryStringInfo(image, VARDATA_ANY(plain), length);
-	}
-	else
-		appendBinaryStringInfo(image, DatumGetPointer(value),
-							   column->attlen > 0 ? column->attlen
-												  : (int) strlen(DatumGetCString(value)) + 1);
-}
-
-/* Of the first count columns. */
-void
-append_row_image(StringInfo image, TupleDesc columns, int count, const Datum *values,
-				 const bool *nulls)
-{
-	for (int i = 0; i < count; i++)
-		if (!nulls[i] && !TupleDescAttr(columns, i)->attisdropped)
-			append_value(image, values[i], TupleDescAttr(columns, i));
-	appendBinaryStringInfo(image, (const char *) nulls, count);
-}
 
 static bytea *
 image_of(HeapTupleHeader row)

@@ -8,22 +8,12 @@
 
 #include "access/table.h"
 #include "access/tableam.h"
-#include "common/hashfn.h"
 #include "miscadmin.h"
-#include "utils/hsearch.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
-#include "dynamic/image.h"
+#include "common/image.h"
 #include "dynamic/netting.h"
-
-#define EXPECTED_ROWS 256
-
-typedef struct Image
-{
-	const char *bytes;
-	int length;
-} Image;
 
 typedef struct NetRow
 {
@@ -42,36 +32,15 @@ typedef struct Netting
 	Tuplestorestate *output;
 } Netting;
 
-static uint32
-hash_image(const void *key, Size size)
-{
-	const Image *image = key;
-
-	return hash_bytes((const unsigned char *) image->bytes, image->length);
-}
-
-static int
-compare_images(const void *left, const void *right, Size size)
-{
-	const Image *a = left;
-	const Image *b = right;
-
-	return a->length != b->length || memcmp(a->bytes, b->bytes, a->length) != 0;
-}
-
 static void
 start_over(Netting *netting)
 {
-	HASHCTL control = {.keysize = sizeof(Image),
-					   .entrysize = sizeof(NetRow),
-					   .hash = hash_image,
-					   .match = compare_images,
-					   .hcxt = netting->memory};
+	MemoryContext context = MemoryContextSwitchTo(netting->memory);
 
 	MemoryContextReset(netting->memory);
 	netting->rows = NIL;
-	netting->by_image = hash_create("incsync net changes", EXPECTED_ROWS, &control,
-									HASH_ELEM | HASH_FUNCTION | HASH_COMPARE | HASH_CONTEXT);
+	netting->by_image = image_table_create(sizeof(NetRow));
+	MemoryContextSwitchTo(context);
 }
 
 /* The weight is the last column. */
@@ -79,7 +48,6 @@ static void
 add_row(Netting *netting, TupleTableSlot *slot)
 {
 	int count = slot->tts_tupleDescriptor->natts - 1;
-	bool is_known;
 	NetRow *row;
 
 	slot_getallattrs(slot);
@@ -90,14 +58,10 @@ add_row(Netting *netting, TupleTableSlot *slot)
 	resetStringInfo(&netting->image);
 	append_row_image(&netting->image, slot->tts_tupleDescriptor, count, slot->tts_values,
 					 slot->tts_isnull);
-	row = hash_search(netting->by_image, &(Image){netting->image.data, netting->image.len},
-					  HASH_ENTER, &is_known);
-	if (!is_known)
+	row = image_table_enter(netting->by_image, sizeof(NetRow), &netting->image);
+	if (row->tuple == NULL)
 	{
-		row->image.bytes =
-			memcpy(palloc(netting->image.len), netting->image.data, netting->image.len);
 		row->tuple = ExecCopySlotMinimalTuple(slot);
-		row->weight = 0;
 		netting->rows = lappend(netting->rows, row);
 	}
 	row->weight += DatumGetInt64(slot->tts_values[count]);

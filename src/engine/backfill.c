@@ -32,7 +32,7 @@ require_cursor_column(const Stream *stream)
 				 errmsg("stream \"%s\" only adds files, so a backfill would write its rows twice",
 						stream_name(stream)),
 				 errhint("To do that all the same, call incsync_reset with a value.")));
-	if (cursor == NULL || names_xmin(cursor) || option_is(&stream->options, OPT_MODE, "full"))
+	if (cursor == NULL || names_xmin(cursor) || !stream_follows_cursor(stream))
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 						errmsg("stream \"%s\" has no cursor column to backfill a range of",
 							   stream_name(stream)),

@@ -11,6 +11,7 @@
 
 #include "engine/compare.h"
 #include "engine/continuity.h"
+#include "log/gaps.h"
 #include "source/deparse.h"
 
 typedef struct Signs
@@ -378,7 +379,8 @@ continuity_of_source(const Horizon *horizon, const CursorMarks *marks,
 
 	if (before->identity == NULL)
 		return (Continuity){0};
-
+	if (plan->cursor->kind == CURSOR_LOG)
+		return log_continuity(horizon);
 	signs = compare_states(plan->cursor, before, horizon->now);
 	gained_column = source_state_gained_column(before, horizon->now);
 	if (stream_writes_files(plan->stream) && gained_column)

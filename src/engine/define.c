@@ -11,6 +11,7 @@
 #include "engine/inherit.h"
 #include "engine/rediscover.h"
 #include "engine/resolve.h"
+#include "log/define.h"
 #include "schedule/edit.h"
 
 static bool
@@ -104,15 +105,27 @@ chooses_tables(const Options *changes)
 		   changes->given[OPT_EXCLUDE_TABLES] || !options_any_given(changes, SCOPE_STREAM);
 }
 
+/* All before any is changed, since one that runs may wait for the slot that they share. */
+static List *
+lock_members(const Stream *group)
+{
+	List *members = streams_of_group(group);
+	ListCell *cell;
+
+	foreach (cell, members)
+		lfirst(cell) = stream_lock_and_reload(lfirst(cell));
+	return members;
+}
+
 static void
 pass_on_to_members(const Stream *group)
 {
 	List *tables = tables_if_needed(group, &group->options);
 	ListCell *cell;
 
-	foreach (cell, streams_of_group(group))
+	foreach (cell, lock_members(group))
 	{
-		const Stream *before = stream_lock_and_reload(lfirst(cell));
+		const Stream *before = lfirst(cell);
 		Stream after = *before;
 
 		member_inherit(&after, group, member_columns(before, tables), group->options.given);
@@ -224,6 +237,14 @@ exclude_from_group(const Stream *member)
 			(errmsg("added %s to exclude_tables of group \"%s\"", table, stream_name(group))));
 }
 
+/* With what it has made at its source. The caller holds the stream's lock. */
+void
+remove_stream(const Stream *stream)
+{
+	log_release(stream);
+	stream_delete(stream);
+}
+
 /* The caller holds the stream's lock. */
 void
 drop_stream(const Stream *stream)
@@ -234,7 +255,7 @@ drop_stream(const Stream *stream)
 		dynamic_drop(stream);
 	if (stream->group_id != 0)
 		exclude_from_group(stream);
-	foreach (cell, stream->is_group ? streams_of_group(stream) : NIL)
-		stream_delete(stream_lock_and_reload(lfirst(cell)));
-	stream_delete(stream);
+	foreach (cell, stream->is_group ? lock_members(stream) : NIL)
+		remove_stream(lfirst(cell));
+	remove_stream(stream);
 }

@@ -88,6 +88,8 @@ deletes_are_due(const Stream *stream, const Checkpoint *checkpoint, bool is_sche
 
 	if (checkpoint->overwriting)
 		return stream_finds_by_key(stream) || stream_keeping(stream) == KEEP_PARTITIONS;
+	if (stream_follows_log(stream))
+		return checkpoint->deletes_pending && stream_finds_by_key(stream);
 	if (!stream_removes_rows(stream) || checkpoint->deletes_checked_at == NULL ||
 		checkpoint->deletes_pending)
 		return stream_removes_rows(stream);

@@ -14,6 +14,7 @@
 #include "common/settings.h"
 #include "engine/destination.h"
 #include "sink/alter.h"
+#include "sink/history.h"
 #include "sink/key.h"
 #include "sink/sequences.h"
 #include "source/types.h"
@@ -121,6 +122,7 @@ copy_of_column(const StreamPlan *plan, const SourceColumn *original)
 	return column;
 }
 
+/* The row of a TRUNCATE has no key. */
 static Oid
 create_destination(const StreamPlan *plan)
 {
@@ -135,7 +137,8 @@ create_destination(const StreamPlan *plan)
 		if (needs_metadata(plan, id))
 			columns = lappend(columns, unconstify(NewColumn *, metadata_column(id)));
 	return destination_create(stream_option(plan->stream, OPT_DESTINATION), columns,
-							  indexed_columns(plan->stream));
+							  stream_appends_events(plan->stream) ? list_make1(SEQ_COLUMN)
+																  : indexed_columns(plan->stream));
 }
 
 static char *
@@ -314,6 +317,8 @@ add_numbering(const StreamPlan *plan)
 		destination_make_identity(stream->destination, SEQ_COLUMN);
 		ereport(NOTICE, (errmsg("made " SEQ_COLUMN " of %s an identity column", target->sql_name)));
 	}
+	if (lacks_index && stream_appends_events(stream))
+		run_as_table_owner(stream->destination, truncate_index_statement(target));
 	if (lacks_index)
 	{
 		destination_add_index(stream->destination, indexed_columns(stream));

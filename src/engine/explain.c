@@ -11,6 +11,7 @@
 #include "engine/order.h"
 #include "engine/pass.h"
 #include "export/partitions.h"
+#include "log/define.h"
 
 static char *
 describe_range(const StreamPlan *plan, const Checkpoint *checkpoint)
@@ -196,6 +197,29 @@ describe_file_run(const StreamPlan *plan, const Checkpoint *checkpoint)
 			   : lines;
 }
 
+/* A copy comes first if there is no position yet. */
+static List *
+describe_log_run(const StreamPlan *plan, const Checkpoint *checkpoint)
+{
+	const Stream *stream = plan->stream;
+	const SlotRecord *record = log_record_of(stream);
+	List *lines =
+		list_make1(psprintf("Log: the transactions after %s, from slot %s and publication %s",
+							checkpoint->value ? checkpoint->value : "the copy", record->slot,
+							quote_identifier(record->publication)));
+
+	return lappend(
+		lines,
+		psprintf("Apply: to %s, %s", stream_option(stream, OPT_DESTINATION),
+				 stream_appends_events(stream)
+					 ? "a row for each event"
+					 : psprintf(stream_keeps_history(stream)
+									? "a period for each version of a key (%s), with deletes %s"
+									: "the last state of each key (%s), with deletes %s",
+								join_identifiers(stream->key_columns),
+								stream_option(stream, OPT_DELETES))));
+}
+
 /* Lines of text. */
 List *
 explain_stream(const Stream *stream)
@@ -203,9 +227,14 @@ explain_stream(const Stream *stream)
 	StreamPlan *plan = plan_open(stream);
 	PassRequest preparation = {0};
 	Checkpoint *checkpoint = pass_prepare(plan, &preparation);
-	List *lines = stream_writes_files(stream) ? describe_file_run(plan, checkpoint)
-											  : describe_table_run(plan, checkpoint);
+	List *lines = NIL;
 	ListCell *cell;
+
+	if (!stream_follows_log(stream) || checkpoint->value == NULL)
+		lines = stream_writes_files(stream) ? describe_file_run(plan, checkpoint)
+											: describe_table_run(plan, checkpoint);
+	if (stream_follows_log(stream))
+		lines = list_concat(lines, describe_log_run(plan, checkpoint));
 
 	lines = lcons(psprintf("Source: %s in %s",
 						   plan->table->is_query ? "a query" : plan->table->sql_name,

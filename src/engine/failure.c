@@ -46,6 +46,8 @@ failure_is_passing(const ErrorData *error)
 	return error->sqlerrcode == ERRCODE_T_R_DEADLOCK_DETECTED ||
 		   error_raised_by(error, "close_last_version") ||
 		   error_raised_by(error, "require_same_partitions") ||
+		   error_raised_by(error, "report_changed_table") ||
+		   error_raised_by(error, "wait_for_slot") ||
 		   (ERRCODE_TO_CATEGORY(error->sqlerrcode) == ERRCODE_CONNECTION_EXCEPTION &&
 			!error_is_refusal(error));
 }
@@ -82,6 +84,8 @@ next_step(const ErrorData *error, const Stream *stream, bool is_in_row)
 		return ROW_SECURITY_HINT;
 	if (error_raised_by(error, "afterTriggerMarkEvents"))
 		return "Run the stream outside a transaction block, or as its owner.";
+	if (error->sqlerrcode == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED && stream_follows_log(stream))
+		return "A copy needs one more replication slot for a moment. At the source, raise max_replication_slots.";
 	if (stream_is_dynamic(stream))
 		return NULL;
 	if (error_raised_by(error, "enum_in"))

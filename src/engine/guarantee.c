@@ -140,7 +140,9 @@ judge_guarantee(const StreamPlan *plan)
 
 	if (plan->cursor->kind == CURSOR_NONE)
 		return verdict(VERDICT_OK, "every run reads all rows");
-	finding = judge_cursor(plan);
+	finding = plan->cursor->kind == CURSOR_LOG
+				  ? verdict(VERDICT_OK, "the log has every change, in the order of commits")
+				  : judge_cursor(plan);
 	if (finding->verdict == VERDICT_OK && doubt_of_user_sql(plan) != NULL)
 		return verdict(VERDICT_UNKNOWN, doubt_of_user_sql(plan));
 	return finding;

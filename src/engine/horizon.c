@@ -50,7 +50,7 @@ horizon_after(const StreamPlan *plan, const Checkpoint *checkpoint, SourceState 
 bool
 horizon_follows_xids(const StreamPlan *plan)
 {
-	return plan->cursor->kind == CURSOR_XMIN ||
+	return plan->cursor->kind == CURSOR_XMIN || plan->cursor->kind == CURSOR_LOG ||
 		   (plan->stamp.kind == STAMP_COPIED && plan->table->shows_xmin);
 }
 
@@ -335,7 +335,7 @@ rows_late_or_in_range(const Horizon *horizon, LateRows late, char *in_range, boo
 				  horizon_follows_xids(plan);
 	is_recent = xids_written_since(plan->reader, can_filter ? late.lowest_xid : 0);
 
-	if (plan->cursor->kind == CURSOR_XMIN)
+	if (!cursor_has_values(plan->cursor))
 		return is_recent;
 	if (!late.exist)
 		return in_range;
@@ -405,7 +405,7 @@ horizon_newer_rows(const Horizon *horizon)
 	if (late.exist && plan->table->shows_xmin &&
 		source_state_continues_xids(horizon->before, horizon->now))
 		is_late = xids_written_after(plan->reader, &horizon->before->xids);
-	if (cursor->kind == CURSOR_XMIN)
+	if (!cursor_has_values(cursor))
 		return is_late;
 	return psprintf(
 		"%s OR (%s AND %s)",

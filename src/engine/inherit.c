@@ -24,8 +24,7 @@ member_uses_fallback(const Stream *group, const List *columns)
 {
 	const char *named = stream_option(group, OPT_CURSOR_COLUMN);
 
-	return named != NULL && find_cursor(named, columns) == NULL &&
-		   !option_is(&group->options, OPT_MODE, "full");
+	return named != NULL && find_cursor(named, columns) == NULL && stream_follows_cursor(group);
 }
 
 static const char *
@@ -35,7 +34,7 @@ choose_cursor(const Stream *member, const Stream *group, const List *columns)
 	const char *found = named ? find_cursor(named, columns) : NULL;
 	ListCell *cell;
 
-	if (found != NULL || option_is(&member->options, OPT_MODE, "full"))
+	if (found != NULL || !stream_follows_cursor(member))
 		return found;
 	if (columns == NIL && member->id != 0)
 		return stream_option(member, OPT_CURSOR_COLUMN);
@@ -56,7 +55,7 @@ choose_lookback(const Stream *member, const Stream *group, const List *columns)
 {
 	const char *named = stream_option(group, OPT_CURSOR_COLUMN);
 
-	if (named == NULL || option_is(&member->options, OPT_MODE, "full") ||
+	if (named == NULL || !stream_follows_cursor(member) ||
 		!same_text(find_cursor(named, columns), stream_option(member, OPT_CURSOR_COLUMN)))
 		return NULL;
 	return stream_option(group, OPT_LOOKBACK);

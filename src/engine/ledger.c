@@ -90,7 +90,7 @@ lower_value(const Cursor *cursor, char *value, char *other)
 bool
 plan_uses_ledger(const StreamPlan *plan)
 {
-	return stream_keeping(plan->stream) == KEEP_ROWS ||
+	return (stream_keeping(plan->stream) == KEEP_ROWS && !stream_follows_log(plan->stream)) ||
 		   (stream_keeping(plan->stream) == KEEP_PARTITIONS && cursor_has_values(plan->cursor) &&
 			!horizon_follows_xids(plan));
 }

@@ -159,9 +159,9 @@ plan_order(const StreamPlan *plan, const Target *target, bool first_copy, ScanRe
 	if (stream_keeps_history(plan->stream) && !plan_rows_have_own_keys(plan, target))
 		return order_shared_keys(plan, target, request);
 
-	if (keeping == KEEP_ROWS)
+	if (keeping == KEEP_ROWS && !stream_follows_log(plan->stream))
 		request->order = cursor_columns(plan->cursor);
-	else if (keeping == KEEP_SNAPSHOTS || keeping == KEEP_PARTITIONS)
+	else if (keeping == KEEP_ROWS || keeping == KEEP_SNAPSHOTS || keeping == KEEP_PARTITIONS)
 		request->order = list_copy(source_row_identity(plan->table));
 	else
 		request->order = merging_order(plan, target, first_copy);
@@ -197,7 +197,7 @@ static bool
 compares_without_key(const StreamPlan *plan, const Pass *pass)
 {
 	return stream_keeping(plan->stream) == KEEP_ROWS && !pass->trusts_ledger &&
-		   !stream_writes_files(plan->stream);
+		   !stream_writes_files(plan->stream) && !stream_follows_log(plan->stream);
 }
 
 /* The next rows of a pass.  If its order is no longer the right one, the pass starts over.  For

@@ -249,6 +249,8 @@ begin_pass(const Preparation *preparation, char *started_at)
 		bound_by_values(preparation, pass);
 	else if (cursor->kind == CURSOR_XMIN)
 		bound_by_xids(preparation, pass);
+	else if (cursor->kind == CURSOR_LOG && source_continues(preparation, NULL))
+		pass->from = preparation->checkpoint->value;
 
 	if (plan_uses_ledger(preparation->plan))
 	{
@@ -283,7 +285,8 @@ choose_rows(const Preparation *preparation, Pass *pass)
 			"NOT %s", xids_written_since(cursor->reader, xids_first_unseen(&at_start->xids))));
 	if (plan_uses_ledger(preparation->plan))
 		ledger_choose_rows(&horizon, pass);
-	if (checkpoint->value != NULL && stream_keeping(preparation->plan->stream) != KEEP_ROWS)
+	if (checkpoint->value != NULL && !(plan_uses_ledger(preparation->plan) &&
+									   stream_keeping(preparation->plan->stream) == KEEP_ROWS))
 	{
 		pass->lowest =
 			cursor_has_values(cursor) ? horizon_lowest_to_read(&horizon, pass->from) : NULL;

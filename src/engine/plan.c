@@ -35,9 +35,7 @@ typed_cursor_column(const Stream *stream)
 {
 	const char *typed = stream_option(stream, OPT_CURSOR_COLUMN);
 
-	return typed == NULL || names_xmin(typed) || option_is(&stream->options, OPT_MODE, "full")
-			   ? NULL
-			   : typed;
+	return typed == NULL || names_xmin(typed) || !stream_follows_cursor(stream) ? NULL : typed;
 }
 
 static const char *

@@ -62,17 +62,12 @@ keep_as_json(Sink *base, const Batch *batch)
 	MemoryContextSwitchTo(context);
 }
 
-static void
-hold_nothing_back(Sink *base)
-{
-}
-
 /* A transform may filter out any share of the rows, so this reads more until it has enough. */
 static void
 show_first_rows(const StreamPlan *plan, ScanRequest scan, const PreviewRequest *request)
 {
 	JsonSink sink = {
-		{keep_as_json, hold_nothing_back}, request, stage_create(CurrentMemoryContext)};
+		{keep_as_json, sink_holds_nothing_back}, request, stage_create(CurrentMemoryContext)};
 	TupleTableSlot *slot = MakeSingleTupleTableSlot(request->descriptor, &TTSOpsMinimalTuple);
 	RowFocus focus = {0};
 	bool has_more = true;

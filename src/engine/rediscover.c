@@ -10,6 +10,7 @@
 #include "common/attempt.h"
 #include "common/document.h"
 #include "common/pattern.h"
+#include "engine/define.h"
 #include "engine/failure.h"
 #include "engine/inherit.h"
 #include "engine/rediscover.h"
@@ -304,7 +305,7 @@ give_up_member(Search *search, const Stream *member)
 			search->absences, make_discovery(stream_name(member), table, DROPPED, DROPPED_DETAIL));
 		return;
 	}
-	stream_delete(stream_lock_and_reload(member));
+	remove_stream(stream_lock_and_reload(member));
 	search->discoveries = lappend(
 		search->discoveries, make_discovery(stream_name(member), table, REMOVED,
 											"the group no longer covers it, and its copy stays"));

@@ -13,6 +13,7 @@
 #include "common/compat.h"
 #include "common/pattern.h"
 #include "engine/continuity.h"
+#include "engine/define.h"
 #include "engine/deletes.h"
 #include "engine/destination.h"
 #include "engine/evolve.h"
@@ -25,6 +26,7 @@
 #include "engine/validate.h"
 #include "export/define.h"
 #include "files/location.h"
+#include "log/define.h"
 #include "remote/server.h"
 #include "schedule/board.h"
 #include "source/describe.h"
@@ -238,7 +240,7 @@ resolve_cursor(Stream *stream, const StreamPlan *plan)
 	char **value = &stream->options.values[OPT_CURSOR_COLUMN];
 	const Cursor *cursor;
 
-	if (*value == NULL && !option_is(&stream->options, OPT_MODE, "full"))
+	if (*value == NULL && stream_follows_cursor(stream))
 	{
 		const char *suggestion = suggest_cursor(plan->reader, plan->table);
 
@@ -272,7 +274,7 @@ replace_member(Stream *stream)
 			!has_privs_of_role(stream->owner, other->owner))
 			continue;
 		stream->made_destination |= other->made_destination;
-		stream_delete(stream_lock_and_reload(other));
+		remove_stream(stream_lock_and_reload(other));
 		group_note_own_stream(other);
 		ereport(NOTICE, (errmsg("stream \"%s\" takes the place of \"%s\"", stream_name(stream),
 								stream_name(other))));
@@ -408,6 +410,7 @@ store_new_stream(Stream *stream)
 	if (stream->transform != NULL)
 		revision_note_published(stream_name(stream), stream->transform);
 	save_facts(stream, &facts);
+	log_follow_definition(NULL, stream);
 	board_post_change_at_commit();
 }
 
@@ -501,6 +504,7 @@ store_change(const Stream *before, Stream *after, bool may_wait)
 		stream_update(after, stream_name(before));
 	board_post_change_at_commit();
 
+	log_follow_definition(before, after);
 	reason = reason_to_reset(before, after);
 	if (after->options.given[OPT_TRANSFORM] && after->transform != NULL)
 		revision_note_published(stream_name(after), after->transform);

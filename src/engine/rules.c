@@ -40,7 +40,8 @@ require_whole_source(const Stream *stream, const char *action)
 static void
 require_deletes_fit_options(const Stream *stream)
 {
-	if (!stream_removes_rows(stream))
+	if (!stream_removes_rows(stream) ||
+		(stream_appends_events(stream) && option_is(&stream->options, OPT_DELETES, "hard")))
 		return;
 	require_whole_source(stream, "apply deletes");
 	if (stream_writes_files(stream) && option_is(&stream->options, OPT_DELETES, "soft"))
@@ -65,7 +66,8 @@ require_detectable_deletes(const Stream *stream, bool overwriting)
 	require_deletes_fit_options(stream);
 	if (overwriting && (stream_finds_by_key(stream) || stream_keeping(stream) == KEEP_PARTITIONS))
 		require_whole_source(stream, "overwrite");
-	if (stream_removes_rows(stream) && stream_keeping(stream) == KEEP_ROWS)
+	if (stream_removes_rows(stream) && stream_keeping(stream) == KEEP_ROWS &&
+		!stream_follows_log(stream))
 		refuse(stream, "apply deletes without a key",
 			   "A deleted row cannot be told from a changed one.",
 			   "Give an upsert_key, or leave out option deletes.");
@@ -101,6 +103,36 @@ require_options_fit_destination(const Stream *stream)
 			   "Leave it out.");
 }
 
+static void
+require_options_fit_mode(const Stream *stream)
+{
+	for (OptionId id = 0; id < OPTION_COUNT; id++)
+		if (option_is_of_log(id) && stream->options.values[id] != NULL &&
+			!stream_follows_log(stream))
+			refuse(stream, psprintf("have option \"%s\"", option_name(id)), "That is for mode log.",
+				   "Leave it out, or set it to null.");
+	if (!stream_follows_log(stream))
+		return;
+
+	if (stream_option(stream, OPT_SOURCE) == NULL)
+		refuse(
+			stream, "read the log of this database without a source",
+			"A log is read through a replication connection.",
+			"Add a loopback source with incsync_create_source, which connects to this database, and name that as source.");
+	if (stream_option(stream, OPT_QUERY) != NULL)
+		refuse(stream, "have a query in mode log", "The log has the changes of tables.",
+			   "Use source_table, with the options columns and where, or a transform.");
+	if (option_bool(&stream->options, OPT_ROW_SECURITY))
+		refuse(stream, "have row_security in mode log", "No policy applies to the log.",
+			   "Use option where, or a cursor_column.");
+	if (stream_writes_files(stream) &&
+		(!stream_appends_events(stream) ||
+		 template_has_partitions(stream_option(stream, OPT_DESTINATION))))
+		refuse(
+			stream, "rewrite files in mode log", "It can only append its events to them.",
+			"Leave out write_mode and any partition variables. Or write a table, and export that with a second stream.");
+}
+
 /* As far as that shows without the tables. */
 void
 require_sensible_options(const Stream *stream)
@@ -125,10 +157,11 @@ require_sensible_options(const Stream *stream)
 			   "Its source_table is a pattern, which makes it a group.",
 			   "Write {stream_schema}.{stream_table} in the query, in place of a table's name.");
 	if (query_has(stream, VALUE_VARIABLE) &&
-		(option_is(&stream->options, OPT_MODE, "full") || (cursor != NULL && names_xmin(cursor))))
+		(!stream_follows_cursor(stream) || (cursor != NULL && names_xmin(cursor))))
 		refuse(stream, "have " VALUE " in its query",
 			   "With mode full or cursor xmin, it saves no value of a column.",
 			   "Name a cursor_column, or leave the variable out.");
+	require_options_fit_mode(stream);
 	require_options_fit_destination(stream);
 	require_deletes_fit_options(stream);
 	if (stream_option(stream, OPT_TRANSFORM) != NULL)
@@ -183,7 +216,7 @@ warn_of_lossy_query(const StreamPlan *plan)
 	bool is_exclusive = false;
 	ListCell *cell;
 
-	if (plan->table->has_limit && !option_is(&stream->options, OPT_MODE, "full"))
+	if (plan->table->has_limit && stream_follows_cursor(stream))
 		ereport(
 			WARNING,
 			(errmsg(

@@ -16,6 +16,7 @@
 #include "engine/deletes.h"
 #include "engine/failure.h"
 #include "engine/steps.h"
+#include "log/run.h"
 #include "source/describe.h"
 
 #define FIRST_BACKOFF_MS 1000
@@ -110,6 +111,8 @@ back_off(Run *run, const ErrorData *error)
 static bool
 work_around(Run *run, const ErrorData *error)
 {
+	if (run->log != NULL && run->checkpoint->pass == NULL)
+		return log_work_around(run, error);
 	if (error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION ||
 		error->sqlerrcode == ERRCODE_EXCLUSION_VIOLATION)
 		return work_around_conflict(run);

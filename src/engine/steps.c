@@ -25,6 +25,7 @@
 #include "engine/resolve.h"
 #include "engine/steps.h"
 #include "export/run.h"
+#include "log/run.h"
 #include "sink/sequences.h"
 
 void
@@ -83,7 +84,8 @@ run_keep_text(const Run *run, const char *text)
 static void
 announce_pass(Run *run, const Pass *pass)
 {
-	run->record->cursor_from = run_keep_text(run, pass->from);
+	if (!stream_follows_log(run->stream) || run->record->counts.chunks == 0)
+		run->record->cursor_from = run_keep_text(run, pass->from);
 	run->record->cursor_to = run_keep_text(run, pass->to);
 	run->progress.rows_read = pass->rows;
 	run->progress.rows_resumed = pass->rows - run->record->counts.read;
@@ -188,18 +190,21 @@ warn_of_repeated_keys(Run *run)
 }
 
 void
+run_note_batch(Run *run, int64 rows_read)
+{
+	/* Wake the WAL writer, or this process would stop to write and sync its own WAL. */
+	XLogSetAsyncXactLSN(XactLastRecEnd);
+	run->progress.rows_read = rows_read;
+	progress_publish(&run->progress, run->stream->destination);
+	if (run->host != NULL)
+		run->host->between_batches();
+}
+
+void
 run_move_rows(Run *run, Flow *flow)
 {
 	while (flow_move_batch(flow))
-	{
-		/* Wake the WAL writer, or this process would stop to write and sync its own WAL. */
-		XLogSetAsyncXactLSN(XactLastRecEnd);
-
-		run->progress.rows_read = run->checkpoint->pass->rows + flow->rows_read;
-		progress_publish(&run->progress, run->stream->destination);
-		if (run->host != NULL)
-			run->host->between_batches();
-	}
+		run_note_batch(run, run->checkpoint->pass->rows + flow->rows_read);
 }
 
 static Scan *
@@ -265,6 +270,14 @@ check_deferred_constraints(const Run *run)
 		spi_query("SET CONSTRAINTS ALL IMMEDIATE", 0, NULL);
 }
 
+void
+run_end_writing(const Run *run, const Target *target, bool is_last)
+{
+	check_deferred_constraints(run);
+	if (is_last && option_bool(&run->stream->options, OPT_SYNC_SEQUENCES))
+		sequences_advance(target, shape_column_names(&target->shape));
+}
+
 /* The destination is opened anew, since it may change whenever no transaction locks it. */
 static void
 write_chunk(void *argument)
@@ -276,15 +289,13 @@ write_chunk(void *argument)
 	Target *target = plan_open_target(run->plan, RowExclusiveLock);
 	Scan *scan = transfer_rows(run, target);
 
-	check_deferred_constraints(run);
+	run_end_writing(run, target, scan_reached_end(scan));
 	if (!checkpoint->destination_has_rows)
 		checkpoint->destination_has_rows = !target_is_empty(target);
 
 	run->pass_is_over = scan_reached_end(scan);
 	if (!run->pass_is_over && run->progress.rows_estimated == 0)
 		run->progress.rows_estimated = pass_estimate_rows(run->plan, pass);
-	if (run->pass_is_over && option_bool(&run->stream->options, OPT_SYNC_SEQUENCES))
-		sequences_advance(target, shape_column_names(&target->shape));
 	if (run->ledger != NULL)
 		ledger_save_chunk(run->ledger, run->pass_is_over);
 
@@ -353,6 +364,7 @@ run_save_step(Run *run, bool is_last)
 	totals->inserted += run->step_counts.inserted;
 	totals->updated += run->step_counts.updated;
 	totals->deleted += run->step_counts.deleted;
+	totals->removals_read += run->step_counts.removals_read;
 	totals->chunks += run->step_counts.chunks;
 	if (run->checkpoint != NULL && !run->request->mode.is_backfill)
 	{
@@ -366,6 +378,14 @@ run_save_step(Run *run, bool is_last)
 		run->result = run_keep_text(run, run_record_succeed(run->record, run->checkpoint != NULL));
 	MemoryContextSwitchTo(context);
 	run_commit(run);
+}
+
+/* After the copy of a stream in mode log, its run goes on. */
+static void
+save_step_of_pass(Run *run, bool is_last)
+{
+	run->pass_is_done = is_last;
+	run_save_step(run, is_last && !(run->pass_is_over && stream_follows_log(run->stream)));
 }
 
 static void
@@ -401,7 +421,7 @@ run_end_chunk(Run *run)
 	else
 		is_last = run_rows_left(run) <= run->step_counts.read;
 
-	run_save_step(run, is_last);
+	save_step_of_pass(run, is_last);
 	report_chunk(run);
 
 	/* A fault in the deletes brings the run back here, and must not go on for ever. */
@@ -422,7 +442,7 @@ run_chunk(Run *run)
 }
 
 /* At the end of a pass, or before one of its chunks to make room for it. */
-static ErrorData *
+ErrorData *
 run_deletes(Run *run)
 {
 	ErrorData *error = run_try_step(run, apply_deletes, run->step_memory);
@@ -431,10 +451,35 @@ run_deletes(Run *run)
 		return error;
 
 	run->checkpoint->overwriting &= !run->pass_is_over || run->checkpoint->deletes_pending;
-	run_save_step(run, run->pass_is_over);
+	save_step_of_pass(run, run->pass_is_over);
 	run->must_make_room = false;
 	run->tries_to_make_room += run->step_counts.deleted > 0 ? 1 : MAX_TRIES_TO_MAKE_ROOM;
 	return NULL;
+}
+
+/* For one that is prepared. */
+ErrorData *
+run_pass(Run *run)
+{
+	ErrorData *error = NULL;
+
+	if (stream_writes_files(run->stream))
+		return export_run(run);
+	if (run->must_make_room)
+		error = run_deletes(run);
+	while (error == NULL && !run->pass_is_done)
+		error = run->pass_is_over ? run_deletes(run) : run_chunk(run);
+	return error;
+}
+
+void
+run_require_host(const Run *run)
+{
+	if (run->host == NULL)
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_IN_USE),
+						errmsg("stream \"%s\" was changed while its run was starting, and now %s",
+							   stream_name(run->stream), stream_lasting_effect(run->stream)),
+						errhint("Run it again.")));
 }
 
 /*
@@ -449,7 +494,8 @@ run_try_to_finish(Run *run)
 	MemoryContextReset(run->try_memory);
 	run->checkpoint = NULL;
 	run->ledger = NULL;
-	run->pass_is_over = false;
+	run->log = NULL;
+	run->pass_is_over = run->pass_is_done = false;
 	if (stream_is_dynamic(run->stream))
 		return dynamic_run(run);
 
@@ -465,11 +511,7 @@ run_try_to_finish(Run *run)
 	if (error == NULL)
 		error = run_try_step(run, run->request->mode.is_backfill ? prepare_backfill : prepare_pass,
 							 run->try_memory);
-	if (error == NULL && stream_writes_files(run->stream))
-		return export_run(run);
-	if (error == NULL && run->must_make_room)
-		error = run_deletes(run);
-	while (error == NULL && run->result == NULL)
-		error = run->pass_is_over ? run_deletes(run) : run_chunk(run);
-	return error;
+	if (error != NULL)
+		return error;
+	return stream_follows_log(run->stream) ? log_run(run) : run_pass(run);
 }

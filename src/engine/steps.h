@@ -14,6 +14,15 @@
 /* A busy source always has something to delete, also where that is not the cause. */
 #define MAX_TRIES_TO_MAKE_ROOM 3
 
+/* Ever slower ways to apply logged changes, for when a constraint refuses them. */
+typedef enum Caution
+{
+	CAUTION_NONE,
+	CAUTION_BEHIND_PARENTS, /* no further than the streams of referenced tables */
+	CAUTION_ONE_BY_ONE,
+	CAUTION_READ_AGAIN /* with each row as it is now */
+} Caution;
+
 typedef struct Run
 {
 	const Stream *stream; /* with the options of this run */
@@ -31,7 +40,9 @@ typedef struct Run
 	int faults;				/* since the last chunk */
 	bool has_ended_a_pass;
 	bool has_mended_capture; /* of a dynamic table, in a commit of its own */
-	Pass backfilled;		 /* how far a backfill has got, which no catalog says */
+	Caution caution;
+	bool skips_backlog; /* of the log, before a copy */
+	Pass backfilled;	/* how far a backfill has got, which no catalog says */
 
 	MemoryContext memory;
 	MemoryContext try_memory;
@@ -42,17 +53,24 @@ typedef struct Run
 	StreamPlan *plan;
 	Checkpoint *checkpoint;
 	struct FileRun *files;	/* for export/ */
+	struct LogRun *log;		/* for log/ */
 	Ledger *ledger;			/* may be NULL */
 	bool loaded_whole_pass; /* into an empty table, so that it has nothing to delete */
 	RowFocus focus;
 	RunCounts step_counts;
 	bool pass_is_over;
+	bool pass_is_done; /* with its deletes, or as far as this run goes */
 	bool stream_has_changed;
 } Run;
 
 extern void run_use_stream(Run *run, const Stream *stored);
 extern ErrorData *run_try_to_finish(Run *run);
 extern ErrorData *run_try_step(Run *run, void (*step)(void *), MemoryContext memory);
+extern ErrorData *run_pass(Run *run);
+extern ErrorData *run_deletes(Run *run);
+extern void run_require_host(const Run *run);
+extern void run_note_batch(Run *run, int64 rows_read);
+extern void run_end_writing(const Run *run, const Target *target, bool is_last);
 extern void run_move_rows(Run *run, Flow *flow);
 extern void run_keep_position(Run *run, const List *position);
 extern void run_end_chunk(Run *run);

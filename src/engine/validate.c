@@ -14,6 +14,9 @@
 #include "engine/order.h"
 #include "engine/validate.h"
 #include "export/export.h"
+#include "log/define.h"
+#include "log/gaps.h"
+#include "log/needs.h"
 #include "sink/key.h"
 #include "source/deparse.h"
 #include "source/types.h"
@@ -30,6 +33,14 @@ typedef enum CheckId
 	CHECK_TYPES,
 	CHECK_KEY_INDEX,
 	CHECK_PRIVILEGES,
+	CHECK_LOG,
+
+	/* The source's administrator mends these, so a definition only warns of them. */
+	CHECK_WAL_LEVEL,
+	CHECK_REPLICATION,
+	CHECK_IDENTITY,
+	CHECK_PUBLICATION,
+	CHECK_SLOT,
 	CHECK_COUNT
 } CheckId;
 
@@ -37,6 +48,8 @@ typedef struct Validation
 {
 	const Stream *stream;
 	StreamPlan *plan;
+	SlotRecord *record;
+	LogSetup *setup;
 	CheckId current;
 	const char *detail; /* of the check that just passed */
 } Validation;
@@ -47,6 +60,7 @@ typedef struct Check
 	char *(*run)(Validation *validation);			/* raises the problem, or says what it found */
 	char *(*run_for_files)(Validation *validation); /* NULL if there is no such check */
 	int needs;										/* bits of the checks that must have passed */
+	char *(*of_log)(const StreamPlan *plan, const LogSetup *setup, const SlotRecord *record);
 } Check;
 
 #define NEEDS(check) (1 << (check))
@@ -102,8 +116,9 @@ check_cursor(Validation *validation)
 	plan_choose_cursor(validation->plan);
 	column = validation->plan->cursor->column;
 	if (!cursor_has_values(validation->plan->cursor))
-		return validation->plan->cursor->kind == CURSOR_XMIN ? "xmin can be read"
-															 : "mode full needs none";
+		return validation->plan->cursor->kind == CURSOR_XMIN
+				   ? "xmin can be read"
+				   : psprintf("mode %s needs none", stream_option(validation->stream, OPT_MODE));
 	return psprintf("%s is of type %s", quote_identifier(column->name), column->type_label);
 }
 
@@ -242,6 +257,34 @@ check_file_privileges(Validation *validation)
 	return "the owner can read the source";
 }
 
+static char *
+check_log(Validation *validation)
+{
+	validation->record = log_record_of(validation->stream);
+	validation->setup = log_look_at_source(validation->plan, validation->record);
+	log_require_fitting_source(validation->plan, validation->setup);
+	return psprintf("changes of %s are logged", validation->plan->table->sql_name);
+}
+
+/* A stream that is being changed may be about to take its slot over, or to start again. */
+static char *
+check_slot(Validation *validation)
+{
+	const SlotRecord *record = validation->record;
+	const char *gap = XLogRecPtrIsInvalid(record->position)
+						  ? NULL
+						  : log_find_gap(validation->plan, validation->setup, record);
+
+	if (!validation->stream->options.given[OPT_SLOT] &&
+		(gap != NULL || record->source_database != NULL || !record->made_slot))
+		log_require_home(validation->stream, record);
+	if (gap != NULL)
+		log_report_gap(validation->stream, gap);
+	return log_check_slot(validation->plan, validation->setup, record);
+}
+
+static char *check_need(Validation *validation);
+
 static const Check checks[CHECK_COUNT] = {
 	[CHECK_CONNECTION] = {"connection", check_connection, check_connection, 0},
 	[CHECK_SOURCE_TABLE] = {"source_table", check_source_table, check_source_table,
@@ -256,11 +299,30 @@ static const Check checks[CHECK_COUNT] = {
 	[CHECK_KEY_INDEX] = {"key_index", check_key_index, NULL, NEEDS(CHECK_COLUMNS)},
 	[CHECK_PRIVILEGES] = {"privileges", check_privileges, check_file_privileges,
 						  NEEDS(CHECK_CURSOR) | NEEDS(CHECK_COLUMNS) | NEEDS(CHECK_KEY_INDEX)},
+	[CHECK_LOG] = {"log", check_log, check_log, NEEDS(CHECK_CURSOR) | NEEDS(CHECK_TRANSFORM)},
+	[CHECK_WAL_LEVEL] = {"wal_level", check_need, check_need, NEEDS(CHECK_LOG),
+						 log_check_wal_level},
+	[CHECK_REPLICATION] = {"replication_privilege", check_need, check_need, NEEDS(CHECK_LOG),
+						   log_check_privileges},
+	[CHECK_IDENTITY] = {"replica_identity", check_need, check_need, NEEDS(CHECK_LOG),
+						log_check_identity},
+	[CHECK_PUBLICATION] = {"publication", check_need, check_need, NEEDS(CHECK_LOG),
+						   log_check_publication},
+	[CHECK_SLOT] = {"slot", check_slot, check_slot, NEEDS(CHECK_LOG)},
 };
+
+static char *
+check_need(Validation *validation)
+{
+	return checks[validation->current].of_log(validation->plan, validation->setup,
+											  validation->record);
+}
 
 static bool
 check_applies(const Stream *stream, CheckId id)
 {
+	if (id >= CHECK_LOG)
+		return stream_follows_log(stream);
 	return id == CHECK_TRANSFORM ? stream->transform != NULL
 								 : !stream_writes_files(stream) || checks[id].run_for_files != NULL;
 }
@@ -337,7 +399,13 @@ require_valid_plan(StreamPlan *plan)
 	{
 		ErrorData *error = check_applies(plan->stream, id) ? attempt_check(&validation, id) : NULL;
 
-		if (error != NULL)
+		if (error != NULL && (id < CHECK_WAL_LEVEL || failure_is_cancel(error)))
 			ReThrowError(error);
+		if (error != NULL)
+			ereport(WARNING, (errcode(error->sqlerrcode),
+							  errmsg("stream \"%s\" cannot run yet: %s", stream_name(plan->stream),
+									 error->message),
+							  error->detail ? errdetail_internal("%s", error->detail) : 0,
+							  error->hint ? errhint("%s", error->hint) : 0));
 	}
 }

@@ -125,6 +125,14 @@ verify_stream(const Stream *stream, bool repair)
 						errmsg("stream \"%s\" only adds files, which cannot be repaired",
 							   stream_name(stream)),
 						errhint("To write all rows anew, run it with overwrite.")));
+	if (stream_follows_log(stream) && !stream_writes_files(stream) && !stream_finds_by_key(stream))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			 errmsg(
+				 "stream \"%s\" appends events without a key, which do not say what rows the source has",
+				 stream_name(stream)),
+			 errhint("Give it an upsert_key.")));
 	stream_context_push(&callback, stream_name(stream));
 	error = attempt(stream_writes_files(stream) ? compare_files : compare_and_repair, &verifier);
 	if (error != NULL)

@@ -68,6 +68,14 @@ require_free_names(const FileRun *files, const Replacement *replacement)
 			files, "", files->store->list(files->store, "", ((StoredFile *) lfirst(cell))->name));
 }
 
+/* They take the place of any that an interrupted chunk has left. */
+void
+add_files(FileRun *files, List *unfinished, const MadeFiles *set)
+{
+	require_free_names(
+		files, replace_files(files, "", unfinished, set, files_next_number(files->run->stream)));
+}
+
 void
 read_new_rows(FileRun *files)
 {
@@ -90,12 +98,13 @@ read_new_rows(FileRun *files)
 				NULL));
 
 	request.shape = &files->export->schema->shape;
-	flow = flow_open(
-		&(FlowRequest){run->plan, request, ledger_gate(run->ledger), false, sink, &run->focus});
+	flow = flow_open(&(FlowRequest){
+		run->plan, request, ledger_gate(run->ledger), false,
+		stream_follows_log(run->stream) ? numbering_sink_open(run->stream, sink) : sink,
+		&run->focus});
 	run_move_rows(run, flow);
 	set = file_sink_take(sink);
-	require_free_names(files,
-					   replace_files(files, "", unfinished, &set, files_next_number(run->stream)));
+	add_files(files, unfinished, &set);
 
 	files->counts = (RunCounts){flow->rows_read, set.rows};
 	files->position = scan_position(flow->scan);

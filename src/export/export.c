@@ -61,10 +61,11 @@ make_constant(const char *name, Oid type, const char *text)
 {
 	ConstantColumn *column = palloc(sizeof(ConstantColumn));
 
-	*column = (ConstantColumn){name, type, value_from_text(text, type)};
+	*column = (ConstantColumn){name, type, {value_from_text(text, type), text == NULL}};
 	return column;
 }
 
+/* Those of events are the last three, which export/events.c sets in each row. */
 static List *
 constant_columns(const StreamPlan *plan)
 {
@@ -75,6 +76,15 @@ constant_columns(const StreamPlan *plan)
 		columns = lappend(columns, make_constant(SYNCED_AT_COLUMN, TIMESTAMPTZOID,
 												 plan->provenance.moment ? plan->provenance.moment
 																		 : now_as_fixed_text()));
+	if (stream_follows_log(plan->stream))
+		columns = list_concat(
+			columns,
+			list_make3(make_constant(COMMITTED_AT_COLUMN, TIMESTAMPTZOID, NULL),
+					   make_constant(OP_COLUMN, TEXTOID, OP_FIRST_COPY),
+					   make_constant(SEQ_COLUMN,
+									 option_is(&plan->stream->options, OPT_FORMAT, "csv") ? TEXTOID
+																						  : INT8OID,
+									 "0")));
 	return columns;
 }
 

@@ -39,14 +39,21 @@ replace_files(FileRun *files, char *folder, List *old_files, const MadeFiles *se
 	return replacement;
 }
 
+FileRun *
+file_run_open(Run *run)
+{
+	run->files = palloc(sizeof(FileRun));
+	*run->files = (FileRun){run, export_open(run->plan), export_open_store(run->stream)};
+	return run->files;
+}
+
 static void
 open_destination(void *argument)
 {
 	Run *run = argument;
 	RoleSwitch caller = stream_act_as_owner(run->stream);
 
-	run->files = palloc(sizeof(FileRun));
-	*run->files = (FileRun){run, export_open(run->plan), export_open_store(run->stream)};
+	(void) file_run_open(run);
 	role_leave(caller);
 }
 
@@ -78,14 +85,28 @@ look_for_stray_files(FileRun *files)
 	}
 }
 
+void
+claim_replacements(const FileRun *files)
+{
+	List *claimed = NIL;
+	ListCell *cell;
+
+	foreach (cell, files->replacements)
+	{
+		const Replacement *replacement = lfirst(cell);
+
+		claimed = list_concat(list_concat(claimed, replacement->new_files),
+							  files_not_named_in(replacement->old_files, replacement->new_files));
+	}
+	files_claim(files->run->stream, claimed);
+}
+
 static void
 read_chunk(void *argument)
 {
 	Run *run = argument;
 	FileRun *files = run->files;
 	RoleSwitch caller = stream_act_as_owner(run->stream);
-	List *claimed = NIL;
-	ListCell *cell;
 
 	*files = (FileRun){run, files->export, files->store};
 	if (stream_keeping(run->stream) != KEEP_PARTITIONS)
@@ -100,14 +121,7 @@ read_chunk(void *argument)
 		(run->checkpoint->fresh_as_of == NULL || run->checkpoint->overwriting))
 		look_for_stray_files(files);
 
-	foreach (cell, files->replacements)
-	{
-		const Replacement *replacement = lfirst(cell);
-
-		claimed = list_concat(list_concat(claimed, replacement->new_files),
-							  files_not_named_in(replacement->old_files, replacement->new_files));
-	}
-	files_claim(run->stream, claimed);
+	claim_replacements(files);
 	role_leave(caller);
 }
 
@@ -136,8 +150,9 @@ publish_replacement(const FileRun *files, const Replacement *replacement, const 
 	store->settle(store, replacement->folder);
 }
 
-static void
-publish_replacements(const FileRun *files)
+/* pass is when the pass began, or NULL. */
+void
+publish_replacements(const FileRun *files, const char *pass)
 {
 	const Run *run = files->run;
 	List *written = NIL;
@@ -153,7 +168,7 @@ publish_replacements(const FileRun *files)
 		written = list_concat(written, replacement->new_files);
 		removed = list_concat(removed, leftovers);
 	}
-	files_save(run->stream, written, run->checkpoint->pass->started_at);
+	files_save(run->stream, written, pass);
 	files_forget(run->stream, removed);
 }
 
@@ -165,7 +180,7 @@ publish_chunk(void *argument)
 	RoleSwitch caller = stream_act_as_owner(run->stream);
 	Pass *pass = run->checkpoint->pass;
 
-	publish_replacements(files);
+	publish_replacements(files, pass->started_at);
 	if (stream_keeping(run->stream) == KEEP_PARTITIONS)
 		partitions_save(run->stream, files->partitions);
 	else if (run->ledger != NULL)
@@ -191,15 +206,9 @@ export_run(Run *run)
 		AllocSetContextCreate(run->try_memory, "incsync chunk", ALLOCSET_DEFAULT_SIZES);
 	ErrorData *error;
 
-	if (run->host == NULL)
-		ereport(ERROR,
-				(errcode(ERRCODE_OBJECT_IN_USE),
-				 errmsg("stream \"%s\" was changed to write files while its run was starting",
-						stream_name(run->stream)),
-				 errhint("Run it again.")));
-
+	run_require_host(run);
 	error = run_try_step(run, open_destination, run->try_memory);
-	while (error == NULL && run->result == NULL)
+	while (error == NULL && !run->pass_is_done)
 	{
 		MemoryContextReset(chunk_memory);
 		error = run_try_step(run, read_chunk, chunk_memory);

@@ -33,6 +33,9 @@ typedef struct FileRun
 } FileRun;
 
 /* In run.c. */
+extern FileRun *file_run_open(Run *run);
+extern void claim_replacements(const FileRun *files);
+extern void publish_replacements(const FileRun *files, const char *pass);
 extern Replacement *replace_files(FileRun *files, char *folder, List *old_files,
 								  const MadeFiles *set, int64 first_number);
 
@@ -55,6 +58,10 @@ extern int64 count_file_rows(const List *files);
 extern void mark_changed_partitions(FileRun *files); /* survey.c */
 extern void read_pending_partitions(FileRun *files); /* rewrite.c */
 extern void read_new_rows(FileRun *files);			 /* append.c */
+extern void add_files(FileRun *files, List *unfinished, const MadeFiles *set);
 extern void remove_replaced_files(FileRun *files);
+
+/* In events.c. */
+extern Sink *numbering_sink_open(const Stream *stream, Sink *next);
 
 #endif

@@ -290,7 +290,7 @@ file_schema_create(const Options *options, const List *columns, const List *cons
 		const ConstantColumn *constant = lfirst(cell);
 
 		schema->columns[list_length(form)] = column_of_type(constant->type, -1);
-		schema->shape.constants[list_length(form)].value = constant->value;
+		schema->shape.constants[list_length(form)] = constant->value;
 		form = lappend(form, add_to_shape(schema, list_length(form), constant->name));
 	}
 	schema->form = psprintf("%s: %s", schema->form, join_strings(form, ", "));

@@ -61,7 +61,7 @@ typedef struct ConstantColumn
 {
 	const char *name;
 	Oid type;
-	Datum value;
+	NullableDatum value;
 } ConstantColumn;
 
 extern void file_options_check(const Options *options);

@@ -5,6 +5,8 @@
  */
 #include "postgres.h"
 
+#include <poll.h>
+
 #include "commands/defrem.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
@@ -239,9 +241,9 @@ static const Setting default_options[] = {
 };
 
 static void
-start_connecting(Connection *connection, const List *options)
+start_connecting(Connection *connection, const List *options, bool for_replication)
 {
-	size_t room = sizeof(char *) * (lengthof(default_options) + list_length(options) + 2);
+	size_t room = sizeof(char *) * (lengthof(default_options) + list_length(options) + 3);
 	const char **keywords = palloc0(room);
 	const char **values = palloc0(room);
 	int count;
@@ -254,6 +256,8 @@ start_connecting(Connection *connection, const List *options)
 	}
 	keywords[count] = "client_encoding";
 	values[count++] = GetDatabaseEncodingName();
+	keywords[count] = "replication";
+	values[count++] = for_replication ? "database" : NULL;
 	foreach (cell, options)
 	{
 		DefElem *option = lfirst_node(DefElem, cell);
@@ -319,7 +323,7 @@ must_use_password(const List *options)
 
 /* Connect as the current user's mapping says. */
 Connection *
-connection_open(const char *source)
+connection_open(const char *source, bool for_replication)
 {
 	ForeignServer *server = server_get(&source_kind, source);
 	List *options = server_connection_options(&source_kind, server);
@@ -334,7 +338,7 @@ connection_open(const char *source)
 	if (must_use_password(options) && (password == NULL || password[0] == '\0'))
 		report_password_required(connection, "Only a superuser may connect without one.");
 
-	start_connecting(connection, options);
+	start_connecting(connection, options, for_replication);
 	finish_connecting(connection, options);
 
 	if (must_use_password(options) && !PQconnectionUsedPassword(connection->libpq))
@@ -356,18 +360,10 @@ consume_input(Connection *connection)
 		report_lost_connection(connection);
 }
 
-/* Send one or more statements.  Collect all their results before the next call. */
-void
-connection_send(Connection *connection, const char *sql)
+static void
+flush_output(Connection *connection)
 {
 	int pending;
-
-	/* An error is raised before the end of its query is read. */
-	if (connection->result != NULL && PQresultStatus(connection->result) == PGRES_FATAL_ERROR)
-		(void) connection_next_result(connection);
-
-	if (!PQsendQuery(connection->libpq, sql))
-		report_lost_connection(connection);
 
 	while ((pending = PQflush(connection->libpq)) != 0)
 	{
@@ -376,6 +372,29 @@ connection_send(Connection *connection, const char *sql)
 		if (wait_for_socket(connection, WL_SOCKET_READABLE | WL_SOCKET_WRITEABLE, NO_DEADLINE))
 			consume_input(connection);
 	}
+}
+
+/* Send one or more statements. Collect all their results before the next call. */
+void
+connection_send(Connection *connection, const char *sql)
+{
+	/* An error is raised before the end of its query is read. */
+	if (connection->result != NULL && PQresultStatus(connection->result) == PGRES_FATAL_ERROR)
+		(void) connection_next_result(connection);
+
+	if (!PQsendQuery(connection->libpq, sql))
+		report_lost_connection(connection);
+	flush_output(connection);
+}
+
+/* A message of a COPY in both directions, or for NULL its end. */
+void
+connection_send_copy_data(Connection *connection, const StringInfoData *message)
+{
+	if ((message ? PQputCopyData(connection->libpq, message->data, message->len)
+				 : PQputCopyEnd(connection->libpq, NULL)) != 1)
+		report_lost_connection(connection);
+	flush_output(connection);
 }
 
 /* The next result, valid until the next call, or NULL at the end.  Raises a failed one. */
@@ -396,18 +415,21 @@ connection_next_result(Connection *connection)
 		return NULL;
 
 	status = PQresultStatus(connection->result);
-	if (status != PGRES_COMMAND_OK && status != PGRES_TUPLES_OK && status != PGRES_COPY_OUT)
+	if (status != PGRES_COMMAND_OK && status != PGRES_TUPLES_OK && status != PGRES_COPY_OUT &&
+		status != PGRES_COPY_BOTH)
 		report_source_error(connection);
 	return connection->result;
 }
 
 /*
- * The length of the next message of a COPY, or -1 after the last.  The caller may
- * write to it, and to the zero byte after it, until the next call.
+ * The length of the next message of a COPY, -1 after the last, or 0 if none comes within a
+ * patience that is not 0. The caller may write to it, and to the zero byte after it, until the next
+ * call.
  */
 int
-connection_next_copy_row(Connection *connection, char **row)
+connection_next_copy_row(Connection *connection, char **row, int patience_ms)
 {
+	TimestampTz deadline = NO_DEADLINE;
 	int length;
 
 	PQfreemem(connection->copy_row);
@@ -419,12 +441,99 @@ connection_next_copy_row(Connection *connection, char **row)
 		 drained = true)
 	{
 		CHECK_FOR_INTERRUPTS();
-		if (!drained || wait_for_socket(connection, WL_SOCKET_READABLE, NO_DEADLINE))
+		if (drained && patience_ms > 0 && deadline == NO_DEADLINE)
+			deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), patience_ms);
+		if (!drained || wait_for_socket(connection, WL_SOCKET_READABLE, deadline))
 			consume_input(connection);
+		else if (deadline != NO_DEADLINE && GetCurrentTimestamp() >= deadline)
+			return 0;
 	}
-
 	if (length < -1)
 		report_lost_connection(connection);
 	*row = connection->copy_row;
 	return length;
+}
+
+/* Of a result. Text from the source is not always in this database's encoding. */
+char *
+checked_text(const char *data, int length)
+{
+	(void) pg_verifymbstr(data, length, false);
+	return pnstrdup(data, length);
+}
+
+void
+report_bad_data(const char *source)
+{
+	ereport(
+		ERROR,
+		(errcode(ERRCODE_PROTOCOL_VIOLATION), errmsg("source \"%s\" sent malformed data", source),
+		 errhint("Check that the source is a PostgreSQL server, and any proxy in front of it.")));
+}
+
+/* The next result with that status, after any of commands that return nothing. */
+const PGresult *
+connection_expect(Connection *connection, ExecStatusType status)
+{
+	const PGresult *result;
+
+	do
+		result = connection_next_result(connection);
+	while (result != NULL && PQresultStatus(result) == PGRES_COMMAND_OK &&
+		   status != PGRES_COMMAND_OK);
+	if (result == NULL || PQresultStatus(result) != status)
+		report_bad_data(connection->source);
+	return result;
+}
+
+void
+connection_expect_end(Connection *connection)
+{
+	if (connection_next_result(connection) != NULL)
+		report_bad_data(connection->source);
+}
+
+TextRows *
+connection_expect_rows(Connection *connection)
+{
+	const PGresult *result = connection_expect(connection, PGRES_TUPLES_OK);
+	TextRows *rows = rows_create(PQntuples(result), PQnfields(result));
+	char **cell = rows->cells;
+
+	for (int row = 0; row < rows->nrows; row++)
+		for (int column = 0; column < rows->ncolumns; column++, cell++)
+			if (!PQgetisnull(result, row, column))
+				*cell =
+					checked_text(PQgetvalue(result, row, column), PQgetlength(result, row, column));
+	return rows;
+}
+
+/*
+ * For after a commit, when no error may be raised and no interrupt is served. Returns whether the
+ * statements succeeded by the deadline.
+ */
+bool
+connection_try_quietly(Connection *connection, const char *sql, TimestampTz deadline)
+{
+	PGconn *libpq = connection->libpq;
+	bool succeeded = true;
+
+	if (!PQsendQuery(libpq, sql))
+		return false;
+	for (;;)
+	{
+		struct pollfd socket = {PQsocket(libpq), PQflush(libpq) > 0 ? POLLIN | POLLOUT : POLLIN};
+		long left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
+
+		while (!PQisBusy(libpq))
+		{
+			PQclear(connection->result);
+			if ((connection->result = PQgetResult(libpq)) == NULL)
+				return succeeded;
+			succeeded &= PQresultStatus(connection->result) != PGRES_FATAL_ERROR;
+		}
+		if (left <= 0 || (poll(&socket, 1, (int) left) < 0 && errno != EINTR) ||
+			!PQconsumeInput(libpq))
+			return false;
+	}
 }

@@ -18,7 +18,7 @@
 /* While ALTER TABLE waits for one long reader, all other readers wait for it. */
 #define DEFAULT_LOCK_TIMEOUT "10s"
 
-static void
+void
 run_as_table_owner(Oid table, const char *command)
 {
 	int level = settings_push_fixed_text();

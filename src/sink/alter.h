@@ -12,5 +12,6 @@ extern void destination_drop_default(Oid table, const char *column);
 extern void destination_allow_nulls(Oid table, const char *column);
 extern void destination_make_identity(Oid table, const char *column);
 extern void destination_add_index(Oid table, const List *columns);
+extern void run_as_table_owner(Oid table, const char *command);
 
 #endif

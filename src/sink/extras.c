@@ -6,6 +6,7 @@
 #include "common/query.h"
 #include "common/settings.h"
 #include "sink/extras.h"
+#include "sink/fragments.h"
 
 typedef struct KeyReceiver
 {
@@ -91,7 +92,8 @@ extras_remove(Extras *extras, bool only_marks, const List *conditions)
 	settings_set("jit", "off");
 	removed = stage_execute(
 		extras->keys, extras->descriptor,
-		remove_statement(extras->whole_target, extras->target, only_marks, conditions), NULL);
+		remove_statement(extras->whole_target, key_match(extras->target), only_marks, conditions),
+		NULL);
 	settings_pop(level);
 	return removed;
 }

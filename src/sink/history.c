@@ -16,6 +16,8 @@
 #define IS "OPERATOR(pg_catalog.=)"
 #define NOT_DELETED "(d." OP_COLUMN " " IS " '" OP_DELETE "') IS NOT TRUE"
 
+#define IS_TRUNCATE OP_COLUMN " " IS " '" OP_TRUNCATE "'"
+
 /* A clock may step back, and periods must not. */
 #define AFTER(time) time " OPERATOR(pg_catalog.+) '1 microsecond'::pg_catalog.interval"
 
@@ -24,6 +26,29 @@ own_rows(const Target *target)
 {
 	return psprintf("%s AS d WHERE %s", target_own_rows(target),
 					join_conditions(target_tag_conditions(target)));
+}
+
+/* Whether it has had a stream in mode log, and so may have rows that stand for a TRUNCATE. */
+bool
+history_may_have_truncates(const Target *target)
+{
+	return stream_keeping(target->stream) == KEEP_VERSIONS &&
+		   target_has_column(target, COMMITTED_AT_COLUMN);
+}
+
+/* For a row "d" that is the last of its key. */
+char *
+last_version_is_current_sql(const Target *target)
+{
+	if (stream_keeping(target->stream) == KEEP_PERIODS)
+		return "d." VALID_TO_COLUMN " IS NULL";
+	if (!history_may_have_truncates(target))
+		return NOT_DELETED;
+	return psprintf(NOT_DELETED
+					" AND d." SEQ_COLUMN
+					" OPERATOR(pg_catalog.>) (SELECT COALESCE(pg_catalog.max(d." SEQ_COLUMN
+					"), -1) FROM %s AND " IS_TRUNCATE ")",
+					own_rows(target));
 }
 
 /* SQL that is true for a stored row "d" which stands for a row that the source had at the last
@@ -36,7 +61,7 @@ current_row_conditions(const Target *target)
 		case KEEP_PERIODS:
 			return list_make1("d." VALID_TO_COLUMN " IS NULL");
 		case KEEP_VERSIONS:
-			return list_make2(NOT_DELETED,
+			return list_make2(last_version_is_current_sql(target),
 							  psprintf("NOT EXISTS (SELECT FROM %s AS n WHERE %s AND n." SEQ_COLUMN
 									   " OPERATOR(pg_catalog.>) d." SEQ_COLUMN ")",
 									   target_own_rows(target), key_match_with(target, "n")));
@@ -59,7 +84,7 @@ join_with_last_version(const Target *target)
 	return psprintf(
 		"LEFT JOIN LATERAL (SELECT CASE WHEN NOT (%s) THEN %d WHEN %s THEN %d ELSE %d END AS state%s"
 		" FROM %s AS d WHERE %s ORDER BY d.%s DESC LIMIT 1) AS l ON true",
-		has_periods ? "d." VALID_TO_COLUMN " IS NULL" : NOT_DELETED, ROW_NEW,
+		last_version_is_current_sql(target), ROW_NEW,
 		images_differ(target, target_updated_columns(target)), ROW_CHANGED, ROW_UNCHANGED,
 		has_periods ? ", GREATEST(d." VALID_TO_COLUMN
 					  ", " AFTER("d." VALID_FROM_COLUMN) ") AS earliest"
@@ -183,7 +208,7 @@ append_delete_statement(const Target *target, bool marks, const char *where)
 
 		if (target_attribute(target, column)->attgenerated)
 			continue;
-		for (Metadata id = META_SYNCED_AT; id <= META_RUN_ID; id++)
+		for (Metadata id = META_SYNCED_AT; id <= META_COMMITTED_AT; id++)
 			if (column == target->metadata[id])
 				value = stamp_literal(target, id);
 		if (column == target->metadata[META_OP])
@@ -210,4 +235,42 @@ history_remove_statement(const Target *target, bool only_marks, const char *wher
 						   psprintf("GREATEST(%s, " AFTER("d." VALID_FROM_COLUMN) ")",
 									stamp_literal(target, META_VALID_FROM)),
 						   only_marks, where);
+}
+
+/* For staged copies of current versions, in which their end has been set. */
+char *
+end_versions_statement(const Target *target)
+{
+	char *end = staged_value(target->metadata[META_VALID_TO]);
+
+	if (target_fills(target, META_DELETED_AT))
+		end = psprintf("%s, " DELETED_AT_COLUMN " = %s", end,
+					   staged_value(target->metadata[META_DELETED_AT]));
+	return close_statement(target, end, false,
+						   psprintf("%s AND d." VALID_TO_COLUMN " IS NULL", key_match(target)));
+}
+
+/* Adds the row that stands for a TRUNCATE, and has none of the source's values. */
+char *
+truncate_event_statement(const Target *target)
+{
+	List *names = list_make1(OP_COLUMN);
+	List *values = list_make1("'" OP_TRUNCATE "'");
+
+	for (Metadata id = 0; id <= META_COMMITTED_AT; id++)
+	{
+		if (!target_fills(target, id))
+			continue;
+		names = lappend(names, pstrdup(metadata_column(id)->name));
+		values = lappend(values, stamp_literal(target, id));
+	}
+	return psprintf("INSERT INTO %s (%s) VALUES (%s)", target->sql_name, join_strings(names, ", "),
+					join_strings(values, ", "));
+}
+
+/* So that finding the last such row takes no scan. */
+char *
+truncate_index_statement(const Target *target)
+{
+	return psprintf("CREATE INDEX ON %s (" SEQ_COLUMN ") WHERE " IS_TRUNCATE, target->sql_name);
 }

@@ -13,6 +13,7 @@ static const NewColumn columns[METADATA_COUNT] = {
 	[META_DELETED_AT] = {DELETED_AT_COLUMN, TIMESTAMPTZOID, -1},
 	[META_SYNCED_AT] = {SYNCED_AT_COLUMN, TIMESTAMPTZOID, -1},
 	[META_RUN_ID] = {"_incsync_run_id", INT8OID, -1},
+	[META_COMMITTED_AT] = {COMMITTED_AT_COLUMN, TIMESTAMPTZOID, -1},
 	[META_OP] = {OP_COLUMN, TEXTOID, -1, .constraints = "NOT NULL DEFAULT '" OP_FIRST_COPY "'"},
 	[META_VALID_FROM] = {VALID_FROM_COLUMN, TIMESTAMPTZOID, -1,
 						 .constraints = "NOT NULL DEFAULT pg_catalog.now()"},
@@ -40,6 +41,8 @@ metadata_needed_by(const Stream *stream, Metadata id)
 			return option_is(options, OPT_DELETES, "soft") ? "deletes soft" : NULL;
 		case META_SYNCED_AT:
 			return stream_keeping(stream) == KEEP_SNAPSHOTS ? "write_mode append" : NULL;
+		case META_COMMITTED_AT:
+			return stream_appends_events(stream) ? "write_mode append" : NULL;
 		case META_OP:
 		case META_SEQ:
 			return option_is(options, OPT_WRITE_MODE, "append") ? "write_mode append" : NULL;
@@ -71,7 +74,7 @@ metadata_is_filled(const Stream *stream, Metadata id, const List *incoming_names
 				 errhint("Rename it with option columns, or leave it out with exclude_columns.")));
 	if (id == META_TAG || id == META_VALID_FROM || id == META_VALID_TO)
 		return option != NULL;
-	return !is_incoming;
+	return !is_incoming && (id != META_COMMITTED_AT || stream_follows_log(stream));
 }
 
 /* In a new row, as text.  A row that arrives is not deleted, so it has no mark. */
@@ -83,8 +86,11 @@ metadata_value(const Stream *stream, Metadata id, const Provenance *provenance)
 		case META_TAG:
 			return stream_option(stream, OPT_SOURCE_TAG);
 		case META_SYNCED_AT:
-		case META_VALID_FROM:
 			return provenance->moment;
+		case META_VALID_FROM:
+			return provenance->valid_from ? provenance->valid_from : provenance->moment;
+		case META_COMMITTED_AT:
+			return provenance->committed_at;
 		case META_RUN_ID:
 			return provenance->run_id ? int_to_text(provenance->run_id) : NULL;
 		case META_OP:

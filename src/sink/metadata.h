@@ -10,6 +10,7 @@
 #define TAG_COLUMN "_incsync_source"
 #define DELETED_AT_COLUMN "_incsync_deleted_at"
 #define SYNCED_AT_COLUMN "_incsync_synced_at"
+#define COMMITTED_AT_COLUMN "_incsync_committed_at"
 #define OP_COLUMN "_incsync_op"
 #define SEQ_COLUMN "_incsync_seq"
 #define VALID_FROM_COLUMN "_incsync_valid_from"
@@ -20,6 +21,7 @@
 #define OP_INSERT "c"
 #define OP_UPDATE "u"
 #define OP_DELETE "d"
+#define OP_TRUNCATE "t"
 
 typedef enum Metadata
 {
@@ -29,6 +31,7 @@ typedef enum Metadata
 	/* These are stamps: they are set when a row is written, and never make it differ. */
 	META_SYNCED_AT,
 	META_RUN_ID,
+	META_COMMITTED_AT,
 	META_OP,
 	META_VALID_FROM,
 	META_VALID_TO,
@@ -41,7 +44,9 @@ typedef struct Provenance
 {
 	int64 run_id; /* 0 outside a run */
 	bool is_first_copy;
-	const char *moment; /* NULL for now */
+	const char *moment;		  /* NULL for now */
+	const char *valid_from;	  /* NULL for that moment */
+	const char *committed_at; /* NULL unless the rows stand for one event */
 } Provenance;
 
 extern const NewColumn *metadata_column(Metadata id);

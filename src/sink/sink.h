@@ -28,4 +28,9 @@ struct Sink
 	int64 superseded; /* by a later row with the same key, as far as that was noticed */
 };
 
+static inline void
+sink_holds_nothing_back(Sink *sink)
+{
+}
+
 #endif

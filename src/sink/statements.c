@@ -58,6 +58,8 @@ conflict_clause(const Target *target)
 
 	if (assignments == NIL)
 		return psprintf(" ON CONFLICT (%s) DO NOTHING", key);
+	if (target_fills(target, META_COMMITTED_AT))
+		assignments = lappend(assignments, COMMITTED_AT_COLUMN " = excluded." COMMITTED_AT_COLUMN);
 	return psprintf(
 		" ON CONFLICT (%s) DO UPDATE SET %s", key,
 		join_strings(list_concat(assignments, stamp_assignments(target, OP_UPDATE)), ", "));
@@ -163,15 +165,14 @@ set_mark_statement(const Target *target, const char *value, const char *op, cons
 }
 
 /*
- * Deletes the rows whose keys are staged in the shape of key_target and that meet conditions,
+ * Deletes the rows that match a staged one and meet conditions,
  * or marks them as deleted.  In a history it records that.
  */
 char *
-remove_statement(const Target *target, const Target *key_target, bool only_marks,
-				 const List *conditions)
+remove_statement(const Target *target, const char *match, bool only_marks, const List *conditions)
 {
 	char *where = join_conditions(
-		lcons(key_match(key_target), list_concat(current_row_conditions(target), conditions)));
+		lcons(pstrdup(match), list_concat(current_row_conditions(target), conditions)));
 
 	if (stream_keeps_history(target->stream))
 		return history_remove_statement(target, only_marks, where);
@@ -187,4 +188,23 @@ unmark_statement(const Target *target, const Target *key_target)
 	return set_mark_statement(
 		target, "NULL", OP_UPDATE,
 		psprintf("%s AND d." DELETED_AT_COLUMN " IS NOT NULL", key_match(key_target)));
+}
+
+/* For each staged row, the last stored one of its key if there is one, its tag, and whether it is
+ * current. */
+char *
+last_stored_statement(const Target *target)
+{
+	const char *version = version_column(target->stream);
+	char *is_current = version								   ? last_version_is_current_sql(target)
+					   : target_fills(target, META_DELETED_AT) ? "d." DELETED_AT_COLUMN " IS NULL"
+															   : "true";
+	List *values = NIL;
+
+	for (int column = 0; column < target->shape.columns->natts; column++)
+		values = lappend(values, stored_value(target, column));
+	return psprintf("SELECT l.* FROM " STAGE_NAME
+					" AS b, LATERAL (SELECT %s, b.tag, %s FROM %s AS d WHERE %s%s LIMIT 1) AS l",
+					join_strings(values, ", "), is_current, target_own_rows(target),
+					key_match(target), version ? psprintf(" ORDER BY d.%s DESC", version) : "");
 }

@@ -21,8 +21,9 @@ extern char *insert_statement(const Target *target, bool on_conflict);
 
 extern ChecksumRows stored_rows(const Target *target, bool without_marked);
 extern char *extra_keys_statement(const Target *target, const List *conditions);
-extern char *remove_statement(const Target *target, const Target *key_target, bool only_marks,
+extern char *remove_statement(const Target *target, const char *match, bool only_marks,
 							  const List *conditions);
 extern char *unmark_statement(const Target *target, const Target *key_target);
+extern char *last_stored_statement(const Target *target);
 
 #endif

@@ -121,7 +121,7 @@ stored_row_differs(const StoredRows *rows, int column, const Datum *values, cons
 void
 stored_row_take_stamps(StoredRows *rows, const Datum *values, const bool *nulls)
 {
-	for (Metadata id = META_SYNCED_AT; id <= META_RUN_ID; id++)
+	for (Metadata id = META_SYNCED_AT; id <= META_COMMITTED_AT; id++)
 	{
 		int column = rows->target->metadata[id];
 

@@ -14,6 +14,7 @@
 #include "utils/lsyscache.h"
 #include "utils/rls.h"
 
+#include "sink/history.h"
 #include "sink/table.h"
 
 /* Whether the table's own storage has all its rows, and the user may see them all. */
@@ -78,7 +79,9 @@ choose_write_method(const Target *target, bool rows_are_new, bool keys_are_uniqu
 		!is_plain_storage(target->relation) || target_fixed_columns(target) != NIL)
 		return WRITE_MERGE;
 	if (stream_keeps_history(target->stream))
-		return !has_triggers && can_bulk_load(target) ? WRITE_VERSIONS : WRITE_MERGE;
+		return !has_triggers && can_bulk_load(target) && !history_may_have_truncates(target)
+				   ? WRITE_VERSIONS
+				   : WRITE_MERGE;
 	return has_triggers || target->fills_seq ? WRITE_LOOKUP : WRITE_LOOKUP_UPDATE;
 }
 

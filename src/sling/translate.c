@@ -249,19 +249,25 @@ translate_mode(Translator *translator)
 									   : "full-refresh";
 	bool is_incremental = same_text(mode, "incremental") || same_text(mode, "backfill");
 	bool is_snapshot = same_text(mode, "snapshot");
+	bool follows_log = same_text(mode, "change-capture") || same_text(mode, "change_capture");
 	const char *deletes = sling_text(stream, "target_options.delete_missing");
 
-	if (!is_incremental && !is_snapshot && !same_text(mode, "full-refresh") &&
+	if (!is_incremental && !is_snapshot && !follows_log && !same_text(mode, "full-refresh") &&
 		!same_text(mode, "full_refresh") && !same_text(mode, "truncate"))
-		ereport(ERROR,
-				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED), errmsg("mode %s is not supported", typed),
-				 errhint("Use incremental, full-refresh, truncate, snapshot or backfill.")));
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED), errmsg("mode %s is not supported", typed),
+			 errhint(
+				 "Use incremental, full-refresh, truncate, snapshot, backfill or change-capture.")));
 	if (same_text(mode, "backfill"))
 		note(
 			translator,
 			"mode backfill is not supported, and becomes incremental: call incsync_backfill for a range");
 
-	set(translator, OPT_MODE, is_incremental && cursor ? "incremental" : "full");
+	set(translator, OPT_MODE,
+		follows_log				   ? "log"
+		: is_incremental && cursor ? "incremental"
+								   : "full");
 	set(translator, OPT_CURSOR_COLUMN, is_incremental || translator->writes_files ? cursor : NULL);
 	set(translator, OPT_UPSERT_KEY,
 		key && !translator->writes_files ? join_strings(key, ", ") : NULL);

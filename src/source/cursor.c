@@ -46,7 +46,9 @@ parse_lookback(const Cursor *cursor, const char *typed)
 	if (!cursor_has_values(cursor))
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 						errmsg("lookback does not apply to %s",
-							   cursor->kind == CURSOR_XMIN ? "cursor xmin" : "mode full"),
+							   cursor->kind == CURSOR_XMIN	? "cursor xmin"
+							   : cursor->kind == CURSOR_LOG ? "mode log"
+															: "mode full"),
 						errhint("Leave it out: such a stream misses no late commit.")));
 
 	if (cursor->kind == CURSOR_TIME)
@@ -88,6 +90,15 @@ require_xmin(const SourceTable *table)
 			 errhint("Use another cursor_column, or mode full.")));
 }
 
+static void
+require_table(const SourceTable *table)
+{
+	if (table->kind != RELKIND_RELATION && table->kind != RELKIND_PARTITIONED_TABLE)
+		ereport(ERROR, (errcode(ERRCODE_WRONG_OBJECT_TYPE),
+						errmsg("mode log cannot follow %s, which is not a table", table->sql_name),
+						errhint("Use a cursor_column, or mode full.")));
+}
+
 Cursor *
 cursor_create(Reader *reader, const SourceTable *table, const Options *options)
 {
@@ -103,11 +114,15 @@ cursor_create(Reader *reader, const SourceTable *table, const Options *options)
 
 	if (option_is(options, OPT_MODE, "full"))
 		cursor->kind = CURSOR_NONE;
+	else if (option_is(options, OPT_MODE, "log"))
+		cursor->kind = CURSOR_LOG;
 	else
 		cursor->kind = cursor->column ? kind_of_type(cursor->column->base_type) : CURSOR_XMIN;
 
 	if (cursor->kind == CURSOR_XMIN)
 		require_xmin(table);
+	if (cursor->kind == CURSOR_LOG)
+		require_table(table);
 	cursor->lookback = lookback ? parse_lookback(cursor, lookback) : NULL;
 	return cursor;
 }
@@ -118,7 +133,7 @@ cursor_type_name(const Cursor *cursor)
 {
 	if (cursor_has_values(cursor))
 		return source_column_ordering(cursor->column);
-	return cursor->kind == CURSOR_XMIN ? "xid8" : NULL;
+	return cursor->kind == CURSOR_XMIN ? "xid8" : cursor->kind == CURSOR_LOG ? "pg_lsn" : NULL;
 }
 
 /* Whether the writers' clocks change within a year.  An unknown zone might. */

@@ -14,6 +14,7 @@ typedef enum CursorKind
 	CURSOR_DECIMAL, /* numeric, real, double precision */
 	CURSOR_OTHER,	/* any other ordered type */
 	CURSOR_XMIN,	/* the id of the transaction that wrote the row */
+	CURSOR_LOG,		/* the position in the source's log */
 	CURSOR_NONE		/* mode full */
 } CursorKind;
 
@@ -21,8 +22,8 @@ typedef struct Cursor
 {
 	Reader *reader;
 	const SourceTable *table;
-	SourceColumn
-		*column; /* NULL for xmin; in mode full it only ranks duplicates, and may be NULL */
+	SourceColumn *
+		column; /* NULL for xmin; in modes full and log it only ranks duplicates, and may be NULL */
 	CursorKind kind;
 	const char *time_zone; /* of the writers */
 	char *lookback;		   /* an interval or a number, as text; NULL for none */
@@ -45,7 +46,7 @@ typedef struct CursorMarks
 static inline bool
 cursor_has_values(const Cursor *cursor)
 {
-	return cursor->kind != CURSOR_XMIN && cursor->kind != CURSOR_NONE;
+	return cursor->kind != CURSOR_XMIN && cursor->kind != CURSOR_LOG && cursor->kind != CURSOR_NONE;
 }
 
 static inline List *

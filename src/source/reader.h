@@ -13,6 +13,7 @@ typedef struct SourceColumn SourceColumn;
 typedef enum QueryKind
 {
 	QUERY_CATALOG, /* search_path is pinned */
+	QUERY_WRITE,   /* the same, for a remote source that is to be changed */
 	QUERY_DATA	   /* views may need the usual search_path, so the SQL qualifies every name */
 } QueryKind;
 
@@ -74,11 +75,14 @@ struct Reader
 	const char *time_zone;	  /* the source's default */
 	const char *writers_zone; /* of its timestamps without time zone */
 	bool uses_own_zone;		  /* queries run in time_zone, not UTC */
+	bool holds_snapshot;	  /* one for all queries */
 	bool backslash_escapes;	  /* in all strings, so that SQL with one reads otherwise there */
 };
 
 extern Reader *reader_open(const char *source, bool row_security);
 extern Reader *remote_reader_open(const char *source);
+extern void remote_reader_adopt_snapshot(Reader *reader, const char *snapshot);
+extern struct Connection *remote_reader_connection(const Reader *reader);
 extern Reader *local_reader_open(void);
 
 extern TextRows *reader_query(Reader *reader, QueryKind kind, const char *sql);

@@ -47,15 +47,6 @@ typedef struct RemoteReader
 	StringInfoData *position; /* copies of the last row's position fields */
 } RemoteReader;
 
-static void
-report_bad_data(const RemoteReader *reader)
-{
-	ereport(ERROR, (errcode(ERRCODE_PROTOCOL_VIOLATION),
-					errmsg("%s sent malformed data", reader_label(&reader->base)),
-					errhint("Check that the source is a PostgreSQL server, and any proxy in "
-							"front of it.")));
-}
-
 /* Ends in a SELECT, whose result send_request skips. */
 static char *
 transaction_preamble(const Reader *reader, QueryKind kind)
@@ -63,14 +54,16 @@ transaction_preamble(const Reader *reader, QueryKind kind)
 	StringInfoData sql;
 
 	initStringInfo(&sql);
-	appendStringInfoString(&sql, "SET TRANSACTION ISOLATION LEVEL READ COMMITTED, READ ONLY;");
+	if (!reader->holds_snapshot)
+		appendStringInfo(&sql, "SET TRANSACTION ISOLATION LEVEL READ COMMITTED, READ %s;",
+						 kind == QUERY_WRITE ? "WRITE" : "ONLY");
 	for (const Setting *setting = fixed_text_settings; setting->name; setting++)
 		appendStringInfo(&sql, " SET LOCAL %s = '%s';", setting->name, setting->value);
 	appendStringInfo(&sql, " SET LOCAL row_security = %s; SET LOCAL jit = off;",
 					 reader->row_security ? "on" : "off");
 	if (reader->uses_own_zone)
 		appendStringInfo(&sql, " SET LOCAL TimeZone = %s;", quote_literal_cstr(reader->time_zone));
-	if (kind == QUERY_CATALOG)
+	if (kind != QUERY_DATA)
 		appendStringInfoString(&sql, " SET LOCAL search_path = " CATALOG_SEARCH_PATH ";");
 
 	appendStringInfoString(
@@ -86,55 +79,12 @@ transaction_preamble(const Reader *reader, QueryKind kind)
 	return sql.data;
 }
 
-static const PGresult *
-expect_result(RemoteReader *reader, ExecStatusType status)
-{
-	const PGresult *result;
-
-	do
-		result = connection_next_result(reader->connection);
-	while (result != NULL && PQresultStatus(result) == PGRES_COMMAND_OK &&
-		   status != PGRES_COMMAND_OK);
-
-	if (result == NULL || PQresultStatus(result) != status)
-		report_bad_data(reader);
-	return result;
-}
-
-static void
-expect_end(RemoteReader *reader)
-{
-	if (connection_next_result(reader->connection) != NULL)
-		report_bad_data(reader);
-}
-
 static void
 send_request(RemoteReader *reader, QueryKind kind, const char *sql)
 {
 	connection_send(reader->connection,
 					psprintf("%s; %s", transaction_preamble(&reader->base, kind), sql));
-	(void) expect_result(reader, PGRES_TUPLES_OK);
-}
-
-static char *
-checked_text(const char *data, int length)
-{
-	(void) pg_verifymbstr(data, length, false);
-	return pnstrdup(data, length);
-}
-
-static TextRows *
-rows_from_result(const PGresult *result)
-{
-	TextRows *rows = rows_create(PQntuples(result), PQnfields(result));
-	char **cell = rows->cells;
-
-	for (int row = 0; row < rows->nrows; row++)
-		for (int column = 0; column < rows->ncolumns; column++, cell++)
-			if (!PQgetisnull(result, row, column))
-				*cell =
-					checked_text(PQgetvalue(result, row, column), PQgetlength(result, row, column));
-	return rows;
+	(void) connection_expect(reader->connection, PGRES_TUPLES_OK);
 }
 
 static List *
@@ -145,8 +95,8 @@ remote_query(Reader *base, QueryKind kind, const List *statements)
 
 	send_request(reader, kind, join_strings(statements, "; "));
 	while (list_length(results) < list_length(statements))
-		results = lappend(results, rows_from_result(expect_result(reader, PGRES_TUPLES_OK)));
-	expect_end(reader);
+		results = lappend(results, connection_expect_rows(reader->connection));
+	connection_expect_end(reader->connection);
 	return results;
 }
 
@@ -158,7 +108,7 @@ remote_describe(Reader *base, const char *sql)
 	List *columns = NIL;
 
 	send_request(reader, QUERY_DATA, sql);
-	result = expect_result(reader, PGRES_TUPLES_OK);
+	result = connection_expect(reader->connection, PGRES_TUPLES_OK);
 	for (int i = 0; i < PQnfields(result); i++)
 	{
 		ResultColumn *column = palloc(sizeof(ResultColumn));
@@ -169,7 +119,7 @@ remote_describe(Reader *base, const char *sql)
 								 (AttrNumber) PQftablecol(result, i)};
 		columns = lappend(columns, column);
 	}
-	expect_end(reader);
+	connection_expect_end(reader->connection);
 	return columns;
 }
 
@@ -187,7 +137,7 @@ check_field_types(RemoteReader *reader, const PGresult *result)
 	ListCell *cell;
 
 	if (PQnfields(result) != list_length(reader->layout->fields))
-		report_bad_data(reader);
+		report_bad_data(reader->base.source);
 
 	foreach (cell, reader->layout->fields)
 	{
@@ -214,8 +164,8 @@ remote_start_scan(Reader *base, const ScanLayout *layout, const char *sql)
 	send_request(
 		reader, QUERY_DATA,
 		psprintf("%s; COPY (%s) TO STDOUT (FORMAT binary)", deparse_type_probe(layout), sql));
-	check_field_types(reader, expect_result(reader, PGRES_TUPLES_OK));
-	(void) expect_result(reader, PGRES_COPY_OUT);
+	check_field_types(reader, connection_expect(reader->connection, PGRES_TUPLES_OK));
+	(void) connection_expect(reader->connection, PGRES_COPY_OUT);
 }
 
 /* Step over length bytes of a message, and return them. */
@@ -225,7 +175,7 @@ take_bytes(const RemoteReader *reader, WireValue *message, int length)
 	char *bytes = message->data;
 
 	if (unlikely(length < 0 || length > message->length))
-		report_bad_data(reader);
+		report_bad_data(reader->base.source);
 	message->data += length;
 	message->length -= length;
 	return bytes;
@@ -240,7 +190,7 @@ split_row(RemoteReader *reader, WireValue message)
 
 	if (!reader->header_seen && memcmp(take_bytes(reader, &message, sizeof(copy_header)),
 									   copy_header, sizeof(copy_header)) != 0)
-		report_bad_data(reader);
+		report_bad_data(reader->base.source);
 	reader->header_seen = true;
 
 	memcpy(&count, take_bytes(reader, &message, sizeof(count)), sizeof(count));
@@ -259,7 +209,7 @@ split_row(RemoteReader *reader, WireValue message)
 	}
 
 	if (pg_ntoh16(count) != nfields || message.length != 0)
-		report_bad_data(reader);
+		report_bad_data(reader->base.source);
 	return true;
 }
 
@@ -286,7 +236,7 @@ decode_value(const RemoteReader *reader, ColumnInput *input, WireValue value)
 
 	result = ReceiveFunctionCall(&input->function, &buffer, input->io_param, input->typmod);
 	if (buffer.cursor != buffer.len)
-		report_bad_data(reader);
+		report_bad_data(reader->base.source);
 	return result;
 }
 
@@ -334,11 +284,11 @@ fill_batch(RemoteReader *reader, Batch *batch)
 	{
 		WireValue message;
 
-		message.length = connection_next_copy_row(reader->connection, &message.data);
+		message.length = connection_next_copy_row(reader->connection, &message.data, 0);
 		if (message.length < 0)
 		{
-			(void) expect_result(reader, PGRES_COMMAND_OK);
-			expect_end(reader);
+			(void) connection_expect(reader->connection, PGRES_COMMAND_OK);
+			connection_expect_end(reader->connection);
 			return false;
 		}
 
@@ -454,7 +404,7 @@ remote_reader_open(const char *source)
 	RemoteReader *reader = palloc0(sizeof(RemoteReader));
 	const char *time_zone;
 
-	reader->connection = connection_open(source);
+	reader->connection = connection_open(source, false);
 	time_zone = PQparameterStatus(connection_libpq(reader->connection), "TimeZone");
 
 	reader->base.methods = &remote_methods;
@@ -464,4 +414,26 @@ remote_reader_open(const char *source)
 		PQparameterStatus(connection_libpq(reader->connection), "standard_conforming_strings"),
 		"off");
 	return &reader->base;
+}
+
+/* Its later queries are one transaction, which sees what an exported snapshot does. */
+void
+remote_reader_adopt_snapshot(Reader *base, const char *snapshot)
+{
+	RemoteReader *reader = (RemoteReader *) base;
+
+	connection_send(
+		reader->connection,
+		psprintf(
+			"BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET TRANSACTION SNAPSHOT %s; SET LOCAL idle_in_transaction_session_timeout = 0; SELECT",
+			quote_literal_cstr(snapshot)));
+	(void) connection_expect(reader->connection, PGRES_TUPLES_OK);
+	connection_expect_end(reader->connection);
+	base->holds_snapshot = true;
+}
+
+Connection *
+remote_reader_connection(const Reader *reader)
+{
+	return ((const RemoteReader *) reader)->connection;
 }

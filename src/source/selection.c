@@ -167,10 +167,12 @@ take_filter(Reader *reader, SourceTable *table, const char *typed)
 	char *text = trim_spaces(typed);
 	bool has_keyword =
 		pg_strncasecmp(text, "where", 5) == 0 && (scanner_isspace(text[5]) || text[5] == '(');
-	char *clause =
-		psprintf(" WHERE (%s)", user_sql_without_variables(FILTER, has_keyword ? text + 5 : text));
+	char *filter =
+		psprintf("(%s)", user_sql_without_variables(FILTER, has_keyword ? text + 5 : text));
+	char *clause = psprintf(" WHERE %s", filter);
 	Node *tree = source_parse_user_sql(reader, FILTER, psprintf("SELECT%s", clause));
 
+	table->filter = filter;
 	table->has_user_sql = true;
 	table->changes_unseen |=
 		tree == NULL || user_sql_find(tree, T_SubLink) != NIL || user_sql_fickle_call(tree) != NULL;

@@ -95,6 +95,7 @@ typedef struct SourceTable
 	bool has_limit;
 	bool is_transformed;
 	bool has_user_sql;
+	char *filter;			   /* the condition of option where, or NULL */
 	bool changes_unseen;	   /* its rows also depend on other tables, or on the time */
 	const char *fickle_output; /* names a call that gives other values each time, or NULL */
 	List *unselected;		   /* of SourceColumn */

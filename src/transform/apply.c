@@ -28,6 +28,7 @@ typedef struct TransformSink
 	TupleDesc staged_columns;
 	TupleDesc result_columns;
 	Batch *batch;
+	int64 rows_staged;
 
 	/* For one stage. */
 	MemoryContext memory;
@@ -91,14 +92,16 @@ static char *
 statement(const Execution *execution)
 {
 	const TransformRequest *request = &execution->sink->request;
-	char *outputs = join_identifiers(shape_read_names(request->output));
+	char *outputs = join_identifiers(list_truncate(shape_read_names(request->output),
+												   request->output->nread - request->names_origin));
 	char *select = psprintf("SELECT %s FROM (%s) AS transform", outputs, request->transform->sql);
 
 	if (!request->keeps_order)
 		return psprintf("WITH " INPUT_NAME " AS NOT MATERIALIZED (%s FROM %s) %s",
 						input_query(request), staged_rows(execution), select);
-	return psprintf("SELECT made.* FROM %s, LATERAL (WITH " INPUT_NAME
+	return psprintf("SELECT made.*%s FROM %s, LATERAL (WITH " INPUT_NAME
 					" AS NOT MATERIALIZED (%s) %s) AS made ORDER BY incsync_row.incsync_place",
+					request->names_origin ? ", incsync_row.incsync_place" : "",
 					staged_rows(execution), input_query(request), select);
 }
 
@@ -308,8 +311,7 @@ stage_input(Sink *base, const Batch *batch)
 	if (sink->stage == NULL)
 		sink->stage = stage_create(sink->memory);
 	for (int row = 0; row < batch->nrows; row++)
-		stage_add(sink->stage, sink->staged_columns, batch, row,
-				  tuplestore_tuple_count(sink->stage));
+		stage_add(sink->stage, sink->staged_columns, batch, row, sink->rows_staged++);
 	if (stage_is_full(sink->stage, sink->memory))
 		transform_stage(sink);
 }

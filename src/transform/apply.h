@@ -15,6 +15,7 @@ typedef struct TransformRequest
 	Sink *next;
 	RowFocus *focus;
 	int64 *rows_made;
+	bool names_origin; /* the last column of output gets the number of the input row, from 0 */
 } TransformRequest;
 
 extern Sink *transform_sink_open(const TransformRequest *request);

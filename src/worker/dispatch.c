@@ -30,7 +30,7 @@ has_locked_destination(const Stream *stream)
 const char *
 reason_to_run_here(const Stream *stream)
 {
-	if (stream_writes_files(stream))
+	if (stream_lasting_effect(stream) != NULL)
 		return NULL;
 	if (IsTransactionBlock())
 		return "It was called inside a transaction block.";

@@ -130,24 +130,23 @@ wait_for_outcome(Handoff *handoff, Outcome *outcome)
 	PG_END_ENSURE_ERROR_CLEANUP(cancel_worker, PointerGetDatum(handoff));
 }
 
-/* Such a stream runs in a worker whatever the caller's transaction is like. */
+/* For a stream that runs in a worker whatever the caller's transaction is like. */
 static void
-prepare_for_files(const Stream *stream)
+prepare_for_lasting_effect(const Stream *stream, const char *effect)
 {
 	if (stream_is_uncommitted(stream))
-		ereport(
-			ERROR,
-			(errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
-			 errmsg("stream \"%s\" writes files, and cannot run before its definition is committed",
-					stream_name(stream)),
-			 errdetail("Files cannot be rolled back."),
-			 errhint("Commit first, or call incsync_start, which waits for the commit.")));
-	if (IsTransactionBlock() && !IsSubTransaction() && !stream->is_group)
+		ereport(ERROR,
+				(errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
+				 errmsg("stream \"%s\" %s, and cannot run before its definition is committed",
+						stream_name(stream), effect),
+				 errdetail("That cannot be rolled back."),
+				 errhint("Commit first, or call incsync_start, which waits for the commit.")));
+	if (IsTransactionBlock() && !stream->is_group)
 		ereport(
 			NOTICE,
 			(errmsg(
-				"stream \"%s\" writes files, so it runs outside this transaction, and does not see its changes",
-				stream_name(stream))));
+				"stream \"%s\" %s, so it runs outside this transaction, and does not see its changes",
+				stream_name(stream), effect)));
 }
 
 /* The outcome has either the text form of an incsync.run_result, or the run's error. */
@@ -159,8 +158,8 @@ run_in_worker(const Stream *stream, const RunMode *mode, const char *options)
 	Outcome outcome;
 
 	stream_require_worker_owner(stream);
-	if (stream_writes_files(stream))
-		prepare_for_files(stream);
+	if (stream_lasting_effect(stream) != NULL)
+		prepare_for_lasting_effect(stream, stream_lasting_effect(stream));
 
 	/* Do the waiting here, where it takes no worker slot. */
 	stream_lock(stream->id, LOCK_CALLER_QUEUE, false);

@@ -38,7 +38,7 @@ typedef struct Entry
 static bool
 runs_here(const Entry *entry)
 {
-	return entry->round->runs_here && !stream_writes_files(entry->stream);
+	return entry->round->runs_here && stream_lasting_effect(entry->stream) == NULL;
 }
 
 static void

@@ -91,6 +91,7 @@ my @methods = (
 	stream_method('incsync, append', 'by_append', '{"write_mode": "append"}',
 		"(SELECT DISTINCT ON (id) $columns FROM by_append ORDER BY id DESC, _incsync_seq DESC)"),
 	stream_method('incsync, scd2', 'by_scd2', '{"write_mode": "scd2"}', "(SELECT $columns FROM by_scd2 WHERE _incsync_valid_to IS NULL)"),
+	{ %{ stream_method('incsync, mode log', 'by_log', '{"mode": "log"}') }, reread => undef },
 	stream_method('incsync, through a transform', 'by_transform',
 		'{"transform": "SELECT ' . $columns =~ s/status/lower(status) AS status/r . ' FROM source"}'),
 	{
@@ -170,7 +171,7 @@ sub one_round
 	wait_until($source, 'NOT EXISTS (SELECT FROM pg_replication_slots WHERE active)');
 	change_source_table();
 	time_phase('changes');
-	sql($destination, 'DROP SUBSCRIPTION orders');
+	sql($destination, 'DROP SUBSCRIPTION orders', "SELECT incsync_drop_stream('by_log')");
 
 	sql($destination, "SELECT incsync_reset(name, '2025-01-01') FROM incsync.streams");
 	time_phase('reread');

@@ -12,7 +12,8 @@ use Time::HiRes qw(sleep);
 my $faults = $ENV{FAULTS} // 20;
 my $seed   = $ENV{SEED}   // 1;
 
-my ($src, $dst) = start_pair('max_prepared_transactions = 16', 'max_worker_processes = 16', 'deadlock_timeout = 100ms');
+my ($src, $dst) = start_pair('max_prepared_transactions = 16', 'max_worker_processes = 16', 'deadlock_timeout = 100ms',
+	'wal_level = logical', 'max_wal_senders = 10');
 my $proxy     = Proxy->start(socket => $src->host . '/.s.PGSQL.' . $src->port);
 my $directory = PostgreSQL::Test::Utils::tempdir();
 srand $seed;
@@ -23,9 +24,15 @@ sql($src, "CREATE TABLE orders (id bigserial PRIMARY KEY, amount int NOT NULL, u
 	CREATE TABLE readings (amount int NOT NULL, taken_at timestamptz NOT NULL DEFAULT now()); CREATE INDEX ON readings (taken_at);
 	INSERT INTO readings SELECT i % 3, now() - i / 10 * interval '1 second' FROM generate_series(1, 5000) i;
 	INSERT INTO orders (amount) SELECT generate_series(1, 5000); INSERT INTO events (amount) SELECT generate_series(1, 5000);
-	CREATE ROLE reader LOGIN; GRANT SELECT ON orders, orders_view, events, readings TO reader");
+	CREATE ROLE reader LOGIN REPLICATION; GRANT SELECT ON orders, orders_view, events, readings TO reader; CREATE PUBLICATION orders FOR TABLE orders");
 
-# Each has its source, its table there, its cursor, its deletes, the table that it must equal, and its write mode.
+# Its place comes from a sequence, under the lock of the row, and so is in order for each id.
+sql($src, "CREATE TABLE audit (place bigserial, op text, id bigint, amount int, updated_at timestamptz);
+	CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS \$\$ DECLARE r orders = coalesce(NEW, OLD);
+		BEGIN INSERT INTO audit VALUES (DEFAULT, translate(left(TG_OP, 1), 'IUD', 'cud'), r.id, r.amount, r.updated_at); RETURN NULL; END \$\$;
+	CREATE TRIGGER audit AFTER INSERT OR UPDATE OR DELETE ON orders FOR EACH ROW EXECUTE FUNCTION audit()");
+
+# Each has its source, its table there, its cursor or none for mode log, its deletes, the table that it must equal, and its write mode.
 my %streams = (
 	by_time     => [ "'remote'", 'orders',      'updated_at', 'hard', 'orders' ],
 	by_view     => [ "'remote'", 'orders_view', 'updated_at', 'soft', 'orders' ],
@@ -34,6 +41,9 @@ my %streams = (
 	versions    => [ "'remote'", 'orders',      'updated_at', 'hard', 'orders', 'append' ],
 	periods     => [ "'remote'", 'orders',      'updated_at', 'hard', 'orders', 'scd2' ],
 	keyless     => [ "'remote'", 'readings',    'taken_at',   'ignore', 'readings', 'append' ],
+	log_merged  => [ "'remote'", 'orders',      undef,        'hard', 'orders' ],
+	log_events  => [ "'remote'", 'orders',      undef,        'hard', 'orders', 'append' ],
+	log_periods => [ "'remote'", 'orders',      undef,        'hard', 'orders', 'scd2' ],
 	chained     => [ 'NULL',     'by_time',     'updated_at', 'hard', 'orders' ]);
 my @names   = sort keys %streams;
 my %current = (
@@ -41,10 +51,20 @@ my %current = (
 	periods  => '(SELECT id, amount, updated_at FROM periods WHERE _incsync_valid_to IS NULL)',
 	versions => "(SELECT id, amount, updated_at FROM (SELECT DISTINCT ON (id) * FROM versions ORDER BY id, _incsync_seq DESC) v WHERE _incsync_op <> 'd')",
 	keyless  => '(SELECT amount, taken_at FROM keyless)');
+@current{qw(log_events log_periods)} = ($current{versions} =~ s/versions/log_events/r, $current{periods} =~ s/periods/log_periods/r);
 
 sql($dst, "SELECT incsync_alter_source('remote', 'host=127.0.0.1 port=@{[ $proxy->port ]} user=reader')");
-sql($dst, "SELECT incsync_create_stream('$_', $streams{$_}[0], '$streams{$_}[1]', '$_', '$streams{$_}[2]', CASE WHEN '$_' <> 'keyless' THEN 'id' END,
-	options => '{\"deletes\": \"$streams{$_}[3]\", \"write_mode\": \"@{[ $streams{$_}[5] // 'merge' ]}\", \"chunk_rows\": 500}')") for @names;
+for my $name (@names)
+{
+	my ($source, $table, $cursor, $deletes, undef, $write_mode) = @{ $streams{$name} };
+	my $reading = $cursor ? qq{"cursor_column": "$cursor"} : '"mode": "log", "publication": "orders"';
+	$write_mode //= 'merge';
+	sql($dst, "SELECT incsync_create_stream('$name', $source, '$table', upsert_key => CASE WHEN '$name' <> 'keyless' THEN 'id' END,
+		options => '{$reading, \"deletes\": \"$deletes\", \"write_mode\": \"$write_mode\", \"chunk_rows\": 500}')");
+}
+
+# They have their slots before the first write, and most of their copies still to make.
+run_stream($dst, $_, '"max_run_rows": 500') for grep { /^log/ } @names;
 
 sql($dst, "CREATE EXTENSION postgres_fdw; CREATE TABLE by_recipe (LIKE by_time INCLUDING ALL);
 	CREATE SERVER fdw FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host '127.0.0.1', port '@{[ $proxy->port ]}', dbname 'postgres');
@@ -155,6 +175,10 @@ for my $name (@names)
 	  or diag sql($dst, "SELECT * FROM incsync_verify('$name')");
 }
 
+my $events = "SELECT id, string_agg(op || CASE WHEN op <> 'd' THEN concat(amount, ' ', updated_at) ELSE '' END, ',' ORDER BY place) FROM %s GROUP BY id ORDER BY id";
+ok(sql($dst, sprintf $events, "(SELECT *, _incsync_op AS op, _incsync_seq AS place FROM log_events WHERE _incsync_op <> 'r') e") eq sql($src, sprintf $events, 'audit'),
+	'the history from the log equals the audit table, event for event');
+
 # No writer gives a row the same values twice, nor brings one back.
 is(sql($dst, "SELECT id FROM versions GROUP BY id, amount, updated_at, _incsync_op = 'd' HAVING count(*) > 1"), '', 'no version was appended twice');
 is(sql($dst, 'SELECT id FROM periods GROUP BY id, amount, updated_at HAVING count(*) > 1'), '', 'no period was opened twice');
@@ -168,6 +192,7 @@ my %by_recipe = map  { $_ => 1 } split /\n/, rows_of($dst, 'by_recipe');
 my @rows      = split /\n/, rows_of($src, 'orders');
 my $wrong     = grep { !$by_recipe{$_} } @rows;
 diag "Seed $seed, $faults faults: " . join ', ', map { "$happened{$_} x $_" } sort keys %happened;
+diag 'Events: ' . sql($src, 'SELECT count(*) FROM audit');
 diag 'Runs: ' . sql($dst, "SELECT string_agg(n || ' ' || status, ', ') FROM (SELECT status, count(*) n FROM incsync.runs GROUP BY 1 ORDER BY 2 DESC) s");
 diag sprintf 'The usual recipe left %d of %d rows missing or stale (%.1f%%), and kept every deleted one.', $wrong, scalar @rows, 100 * $wrong / @rows;
 cmp_ok($wrong, '>', 0, 'the load is one that defeats the usual recipe');

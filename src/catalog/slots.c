@@ -1,0 +1,126 @@
+/*
+ * The table incsync.slots.
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "common/hashfn.h"
+#include "miscadmin.h"
+#include "storage/lock.h"
+
+#include "catalog/access.h"
+#include "catalog/locks.h"
+#include "catalog/slots.h"
+#include "common/compat.h"
+
+#define COLUMNS \
+	"slot, publication, made_slot, made_publication, home, source_database, binding, position, ahead_until"
+
+/* Of streams that read the slot $1 of $2, from this home $3. */
+#define SAME_SLOT "(slot, source_database, home) = ($1, $2, $3)"
+
+/* A dump, a template, a base backup or a promoted standby gives a database another one. */
+char *
+this_home(void)
+{
+	return psprintf(UINT64_FORMAT "/%u/%u/%08x", GetSystemIdentifier(),
+					RecoveryInProgress() ? 0 : GetWALInsertionTimeLine(), MyDatabaseId,
+					hash_bytes((const unsigned char *) DataDir, (int) strlen(DataDir)));
+}
+
+/* NULL if there is none. */
+SlotRecord *
+slot_record_load(const Stream *stream)
+{
+	TextRows *rows = catalog_read_latest("SELECT " COLUMNS " FROM incsync.slots WHERE stream = $1",
+										 stream_name(stream));
+	SlotRecord *record = palloc(sizeof(SlotRecord));
+
+	if (rows->nrows == 0)
+		return NULL;
+	*record = (SlotRecord){rows_text(rows, 0, 0),
+						   rows_text(rows, 0, 1),
+						   rows_bool(rows, 0, 2),
+						   rows_bool(rows, 0, 3),
+						   rows_text(rows, 0, 4),
+						   rows_text(rows, 0, 5),
+						   rows_text(rows, 0, 6),
+						   lsn_from_text(rows_text(rows, 0, 7)),
+						   lsn_from_text(rows_text(rows, 0, 8))};
+	return record;
+}
+
+static char *
+lsn_or_null(XLogRecPtr position)
+{
+	return XLogRecPtrIsInvalid(position) ? NULL : lsn_to_text(position);
+}
+
+/* A slot that one of its streams has made is dropped by the last. */
+void
+slot_record_save(const Stream *stream, const SlotRecord *record)
+{
+	catalog_query("INSERT INTO incsync.slots (stream, " COLUMNS ") VALUES ($4, $1, $5,"
+				  " $6::boolean OR EXISTS (SELECT FROM incsync.slots WHERE made_slot AND " SAME_SLOT
+				  "), $7::boolean, $3, $2, $8, $9::pg_lsn, $10::pg_lsn)"
+				  " ON CONFLICT (stream) DO UPDATE SET (" COLUMNS ") = (SELECT " COLUMNS
+				  " FROM (SELECT excluded.*) e)",
+				  record->slot, record->source_database, record->home, stream_name(stream),
+				  record->publication, bool_to_text(record->made_slot),
+				  bool_to_text(record->made_publication), record->binding,
+				  lsn_or_null(record->position), lsn_or_null(record->ahead_until));
+}
+
+void
+slot_record_delete(const Stream *stream)
+{
+	catalog_query("DELETE FROM incsync.slots WHERE stream = $1", stream_name(stream));
+}
+
+bool
+slot_is_shared(const Stream *stream, const SlotRecord *record)
+{
+	return catalog_read_latest(
+			   "SELECT FROM incsync.slots WHERE " SAME_SLOT " AND stream <> $4 LIMIT 1",
+			   record->slot, record->source_database, record->home, stream_name(stream))
+			   ->nrows > 0;
+}
+
+/* Of the streams that share it, but for those whose table is gone, or whose changes are. */
+XLogRecPtr
+slot_lowest_position(const SlotRecord *record, XLogRecPtr confirmed)
+{
+	return lsn_from_text(rows_text(
+		catalog_read_latest(
+			"SELECT min(position) FROM incsync.slots JOIN incsync.checkpoints USING (stream)"
+			" WHERE " SAME_SLOT " AND position >= $4::pg_lsn AND NOT table_missing",
+			record->slot, record->source_database, record->home, lsn_to_text(confirmed)),
+		0, 0));
+}
+
+static LOCKTAG
+slot_lock_tag(const Stream *stream, const SlotRecord *record)
+{
+	const char *source = stream_option(stream, OPT_SOURCE);
+
+	return lock_tag(LOCK_SLOT, hash_bytes((const unsigned char *) source, (int) strlen(source)),
+					hash_bytes((const unsigned char *) record->slot, (int) strlen(record->slot)));
+}
+
+void
+slot_lock(const Stream *stream, const SlotRecord *record, bool for_session)
+{
+	LOCKTAG tag = slot_lock_tag(stream, record);
+
+	(void) LockAcquire(&tag, ExclusiveLock, for_session, false);
+}
+
+/* The lock of the session, if it has that. */
+void
+slot_unlock(const Stream *stream, const SlotRecord *record)
+{
+	LOCKTAG tag = slot_lock_tag(stream, record);
+
+	if (lock_is_held(&tag, ExclusiveLock))
+		(void) LockRelease(&tag, ExclusiveLock, true);
+}

@@ -1,0 +1,42 @@
+/*
+ * The table incsync.slots.
+ */
+#ifndef INCSYNC_CATALOG_SLOTS_H
+#define INCSYNC_CATALOG_SLOTS_H
+
+#include "access/xlogdefs.h"
+
+#include "catalog/streams.h"
+
+#define UNKNOWN_LSN PG_UINT64_MAX
+
+/* incsync.slots describes the fields. Positions that are not set are invalid. */
+typedef struct SlotRecord
+{
+	char *slot;
+	char *publication;
+	bool made_slot;
+	bool made_publication;
+	char *home;
+	char *source_database;
+	char *binding;
+	XLogRecPtr position;
+	XLogRecPtr ahead_until;
+} SlotRecord;
+
+extern char *this_home(void);
+extern SlotRecord *slot_record_load(const Stream *stream);
+extern void slot_record_save(const Stream *stream, const SlotRecord *record);
+extern void slot_record_delete(const Stream *stream);
+extern bool slot_is_shared(const Stream *stream, const SlotRecord *record);
+extern XLogRecPtr slot_lowest_position(const SlotRecord *record, XLogRecPtr confirmed);
+extern void slot_lock(const Stream *stream, const SlotRecord *record, bool for_session);
+extern void slot_unlock(const Stream *stream, const SlotRecord *record);
+
+static inline bool
+slot_record_is_at_home(const SlotRecord *record)
+{
+	return same_text(record->home, this_home());
+}
+
+#endif

@@ -1,0 +1,21 @@
+/*
+ * Noticing that the log no longer has all that has happened to a table since a stream's position.
+ */
+#ifndef INCSYNC_LOG_GAPS_H
+#define INCSYNC_LOG_GAPS_H
+
+#include "catalog/slots.h"
+#include "engine/continuity.h"
+#include "wal/setup.h"
+
+extern LogSetup *log_look_at_source(const StreamPlan *plan, const SlotRecord *record);
+extern char *log_binding(const StreamPlan *plan, const LogSetup *setup);
+extern const char *log_find_gap(const StreamPlan *plan, const LogSetup *setup,
+								const SlotRecord *record);
+extern void log_report_gap(const Stream *stream, const char *gap) __attribute__((noreturn));
+extern void log_require_home(const Stream *stream, const SlotRecord *record);
+extern Continuity log_continuity(const Horizon *horizon);
+extern char *log_slot_warning(const Stream *stream, const SlotRecord *record,
+							  const SlotState *slot);
+
+#endif

@@ -1,0 +1,31 @@
+/*
+ * Making a sink's events out of logged changes, through the stream's filter and transform.
+ */
+#ifndef INCSYNC_LOG_TRANSLATE_H
+#define INCSYNC_LOG_TRANSLATE_H
+
+#include "engine/plan.h"
+#include "sink/event.h"
+#include "wal/revisit.h"
+
+typedef struct TranslationRequest
+{
+	const StreamPlan *plan;
+	const LogSetup *setup;
+	const List *logged_columns;
+	EventSink *sink;
+	XLogRecPtr ahead_until; /* as in SlotRecord */
+	bool reads_rows_again;	/* from the source, in place of their logged values */
+	RowFocus *focus;
+	bool *has_guessed; /* set once a value from the source may be newer than its change */
+} TranslationRequest;
+
+typedef struct Translator Translator;
+
+extern Translator *translator_create(const TranslationRequest *request);
+extern Change *translator_read(const Translator *translator, const LogMessage *message,
+							   LoggedTransaction transaction);
+extern bool translator_must_find_values(const Translator *translator, const Change *change);
+extern void translator_write(Translator *translator, List *changes);
+
+#endif

@@ -1,0 +1,242 @@
+/*
+ * A replication connection: making a slot, and reading the source's log through it.
+ */
+#include "postgres.h"
+
+#include "libpq/pqformat.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/timestamp.h"
+
+#include "common/settings.h"
+#include "remote/connection.h"
+#include "wal/feed.h"
+
+/* The source does not say how far it has got while it passes over the changes of other tables. */
+#define ASK_FOR_POSITION_AFTER_MS 20
+
+#define FINISH_WITHIN_MS 1000
+
+/* Its requests for a reply wait behind the changes, so it gets one unasked. */
+#define REPLY_EVERY_BYTES ((int64) 1024 * 1024)
+
+#define WAL_DATA 'w'
+#define KEEPALIVE 'k'
+#define STATUS_UPDATE 'r'
+#define WAL_DATA_HEADER_BYTES 25
+#define KEEPALIVE_BYTES 18
+
+struct Feed
+{
+	const char *source;
+	Connection *connection;
+	XLogRecPtr position; /* all transactions that commit before it have been returned */
+	XLogRecPtr until;
+	bool is_in_transaction;
+	bool awaits_position;
+	int64 bytes_since_reply;
+};
+
+/* A batch may take long to write, but a reader that has vanished must let go of the slot. */
+static const Setting session_settings[] = {
+	{"wal_sender_timeout", "10min"}, {"idle_in_transaction_session_timeout", "0"},
+	{"tcp_keepalives_idle", "30"},	 {"tcp_keepalives_interval", "10"},
+	{"tcp_keepalives_count", "3"},	 {NULL, NULL},
+};
+
+static void
+append_settings(StringInfo sql, const Setting *settings)
+{
+	for (; settings->name; settings++)
+		appendStringInfo(sql, "SET %s = '%s'; ", settings->name, settings->value);
+}
+
+Feed *
+feed_open(const char *source)
+{
+	Feed *feed = palloc(sizeof(Feed));
+	StringInfoData sql;
+
+	*feed = (Feed){source, connection_open(source, true)};
+	initStringInfo(&sql);
+	append_settings(&sql, fixed_text_settings);
+	append_settings(&sql, session_settings);
+	connection_send(feed->connection, sql.data);
+	while (connection_next_result(feed->connection) != NULL)
+		;
+	return feed;
+}
+
+/* For NULL, one that goes with the connection. It waits for the transactions that have written. */
+StartingPoint
+feed_create_slot(Feed *feed, const char *name)
+{
+	const TextRows *rows;
+
+	connection_send(feed->connection,
+					psprintf("CREATE_REPLICATION_SLOT %s LOGICAL pgoutput EXPORT_SNAPSHOT",
+							 name ? psprintf("\"%s\"", name)
+								  : psprintf("incsync_snapshot_%d TEMPORARY",
+											 PQbackendPID(connection_libpq(feed->connection)))));
+	rows = connection_expect_rows(feed->connection);
+	connection_expect_end(feed->connection);
+	return (StartingPoint){lsn_from_text(rows_required(rows, 0, 1)), rows_required(rows, 0, 2)};
+}
+
+/* Replication commands know no escapes but the doubled quote. */
+static char *
+replication_literal(const char *text)
+{
+	StringInfoData literal;
+
+	initStringInfo(&literal);
+	for (; *text; text++)
+		appendStringInfo(&literal, *text == '\'' ? "%c'" : "%c", *text);
+	return psprintf("'%s'", literal.data);
+}
+
+void
+feed_start(Feed *feed, const FeedRange *range)
+{
+	feed->position = range->from;
+	feed->until = range->until;
+	connection_send(
+		feed->connection,
+		psprintf(
+			"START_REPLICATION SLOT \"%s\" LOGICAL %s (proto_version '1', publication_names %s)",
+			range->slot, lsn_to_text(range->from),
+			replication_literal(quote_identifier(range->publication))));
+	(void) connection_expect(feed->connection, PGRES_COPY_BOTH);
+}
+
+/* The slot moves to flushed, unless that is invalid. */
+static void
+send_status(Feed *feed, XLogRecPtr flushed, bool asks_for_position)
+{
+	StringInfoData message;
+
+	initStringInfo(&message);
+	pq_sendbyte(&message, STATUS_UPDATE);
+	pq_sendint64(&message, flushed); /* written */
+	pq_sendint64(&message, flushed);
+	pq_sendint64(&message, InvalidXLogRecPtr); /* applied */
+	pq_sendint64(&message, GetCurrentTimestamp());
+	pq_sendbyte(&message, asks_for_position);
+	connection_send_copy_data(feed->connection, &message);
+	pfree(message.data);
+	feed->awaits_position |= asks_for_position;
+	feed->bytes_since_reply = 0;
+}
+
+static void
+reach(Feed *feed, XLogRecPtr position)
+{
+	feed->position = Max(feed->position, Min(position, feed->until));
+}
+
+static void
+take_keepalive(Feed *feed, StringInfo message)
+{
+	XLogRecPtr position = pq_getmsgint64(message);
+
+	(void) pq_getmsgint64(message); /* its clock */
+	feed->awaits_position = false;
+	if (!feed->is_in_transaction)
+		reach(feed, position);
+	if (pq_getmsgbyte(message))
+		send_status(feed, InvalidXLogRecPtr, false);
+}
+
+static void
+report_end_of_log(Feed *feed)
+{
+	(void) connection_next_result(feed->connection);
+	ereport(ERROR, (errcode(ERRCODE_CONNECTION_FAILURE),
+					errmsg("source \"%s\" stopped sending its log", feed->source),
+					errhint("Run the stream again: it resumes after its last chunk.")));
+}
+
+/* Returns false for the beginning of a transaction that is past the end. */
+static bool
+follow_transactions(Feed *feed, const LogMessage *message)
+{
+	if (feed->is_in_transaction == (message->kind == LOG_BEGIN))
+		report_bad_data(feed->source);
+	if (message->kind == LOG_BEGIN || message->kind == LOG_COMMIT)
+		reach(feed, message->transaction.position);
+	feed->is_in_transaction = message->kind == LOG_BEGIN
+								  ? message->transaction.position < feed->until
+								  : message->kind != LOG_COMMIT;
+	return feed->is_in_transaction || message->kind == LOG_COMMIT;
+}
+
+/* Returns false once all transactions that commit before the end of the range are through. */
+bool
+feed_next(Feed *feed, LogMessage *message)
+{
+	while (feed->is_in_transaction || feed->position < feed->until)
+	{
+		char *data;
+		int length = connection_next_copy_row(
+			feed->connection, &data, feed->awaits_position ? 0 : ASK_FOR_POSITION_AFTER_MS);
+
+		CHECK_FOR_INTERRUPTS();
+		if (length < 0)
+			report_end_of_log(feed);
+		else if (length == 0)
+			send_status(feed, InvalidXLogRecPtr, true);
+		else if (data[0] == KEEPALIVE && length == KEEPALIVE_BYTES)
+			take_keepalive(feed, &(StringInfoData){.data = data, .len = length, .cursor = 1});
+		else if (data[0] != WAL_DATA || length < WAL_DATA_HEADER_BYTES)
+			report_bad_data(feed->source);
+		else
+		{
+			*message =
+				pgoutput_decode(data + WAL_DATA_HEADER_BYTES, length - WAL_DATA_HEADER_BYTES);
+			feed->bytes_since_reply += length;
+			if (feed->bytes_since_reply >= REPLY_EVERY_BYTES)
+				send_status(feed, InvalidXLogRecPtr, false);
+			if (follow_transactions(feed, message))
+				return true;
+		}
+	}
+	return false;
+}
+
+XLogRecPtr
+feed_position(const Feed *feed)
+{
+	return feed->position;
+}
+
+/*
+ * Lets the source forget all before position. With a position left standing, a source with
+ * synchronous_standby_names = '*' could take this for its standby, and make commits wait for it.
+ */
+void
+feed_confirm(Feed *feed, XLogRecPtr position)
+{
+	send_status(feed, position, false);
+	send_status(feed, InvalidXLogRecPtr, false);
+}
+
+/* Closes it, after a short wait for the source to take the last position and let go of the slot. */
+void
+feed_finish(Feed *feed)
+{
+	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), FINISH_WITHIN_MS);
+	char *data;
+	int length;
+
+	connection_send_copy_data(feed->connection, NULL);
+	do
+		length = connection_next_copy_row(feed->connection, &data, FINISH_WITHIN_MS);
+	while (length > 0 && GetCurrentTimestamp() < deadline);
+	feed_close(feed);
+}
+
+void
+feed_close(Feed *feed)
+{
+	connection_close(feed->connection);
+}
