@@ -80,20 +80,49 @@ has_file_tools() {
 		"${PYARROW_PYTHON:-python3}" -c 'import pyarrow' 2>/dev/null
 }
 
-# Independent readers and an S3 server, which Debian lacks. Any user must be able to run them.
-install_file_tools() {
+# install_from_conda NAME PACKAGE... sets prefix. Any user must be able to run what is there.
+install_from_conda() {
 	local tools=/var/tmp/incsync-tools-$EUID
+	prefix=$tools/$1
+	shift
+	command -v micromamba >/dev/null && mkdir -p "$tools" && [ -O "$tools" ] || return 1
+	[ ! -e "$prefix.complete" ] || return 0
+	echo "Installing $* in $prefix" >&2
+	rm -rf "$prefix"
+	micromamba create -q -y -p "$prefix" -c conda-forge "$@" >&2 && touch "$prefix.complete"
+}
+
+# Independent readers and an S3 server, which Debian lacks.
+install_file_tools() {
 	has_file_tools && return
-	if command -v micromamba >/dev/null; then
-		mkdir -p "$tools"
-		[ -O "$tools" ] || return 1
-		PATH=$PATH:$tools/env/bin
-		if [ ! -e "$tools/complete" ]; then
-			echo "Installing minio-server, duckdb-cli and pyarrow in $tools" >&2
-			micromamba create -q -y -p "$tools/env" -c conda-forge minio-server duckdb-cli pyarrow >&2 &&
-				touch "$tools/complete"
-		fi
-		export PYARROW_PYTHON=$tools/env/bin/python3
-	fi
+	install_from_conda env minio-server duckdb-cli pyarrow || return 1
+	PATH=$PATH:$prefix/bin
+	export PYARROW_PYTHON=$prefix/bin/python3
 	has_file_tools
+}
+
+# Prints the pg_config of a major version: Debian's if apt has it, else that of conda-forge.
+install_postgres_version() {
+	local debian=/usr/lib/postgresql/$1/bin/pg_config
+	if [ ! -e "$debian" ] && ! command -v micromamba >/dev/null; then
+		update_package_lists >&2
+	fi
+	if [ -e "$debian" ] || apt-cache show "postgresql-server-dev-$1" 2>/dev/null | grep -q '^Filename:'; then
+		install_missing "postgresql-$1" "postgresql-server-dev-$1" libpq-dev && echo "$debian"
+	elif install_from_conda "postgresql-$1" "postgresql=$1" libcurl snappy yaml zlib zstd; then
+		# Its headers are for a C library that still has this one.
+		[ -e "$prefix/include/xlocale.h" ] || echo '#include <locale.h>' >"$prefix/include/xlocale.h"
+		echo "$prefix/bin/pg_config"
+	else
+		echo "PostgreSQL $1 needs the PostgreSQL apt repository, or micromamba." >&2
+		return 1
+	fi
+}
+
+# The core packages start no service. mysql_fdw opens the client library by its name for linking.
+install_mariadb() {
+	local major
+	major=$("$PG_CONFIG" --version | grep -oE '[0-9]+' | head -n 1)
+	[ "$PG_CONFIG" != "/usr/lib/postgresql/$major/bin/pg_config" ] ||
+		install_missing mariadb-server-core mariadb-client-core libmariadb-dev-compat "postgresql-$major-mysql-fdw"
 }

@@ -40,10 +40,37 @@ mirror_installation() {
 	cp -RL --remove-destination "$("$PG_CONFIG" --bindir)/." "$bindir"
 }
 
+# Sets make_options for a server that was built with another compiler, or without its test modules.
+adapt_to_installation() {
+	local pgxs modules
+	pgxs=$("$PG_CONFIG" --pgxs)
+	make_options=(${SANITIZE:+"COPT=-g -fno-omit-frame-pointer -fsanitize=$SANITIZE -fno-sanitize-recover=all"})
+	command -v "$("$PG_CONFIG" --cc | cut -d ' ' -f 1)" >/dev/null ||
+		make_options+=(CC=gcc "CFLAGS=$("$PG_CONFIG" --cflags | sed 's/-Wmissing-variable-declarations//') -fPIC")
+	[ ! -e "${pgxs%/*}/../test/perl/PostgreSQL/Test/Cluster.pm" ] || return 0
+
+	modules=$(find /usr/lib/postgresql -path '*/test/perl/PostgreSQL' 2>/dev/null | sort | tail -n 1)
+	export PERL5LIB=${modules%/*}${PERL5LIB:+:$PERL5LIB}
+	make_options+=(enable_tap_tests=yes PROVE=prove)
+}
+
+# Each installation has a folder of its own under build/, with links to the sources. Sets build.
+build_extension() {
+	build=$PWD/build/$({ "$PG_CONFIG" && echo "${SANITIZE:-}"; } | cksum | cut -d ' ' -f 1)
+	mkdir -p "$build"
+	find "$build" -type l -delete
+	find Makefile incsync.control src sql/install sql/updates -type f ! -name '*.o' 2>/dev/null | while read -r file; do
+		[ -d "$build/$(dirname "$file")" ] || mkdir -p "$build/$(dirname "$file")"
+		echo "$PWD/$file" && echo "$build/$file"
+	done | xargs -d '\n' -n 2 ln -s
+	make -s -C "$build" -j "$(nproc)" "${make_options[@]}"
+}
+
 # Leaves the shell in a copy of the project, with the private programs first on PATH.
 create_sandbox() {
 	install_postgres
-	make -s -j "$(nproc)"
+	adapt_to_installation
+	build_extension
 
 	sandbox=$(mktemp -d "${TMPDIR:-/tmp}/incsync.XXXXXX")
 	bindir=$sandbox$("$PG_CONFIG" --bindir)
@@ -53,7 +80,7 @@ create_sandbox() {
 	trap 'exit 130' INT TERM
 
 	mirror_installation
-	make -s install DESTDIR="$sandbox" >/dev/null
+	make -s -C "$build" install "${make_options[@]}" DESTDIR="$sandbox" >/dev/null
 	mkdir "$sandbox/project"
 	cp -a Makefile incsync.control README.md docs expected sql test "$sandbox/project"
 	[ "$(id -u)" != 0 ] || chown -Rh nobody "$sandbox"

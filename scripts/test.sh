@@ -3,7 +3,7 @@
 # TESTS=test/t/010_cases.pl runs only that TAP file. PAGILA=pagila.sql.gz adds its test.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-output=$PWD/test-output
+output=${TEST_OUTPUT:-$PWD/test-output}
 
 # shellcheck source=scripts/sandbox.sh
 . scripts/sandbox.sh
@@ -17,6 +17,8 @@ if ! install_file_tools; then
 	[ -z "${REQUIRE_ALL_TESTS:-}" ] || exit 1
 fi
 [ -z "${PAGILA:-}" ] || PAGILA=$(realpath "$PAGILA")
+install_postgres
+install_mariadb
 create_sandbox
 
 tap_files=${TESTS:-test/t/*.pl}
@@ -27,7 +29,7 @@ if [ -n "${PAGILA:-}" ]; then
 fi
 
 installcheck() {
-	unprivileged make -s installcheck bindir="$bindir" "$@" 2>&1 | tee -a "$sandbox/report"
+	unprivileged make -s installcheck bindir="$bindir" "${make_options[@]}" "$@" 2>&1 | tee -a "$sandbox/report"
 }
 
 status=0
@@ -39,7 +41,7 @@ fi
 installcheck REGRESS= ISOLATION= PROVE_TESTS="$tap_files" || status=1
 
 rm -rf "$output"
-mkdir "$output"
+mkdir -p "$output"
 for evidence in regression.diffs results output_iso tmp_check/log; do
 	[ ! -e "$evidence" ] || cp -R "$evidence" "$output"
 done
