@@ -3,7 +3,7 @@ EXTVERSION = $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" incsync.control
 PG_CONFIG ?= pg_config
 
 # These goals install what they need, so they must work before PGXS exists.
-STANDALONE_GOALS = demo test chaos bench lint format
+STANDALONE_GOALS = demo test test-versions sanitize chaos fuzz bench lint format dist deb
 
 ifneq ($(filter $(STANDALONE_GOALS),$(MAKECMDGOALS)),)
 
@@ -16,6 +16,7 @@ else
 
 MODULE_big = incsync
 OBJS = $(patsubst %.c,%.o,$(wildcard src/*.c src/*/*.c))
+DATA = $(wildcard sql/updates/*.sql)
 DATA_built = sql/incsync--$(EXTVERSION).sql
 
 PG_CPPFLAGS = -Isrc -I$(libpq_srcdir) -DINCSYNC_VERSION='"$(EXTVERSION)"'
@@ -45,6 +46,6 @@ endif
 $(OBJS): $(wildcard src/*/*.h)
 
 $(DATA_built): $(sort $(wildcard sql/install/*.sql))
-	cat $^ > $@
+	sed 's/@VERSION@/$(EXTVERSION)/' $^ > $@
 
 endif

@@ -55,6 +55,14 @@ choose_major_version() {
 	echo "$major"
 }
 
+major_version() {
+	"$PG_CONFIG" --version | sed -E 's/^[^0-9]*([0-9]+).*/\1/'
+}
+
+extension_version() {
+	sed -n "s/^default_version = '\(.*\)'/\1/p" incsync.control
+}
+
 # Sets PG_CONFIG, unless the user has.
 install_postgres() {
 	local major
@@ -122,7 +130,7 @@ install_postgres_version() {
 # The core packages start no service. mysql_fdw opens the client library by its name for linking.
 install_mariadb() {
 	local major
-	major=$("$PG_CONFIG" --version | grep -oE '[0-9]+' | head -n 1)
+	major=$(major_version)
 	[ "$PG_CONFIG" != "/usr/lib/postgresql/$major/bin/pg_config" ] ||
 		install_missing mariadb-server-core mariadb-client-core libmariadb-dev-compat "postgresql-$major-mysql-fdw"
 }

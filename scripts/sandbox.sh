@@ -28,18 +28,6 @@ remove_sandbox() {
 	rm -rf "$sandbox"
 }
 
-# A server finds its libraries and extensions relative to its own executable.
-mirror_installation() {
-	local directory
-	for directory in "$("$PG_CONFIG" --pkglibdir)" "$("$PG_CONFIG" --sharedir)"; do
-		mkdir -p "$sandbox$directory"
-		cp -Rsn "$directory/." "$sandbox$directory"
-	done
-	find "$sandbox" -type l -name 'incsync*' -delete
-	mkdir -p "$bindir"
-	cp -RL --remove-destination "$("$PG_CONFIG" --bindir)/." "$bindir"
-}
-
 # Sets make_options for a server that was built with another compiler, or without its test modules.
 adapt_to_installation() {
 	local pgxs modules
@@ -49,40 +37,78 @@ adapt_to_installation() {
 		make_options+=(CC=gcc "CFLAGS=$("$PG_CONFIG" --cflags | sed 's/-Wmissing-variable-declarations//') -fPIC")
 	[ ! -e "${pgxs%/*}/../test/perl/PostgreSQL/Test/Cluster.pm" ] || return 0
 
-	modules=$(find /usr/lib/postgresql -path '*/test/perl/PostgreSQL' 2>/dev/null | sort | tail -n 1)
+	modules=$(find /usr/lib/postgresql -path '*/test/perl/PostgreSQL' | sort | tail -n 1)
 	export PERL5LIB=${modules%/*}${PERL5LIB:+:$PERL5LIB}
 	make_options+=(enable_tap_tests=yes PROVE=prove)
 }
 
 # Each installation has a folder of its own under build/, with links to the sources. Sets build.
 build_extension() {
+	adapt_to_installation
 	build=$PWD/build/$({ "$PG_CONFIG" && echo "${SANITIZE:-}"; } | cksum | cut -d ' ' -f 1)
 	mkdir -p "$build"
-	find "$build" -type l -delete
-	find Makefile incsync.control src sql/install sql/updates -type f ! -name '*.o' 2>/dev/null | while read -r file; do
-		[ -d "$build/$(dirname "$file")" ] || mkdir -p "$build/$(dirname "$file")"
-		echo "$PWD/$file" && echo "$build/$file"
-	done | xargs -d '\n' -n 2 ln -s
-	make -s -C "$build" -j "$(nproc)" "${make_options[@]}"
+	(
+		flock 9
+		find "$build" -type l -xtype l -delete
+		find src sql/*/ -type d -printf "$build/%p\0" | xargs -0 mkdir -p
+		find Makefile incsync.control src sql/*/ -type f ! -name '*.o' | while read -r file; do
+			[ "$build/$file" -ef "$file" ] || ln -sf "$PWD/$file" "$build/$file"
+		done
+		make -s -C "$build" -j "$(nproc)" "${make_options[@]}"
+	) 9>"$build.lock"
 }
 
-# Leaves the shell in a copy of the project, with the private programs first on PATH.
-create_sandbox() {
-	install_postgres
-	adapt_to_installation
-	build_extension
-
-	sandbox=$(mktemp -d "${TMPDIR:-/tmp}/incsync.XXXXXX")
+# A server finds its libraries and extensions relative to its own executable. Sets bindir.
+mirror_installation() {
+	local directory
+	for directory in "$("$PG_CONFIG" --pkglibdir)" "$("$PG_CONFIG" --sharedir)"; do
+		mkdir -p "$sandbox$directory"
+		cp -Rsn "$directory/." "$sandbox$directory"
+	done
+	find "$sandbox" -type l -name 'incsync*' -delete
 	bindir=$sandbox$("$PG_CONFIG" --bindir)
-	PATH=$bindir:$PATH
+	mkdir -p "$bindir"
+	cp -RL --remove-destination "$("$PG_CONFIG" --bindir)/." "$bindir"
+}
+
+# The sanitizers' runtime must be loaded before all else, and the server was not linked with it.
+preload_sanitizers() {
+	mv "$bindir/postgres" "$bindir/postgres.real"
+	printf '%s\n' '#!/bin/sh' "export LD_PRELOAD=$(gcc -print-file-name=libasan.so)" \
+		"export ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0:abort_on_error=1:log_path=$sandbox/sanitizer" \
+		"export UBSAN_OPTIONS=print_stacktrace=1:abort_on_error=1" "exec '$bindir/postgres.real' \"\$@\"" >"$bindir/postgres"
+	chmod +x "$bindir/postgres"
+}
+
+install_in_sandbox() {
+	build_extension
+	mirror_installation
+	make -s -C "$build" install "${make_options[@]}" DESTDIR="$sandbox" >/dev/null
+	[ -z "${SANITIZE:-}" ] || preload_sanitizers
+}
+
+create_empty_sandbox() {
+	install_postgres
+	sandbox=$(mktemp -d "${TMPDIR:-/tmp}/incsync.XXXXXX")
 	export LC_ALL=C.UTF-8
 	trap remove_sandbox EXIT
 	trap 'exit 130' INT TERM
+}
 
-	mirror_installation
-	make -s -C "$build" install "${make_options[@]}" DESTDIR="$sandbox" >/dev/null
+# Leaves the shell in a copy of the project, with the private programs first on PATH.
+# OTHER_PG_CONFIG adds a second version, for the tests across versions.
+create_sandbox() {
+	create_empty_sandbox
+	if [ "${OTHER_PG_CONFIG:-$PG_CONFIG}" != "$PG_CONFIG" ]; then
+		(PG_CONFIG=$OTHER_PG_CONFIG install_in_sandbox)
+		OTHER_BINDIR=$sandbox$("$OTHER_PG_CONFIG" --bindir)
+		export OTHER_BINDIR
+	fi
+	install_in_sandbox
+	PATH=$bindir:$PATH
+
 	mkdir "$sandbox/project"
-	cp -a Makefile incsync.control README.md docs expected sql test "$sandbox/project"
+	cp -a Makefile META.json incsync.control README.md docs expected sql test "$sandbox/project"
 	[ "$(id -u)" != 0 ] || chown -Rh nobody "$sandbox"
 	cd "$sandbox/project" || return
 }

@@ -46,6 +46,12 @@ for evidence in regression.diffs results output_iso tmp_check/log; do
 	[ ! -e "$evidence" ] || cp -R "$evidence" "$output"
 done
 
+# A test that crashes servers on purpose would not notice one more crash.
+if compgen -G "$sandbox/sanitizer.*" >/dev/null || grep -rsa 'runtime error:' "$sandbox/regression/log" tmp_check/log; then
+	find "$sandbox" -maxdepth 1 -name 'sanitizer.*' -exec head -n 30 {} +
+	status=1
+fi
+
 [ -z "$skipped" ] || echo "$skipped"
 
 # pg_regress and prove each have their own way to count.

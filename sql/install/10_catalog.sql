@@ -4,6 +4,11 @@ CREATE SCHEMA incsync;
 COMMENT ON SCHEMA incsync IS 'State of incsync. GRANT USAGE on it lets a role use incsync.';
 GRANT USAGE ON SCHEMA incsync TO pg_monitor;
 
+CREATE FUNCTION incsync.require_library(version text) RETURNS void
+	AS 'MODULE_PATHNAME', 'incsync_require_library' LANGUAGE c STRICT;
+COMMENT ON FUNCTION incsync.require_library IS 'Internal: fails unless the loaded library has that version';
+SELECT incsync.require_library('@VERSION@');
+
 -- regclass and regrole dump a dropped object as a bare number, which a restore
 -- would bind to something else, and fail the whole restore on an absent name.
 CREATE TYPE incsync.table_ref;
@@ -108,6 +113,7 @@ CREATE TABLE incsync.checkpoints (
 	local_sources incsync.table_ref[],
 	resume_position text[],
 	pass_order text,
+	pass_split text,
 	pass_from text,
 	pass_to text,
 	pass_checkpoint text,
@@ -144,6 +150,7 @@ COMMENT ON COLUMN incsync.checkpoints.overwriting IS 'Whether an overwrite is un
 COMMENT ON COLUMN incsync.checkpoints.deletes_checked_at IS 'When a run last looked for deleted rows';
 COMMENT ON COLUMN incsync.checkpoints.resume_position IS 'Last row committed by an unfinished pass over a cursor range';
 COMMENT ON COLUMN incsync.checkpoints.pass_order IS 'Columns that resume_position holds values of';
+COMMENT ON COLUMN incsync.checkpoints.pass_split IS 'Column by which incsync.ranges cuts the pass; NULL if it is whole';
 COMMENT ON COLUMN incsync.checkpoints.pass_from IS 'Lowest cursor value of the unfinished pass; NULL in a first copy';
 COMMENT ON COLUMN incsync.checkpoints.pass_to IS 'Highest cursor value of the unfinished pass';
 COMMENT ON COLUMN incsync.checkpoints.pass_checkpoint IS 'What the checkpoint becomes when the pass ends';
@@ -170,6 +177,25 @@ COMMENT ON COLUMN incsync.checkpoints.retry_at IS 'After a failure, the earliest
 COMMENT ON COLUMN incsync.checkpoints.wants_run IS 'Whether the scheduler is to finish a pass, whatever the schedule';
 COMMENT ON COLUMN incsync.checkpoints.table_missing IS 'Whether the stream waits for its source table to exist';
 COMMENT ON COLUMN incsync.checkpoints.rediscover_at IS 'When to look again for new tables, or for the missing one';
+
+CREATE TABLE incsync.ranges (
+	stream text,
+	number integer,
+	from_key text,
+	to_key text,
+	pass_order text,
+	resume_position text[],
+	done boolean NOT NULL DEFAULT false,
+	PRIMARY KEY (stream, number)
+);
+COMMENT ON TABLE incsync.ranges IS 'The key ranges of an unfinished parallel pass; each commits with its rows';
+COMMENT ON COLUMN incsync.ranges.stream IS 'Name of the stream';
+COMMENT ON COLUMN incsync.ranges.number IS 'Its place among them, from 0';
+COMMENT ON COLUMN incsync.ranges.from_key IS 'Lowest value of the first key column; NULL for any';
+COMMENT ON COLUMN incsync.ranges.to_key IS 'Value at which the next range begins; NULL for the last';
+COMMENT ON COLUMN incsync.ranges.pass_order IS 'Columns that resume_position holds values of';
+COMMENT ON COLUMN incsync.ranges.resume_position IS 'Last row committed';
+COMMENT ON COLUMN incsync.ranges.done IS 'Whether all its rows are delivered';
 
 -- A run that reads rows again must know which of them it has appended, and without a key only this tells.
 CREATE TABLE incsync.ledgers (
@@ -399,6 +425,7 @@ ALTER TABLE incsync.partitions ENABLE ROW LEVEL SECURITY;
 ALTER TABLE incsync.dynamic_tables ENABLE ROW LEVEL SECURITY;
 ALTER TABLE incsync.files ENABLE ROW LEVEL SECURITY;
 ALTER TABLE incsync.slots ENABLE ROW LEVEL SECURITY;
+ALTER TABLE incsync.ranges ENABLE ROW LEVEL SECURITY;
 CREATE POLICY own_streams ON incsync.streams FOR SELECT
 	USING (pg_has_role(owner::oid, 'USAGE') OR pg_has_role('pg_monitor', 'USAGE'));
 CREATE POLICY own_streams ON incsync.checkpoints FOR SELECT
@@ -417,10 +444,12 @@ CREATE POLICY own_streams ON incsync.files FOR SELECT
 	USING (stream IN (SELECT name FROM incsync.streams));
 CREATE POLICY own_streams ON incsync.slots FOR SELECT
 	USING (stream IN (SELECT name FROM incsync.streams));
+CREATE POLICY own_streams ON incsync.ranges FOR SELECT
+	USING (stream IN (SELECT name FROM incsync.streams));
 CREATE POLICY own_streams ON incsync.ledgers FOR SELECT
 	USING (stream IN (SELECT name FROM incsync.streams));
 GRANT SELECT ON incsync.streams, incsync.checkpoints, incsync.schedules, incsync.runs,
-	incsync.transforms, incsync.ledgers, incsync.partitions, incsync.files, incsync.dynamic_tables, incsync.slots,
+	incsync.transforms, incsync.ledgers, incsync.partitions, incsync.files, incsync.dynamic_tables, incsync.slots, incsync.ranges,
 	incsync.streams_id_seq, incsync.runs_run_id_seq TO PUBLIC;
 
 SELECT pg_extension_config_dump('incsync.streams', '');
@@ -433,6 +462,7 @@ SELECT pg_extension_config_dump('incsync.partitions', '');
 SELECT pg_extension_config_dump('incsync.files', '');
 SELECT pg_extension_config_dump('incsync.dynamic_tables', '');
 SELECT pg_extension_config_dump('incsync.slots', '');
+SELECT pg_extension_config_dump('incsync.ranges', '');
 SELECT pg_extension_config_dump('incsync.runs', '');
 SELECT pg_extension_config_dump('incsync.runs_run_id_seq', '');
 

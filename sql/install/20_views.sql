@@ -33,7 +33,9 @@ COMMENT ON FUNCTION incsync.slot_states IS 'Internal: asks each source about its
 CREATE VIEW incsync.status WITH (security_invoker) AS
 WITH each_stream AS MATERIALIZED (
 	SELECT s.id, s.group_id, s.is_group, a.state, a.next_run_at, a.reason, c.stream, c.checkpoint,
-		c.resume_position, c.gapless, c.last_success_at, c.fresh_as_of, c.consecutive_failures,
+		coalesce(c.resume_position, (SELECT min(r.resume_position) FROM incsync.ranges r
+			WHERE r.stream = c.stream AND c.pass_split IS NOT NULL AND NOT r.done)) AS resume_position,
+		c.gapless, c.last_success_at, c.fresh_as_of, c.consecutive_failures,
 		CASE WHEN a.was_cut_off THEN 'the run was interrupted' ELSE c.last_error END AS last_error
 	FROM incsync.streams s
 	JOIN incsync.checkpoints c ON c.stream = s.name

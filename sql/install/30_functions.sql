@@ -16,6 +16,10 @@ CREATE FUNCTION incsync.writing_row(is_stored boolean, VARIADIC key "any") RETUR
 	AS 'MODULE_PATHNAME', 'incsync_writing_row' LANGUAGE c COST 1;
 COMMENT ON FUNCTION incsync.writing_row IS 'Internal: notes which row a run is writing, for counts and errors';
 
+CREATE FUNCTION incsync.staged_rows() RETURNS SETOF record
+	AS 'MODULE_PATHNAME', 'incsync_staged_rows' LANGUAGE c;
+COMMENT ON FUNCTION incsync.staged_rows IS 'Internal: the rows that a run is writing to a distributed table';
+
 CREATE FUNCTION incsync_create_source(name text, conninfo text) RETURNS void
 	AS 'MODULE_PATHNAME' LANGUAGE c;
 COMMENT ON FUNCTION incsync_create_source IS 'Register a PostgreSQL database to read from, by URI or key=value string';

@@ -4,6 +4,7 @@
 #include "postgres.h"
 
 #include "catalog/access.h"
+#include "catalog/version.h"
 #include "common/role.h"
 #include "common/settings.h"
 
@@ -16,6 +17,7 @@ as_extension_owner(TextRows *(*query)(const char *, int, const char *const *), c
 	int level = settings_push_fixed_text();
 	TextRows *rows;
 
+	require_same_version();
 	settings_set("jit", "off");
 	rows = query(sql, nargs, args);
 	settings_pop(level);

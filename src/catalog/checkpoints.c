@@ -11,12 +11,12 @@
 	"checkpoint, cursor_type, source_state, fresh_as_of, destination_storage, " \
 	"destination_has_rows, overwriting, deletes_checked_at, deletes_took_ms, deletes_pending, " \
 	"resume_position, pass_order, pass_from, pass_to, pass_checkpoint, pass_source_state, " \
-	"pass_into_empty, pass_awaits_parents, pass_rows, pass_started_at"
+	"pass_into_empty, pass_awaits_parents, pass_rows, pass_split, pass_started_at"
 #define STATE_VALUES \
 	"$2, $3, $4::jsonb, $5::timestamptz, $6::text[], " \
 	"$7::boolean, $8::boolean, $9::timestamptz, $10::bigint, $11::boolean, " \
 	"$12::text[], $13, $14, $15, $16, $17::jsonb, " \
-	"$18::boolean, $19::boolean, $20::bigint, $21::timestamptz"
+	"$18::boolean, $19::boolean, $20::bigint, $21, $22::timestamptz"
 
 static Pass *
 pass_from_row(const TextRows *rows, int column)
@@ -32,6 +32,7 @@ pass_from_row(const TextRows *rows, int column)
 	pass->into_empty = rows_bool(rows, 0, column++);
 	pass->awaits_parents = rows_bool(rows, 0, column++);
 	pass->rows = rows_int(rows, 0, column++);
+	pass->split = rows_text(rows, 0, column++);
 	pass->started_at = rows_text(rows, 0, column);
 	return pass->started_at ? pass : NULL;
 }
@@ -103,7 +104,7 @@ checkpoint_save(const Stream *stream, const Checkpoint *checkpoint)
 		pass->to, pass->next_checkpoint, pass->source_state,
 		has_pass ? bool_to_text(pass->into_empty) : NULL,
 		has_pass ? bool_to_text(pass->awaits_parents) : NULL,
-		has_pass ? int_to_text(pass->rows) : NULL, pass->started_at);
+		has_pass ? int_to_text(pass->rows) : NULL, pass->split, pass->started_at);
 }
 
 /* Save it, and forget any failures. */

@@ -18,8 +18,9 @@ typedef struct Pass
 	char *source_state;	   /* JSON; what the pass saw as it began */
 	char *order;		   /* describes the columns of position */
 	List *position;		   /* last row delivered; NIL before the first chunk */
-	bool into_empty;	   /* no row of the pass has met a stored one */
-	bool awaits_parents;   /* it has stopped once, for rows that a foreign key needs */
+	char *split;		 /* describes the column of its ranges, which have the positions; or NULL */
+	bool into_empty;	 /* no row of the pass has met a stored one */
+	bool awaits_parents; /* it has stopped once, for rows that a foreign key needs */
 	int64 rows;
 	char *started_at;
 
@@ -53,6 +54,12 @@ typedef struct SourceFacts
 	const char *gapless; /* a boolean, or NULL */
 	List *local_tables;	 /* OIDs of the tables that it reads, if they are in this database */
 } SourceFacts;
+
+static inline bool
+pass_has_begun(const Pass *pass)
+{
+	return pass->position != NIL || pass->split != NULL;
+}
 
 extern Checkpoint *checkpoint_load(const Stream *stream);
 extern void checkpoint_end_pass(Checkpoint *checkpoint);

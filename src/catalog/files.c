@@ -4,6 +4,7 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
+#include "utils/builtins.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
@@ -77,11 +78,16 @@ partitions_load_all(const Stream *stream, bool with_files)
 	return load_partitions(stream, "", with_files);
 }
 
+/* Those from from on, and before to. Either may be NULL. */
 List *
-partitions_load_pending(const Stream *stream, int most)
+partitions_load_pending(const Stream *stream, const char *from, const char *to, int most)
 {
 	return load_partitions(
-		stream, psprintf("AND pending_rows IS NOT NULL ORDER BY starts_at LIMIT %d", most), true);
+		stream,
+		psprintf("AND pending_rows IS NOT NULL AND starts_at >= %s%s ORDER BY starts_at LIMIT %d",
+				 quote_literal_cstr(from ? from : "-infinity"),
+				 to ? psprintf(" AND starts_at < %s", quote_literal_cstr(to)) : "", most),
+		true);
 }
 
 /* Of those that have files and are not pending.  NULL if there is none. */
@@ -92,6 +98,20 @@ partition_load_last(const Stream *stream)
 		stream, "AND pending_rows IS NULL AND checksum <> 0 ORDER BY starts_at DESC LIMIT 1", true);
 
 	return partitions ? linitial(partitions) : NULL;
+}
+
+/* The starts, as text, at which to cut the pending ones into equal parts. NIL if they have too few
+ * rows. */
+List *
+partitions_cut_pending(const Stream *stream, int parts, int64 fewest_rows)
+{
+	return list_from_array_text(rows_text(
+		catalog_query(
+			"SELECT array_agg(starts_at ORDER BY part) FROM (SELECT part, min(starts_at) AS starts_at FROM (SELECT starts_at, sum(pending_rows) OVER () AS total,"
+			" div((sum(pending_rows) OVER (ORDER BY starts_at) - pending_rows) * $2::integer, sum(pending_rows) OVER () + 1) AS part"
+			" FROM incsync.partitions WHERE stream = $1 AND pending_rows IS NOT NULL) p WHERE part > 0 AND total >= $3::bigint GROUP BY part) b",
+			stream_name(stream), int_to_text(parts), int_to_text(fewest_rows)),
+		0, 0));
 }
 
 int64

@@ -27,7 +27,9 @@ typedef struct Partition
 
 /* These come by rising start. */
 extern List *partitions_load_all(const Stream *stream, bool with_files);
-extern List *partitions_load_pending(const Stream *stream, int most);
+extern List *partitions_load_pending(const Stream *stream, const char *from, const char *to,
+									 int most);
+extern List *partitions_cut_pending(const Stream *stream, int parts, int64 fewest_rows);
 extern Partition *partition_load_last(const Stream *stream);
 extern int64 partitions_count_source_rows(const Stream *stream);
 extern void partitions_mark_pending(const Stream *stream, const List *partitions);

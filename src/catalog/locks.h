@@ -16,7 +16,9 @@ typedef enum LockKind
 	LOCK_RUNNING,		 /* shows that a run is alive */
 	LOCK_CALLER_QUEUE,	 /* keeps waiting callers from using up worker slots */
 	LOCK_WORKER_TURN,	 /* see worker/channel.c */
-	LOCK_SLOT			 /* to read, move or drop a replication slot */
+	LOCK_SLOT,			 /* to read, move or drop a replication slot */
+	LOCK_RANGE,			 /* to read a range of a parallel run */
+	LOCK_HELPER			 /* one of the few places for a helper that no one has asked for */
 } LockKind;
 
 extern LOCKTAG lock_tag(LockKind kind, uint32 first, uint32 second);

@@ -92,20 +92,23 @@ run_record_find_stale(const char *stream)
 		0, 0);
 }
 
+/* Adds the counts of a step, and takes the totals: the helpers of a parallel run add theirs too. */
 void
-run_record_save(const RunRecord *record)
+run_record_add(RunRecord *record, const RunCounts *step)
 {
-	const RunCounts *counts = &record->counts;
+	TextRows *rows = catalog_query(
+		"UPDATE incsync.runs SET rows_read = rows_read + $2::bigint, rows_inserted = rows_inserted + $3::bigint, rows_updated = rows_updated + $4::bigint,"
+		" rows_deleted = rows_deleted + $5::bigint, chunks = chunks + $6::bigint, rows_unchanged = rows_unchanged + $7::bigint,"
+		" cursor_from = coalesce($8, cursor_from), cursor_to = coalesce($9, cursor_to), warnings = coalesce($10::text[], warnings), refresh = $11"
+		" WHERE run_id = $1::bigint RETURNING rows_read, rows_inserted, rows_updated, rows_deleted, chunks, rows_unchanged",
+		int_to_text(record->id), int_to_text(step->read), int_to_text(step->inserted),
+		int_to_text(step->updated), int_to_text(step->deleted), int_to_text(step->chunks),
+		int_to_text(unchanged_rows(step)), record->cursor_from, record->cursor_to,
+		record->warnings ? list_to_array_text(record->warnings) : NULL, record->refresh);
 
-	catalog_query(
-		"UPDATE incsync.runs SET rows_read = $2::bigint, rows_inserted = $3::bigint,"
-		" rows_updated = $4::bigint, rows_unchanged = $5::bigint, chunks = $6::bigint,"
-		" cursor_from = $7, cursor_to = $8, warnings = $9::text[], rows_deleted = $10::bigint, refresh = $11"
-		" WHERE run_id = $1::bigint",
-		int_to_text(record->id), int_to_text(counts->read), int_to_text(counts->inserted),
-		int_to_text(counts->updated), int_to_text(unchanged_rows(counts)),
-		int_to_text(counts->chunks), record->cursor_from, record->cursor_to,
-		list_to_array_text(record->warnings), int_to_text(counts->deleted), record->refresh);
+	record->counts = (RunCounts){rows_int(rows, 0, 0), rows_int(rows, 0, 1), rows_int(rows, 0, 2),
+								 rows_int(rows, 0, 3), rows_int(rows, 0, 4)};
+	record->unchanged = rows_int(rows, 0, 5);
 }
 
 /* Returns the text form of an incsync.run_result.  A run that found no table has not read. */

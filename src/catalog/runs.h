@@ -33,6 +33,7 @@ typedef struct RunRecord
 {
 	int64 id;
 	RunCounts counts;
+	int64 unchanged;
 	char *cursor_from;
 	char *cursor_to;
 	List *warnings;
@@ -47,7 +48,7 @@ unchanged_rows(const RunCounts *counts)
 }
 
 extern int64 run_record_start(const Stream *stream, const char *started_by, const RunMode *mode);
-extern void run_record_save(const RunRecord *record);
+extern void run_record_add(RunRecord *record, const RunCounts *step);
 extern char *run_record_succeed(const RunRecord *record, bool has_read);
 extern void run_record_fail(const RunRecord *record, const char *status, int sqlstate,
 							const char *message);

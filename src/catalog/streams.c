@@ -40,7 +40,7 @@ static const OptionId column_options[] = {
 static const char *const dependent_tables[] = {
 	"incsync.checkpoints",	  "incsync.runs",	 "incsync.schedules",  "incsync.released",
 	"incsync.transforms",	  "incsync.ledgers", "incsync.partitions", "incsync.files",
-	"incsync.dynamic_tables", "incsync.slots"};
+	"incsync.dynamic_tables", "incsync.slots",	 "incsync.ranges"};
 
 static void
 load_transform(Stream *stream, const char *name, int32 number)

@@ -6,6 +6,9 @@
 
 #include "nodes/pg_list.h"
 
+/* The function of a trigger that Citus puts on each table that it manages. */
+#define CITUS_TRIGGER "citus_truncate_trigger"
+
 typedef struct TableName
 {
 	char *schema; /* NULL if unqualified */

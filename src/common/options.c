@@ -20,6 +20,7 @@
 #define MAX_STREAM_NAME_BYTES 255
 #define MAX_DURATION_YEARS 1000
 #define MAX_RETRIES 1000
+#define MAX_WORKERS 64
 #define SHORTEST_REDISCOVERY_MS (INT64CONST(1000) * SECS_PER_MINUTE)
 #define LONGEST_REDISCOVERY_MS (INT64CONST(1000) * SECS_PER_HOUR * 8760)
 
@@ -36,6 +37,7 @@ typedef enum OptionType
 	TYPE_DELIMITER,
 	TYPE_OBJECT,
 	TYPE_RETRY_COUNT,
+	TYPE_WORKER_COUNT, /* or one of the keywords */
 	TYPE_FRACTION,
 	TYPE_DURATION, /* or one of the keywords */
 	TYPE_REDISCOVERY_INTERVAL,
@@ -79,6 +81,7 @@ static const OptionSpec specs[OPTION_COUNT] = {
 	[OPT_SEARCH_PATH] = {"search_path", TYPE_TEXT, ALSO_DYNAMIC | HAS_COLUMN},
 	[OPT_CHUNK_ROWS] = {"chunk_rows", TYPE_ROW_COUNT, PER_RUN | STANDS_ALONE, "500000"},
 	[OPT_MAX_RUN_ROWS] = {"max_run_rows", TYPE_ROW_COUNT, PER_RUN | STANDS_ALONE},
+	[OPT_PARALLEL] = {"parallel", TYPE_WORKER_COUNT, PER_RUN | STANDS_ALONE, "auto", "auto"},
 	[OPT_CURSOR_TIMEZONE] = {"cursor_timezone", TYPE_TIME_ZONE, PER_RUN},
 	[OPT_ROW_SECURITY] = {"row_security", TYPE_BOOL, ALSO_DYNAMIC | CHANGES_READING, "false"},
 	[OPT_COLUMNS] = {"columns", TYPE_LIST, CHANGES_READING},
@@ -211,14 +214,16 @@ check_object(const OptionSpec *spec, const char *value)
 }
 
 static char *
-check_retry_count(const OptionSpec *spec, const char *value)
+check_small_count(const OptionSpec *spec, const char *value, int least, int most)
 {
 	char *end;
 	long count = strtol(value, &end, 10);
 
-	if (end == value || *end != '\0' || count < 0 || count > MAX_RETRIES)
+	if (end == value || *end != '\0' || count < least || count > most)
 		report_invalid(spec->name, value,
-					   psprintf("Give a whole number from 0 to %d.", MAX_RETRIES));
+					   psprintf("Give a whole number from %d to %d%s%s.", least, most,
+								spec->keywords ? ", or " : "",
+								spec->keywords ? spec->keywords : ""));
 	return int_to_text(count);
 }
 
@@ -351,7 +356,10 @@ check_value(const OptionSpec *spec, const char *value)
 		case TYPE_OBJECT:
 			return check_object(spec, value);
 		case TYPE_RETRY_COUNT:
-			return check_retry_count(spec, value);
+			return check_small_count(spec, value, 0, MAX_RETRIES);
+		case TYPE_WORKER_COUNT:
+			return find_keyword(spec, value) ? find_keyword(spec, value)
+											 : check_small_count(spec, value, 1, MAX_WORKERS);
 		case TYPE_FRACTION:
 			return check_fraction(spec, value);
 		case TYPE_DURATION:

@@ -58,6 +58,26 @@ printed_like_copy(const Comparison *comparison, const RowShape *shape, int index
 	return type == TEXTARRAYOID ? value : NULL;
 }
 
+/* The workers of Citus print by their own settings, and a key must be in the same range on both
+ * sides. */
+static bool
+key_prints_alike(const Comparison *comparison, const Target *target)
+{
+	ListCell *cell;
+
+	foreach (cell, target->is_distributed || comparison->plan->table->reads_distributed
+					   ? target->shape.key
+					   : NIL)
+	{
+		Oid type = getBaseType(target_attribute(target, lfirst_int(cell))->atttypid);
+
+		if (!type_is_integer(type) && type != TEXTOID && type != VARCHAROID && type != UUIDOID &&
+			type != NUMERICOID)
+			return false;
+	}
+	return true;
+}
+
 /* As stored_rows does for the destination.  Returns false if checksums cannot be compared. */
 static bool
 describe_source_rows(Comparison *comparison, const Target *target)
@@ -67,7 +87,7 @@ describe_source_rows(Comparison *comparison, const Target *target)
 	ChecksumRows *rows = &comparison->source;
 	ListCell *cell;
 
-	if (!stream_finds_by_key(target->stream) ||
+	if (!stream_finds_by_key(target->stream) || !key_prints_alike(comparison, target) ||
 		(transform != NULL && (transform->may_filter || transform->may_repeat)))
 		return false;
 
@@ -142,6 +162,21 @@ differing_ids(const TextRows *left, const TextRows *right, int64 *row_count)
 	return ids;
 }
 
+/* Printing a row costs far more than the planner thinks, so parallel query pays wherever it is
+ * possible. */
+static char *
+in_parallel(const Comparison *comparison, const char *sql)
+{
+	const Options *options = &comparison->plan->stream->options;
+
+	return psprintf("SET LOCAL parallel_tuple_cost = 0; %s%s",
+					option_is(options, OPT_PARALLEL, "auto")
+						? ""
+						: psprintf("SET LOCAL max_parallel_workers_per_gather = " INT64_FORMAT "; ",
+								   option_int(options, OPT_PARALLEL) - 1),
+					sql);
+}
+
 /* Returns how many rows of the source the ranges that still differ have. */
 static int64
 split_differing_ranges(Comparison *comparison, int bits)
@@ -150,9 +185,11 @@ split_differing_ranges(Comparison *comparison, int bits)
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "incsync checksums", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext context = MemoryContextSwitchTo(scratch);
-	TextRows *source = reader_query(comparison->plan->reader, QUERY_DATA,
-									checksum_query(&comparison->source, ranges, bits));
-	TextRows *stored = query_destination(checksum_query(&comparison->stored, ranges, bits));
+	TextRows *source =
+		reader_query(comparison->plan->reader, QUERY_DATA,
+					 in_parallel(comparison, checksum_query(&comparison->source, ranges, bits)));
+	TextRows *stored = query_destination(
+		in_parallel(comparison, checksum_query(&comparison->stored, ranges, bits)));
 	int64 row_count = 0;
 
 	MemoryContextSwitchTo(context);

@@ -137,7 +137,9 @@ describe_chunks(const StreamPlan *plan, const Target *target, const RowShape *sh
 	List *lines = NIL;
 
 	request.shape = shape;
-	if (request.after != NIL)
+	if (pass->split != NULL)
+		lines = list_make1("Resume: each key range from its place in incsync.ranges");
+	else if (request.after != NIL)
 		lines = list_make1(psprintf("Resume: after " INT64_FORMAT " rows, at %s", pass->rows,
 									list_to_array_text(request.after)));
 	return list_concat(lappend(lines, describe_order(&request)), describe_reading(plan, request));

@@ -126,6 +126,8 @@ doubt_of_user_sql(const StreamPlan *plan)
 	if (source_table_has_gap(plan->table, GAP_VALUE))
 		return "late commits are caught if the query returns all rows from {" VALUE_VARIABLE
 			   "} on. With {" RANGE_VARIABLE "}, incsync sees to that";
+	if (plan->table->reads_distributed && cursor_has_values(plan->cursor))
+		return "late commits are caught if they go through this node of Citus, and its clock or sequence sets the cursor. For writers on other nodes, set a lookback";
 	if (plan->table->changes_unseen)
 		return "the query or filter depends on the time or on other tables, so a row can change or begin to match without being written. To catch that, use mode full";
 	if (plan->joined_tables != NIL)

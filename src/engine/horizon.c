@@ -240,6 +240,10 @@ horizon_list_transactions(const Horizon *horizon, int waiting_pid)
 		plan->table->is_on_standby || !plan->table->may_list_transactions)
 		return;
 
+	/* Those here do not write such a table, and would only cause it to be read again. */
+	if (plan->table->reads_foreign && plan->table->storage == NIL)
+		return;
+
 	listed = list_lasting_writers(horizon, waiting_pid);
 	foreach (cell, listed)
 		set_bounds(horizon, lfirst(cell));

@@ -13,6 +13,7 @@
 #include "engine/ledger.h"
 #include "engine/order.h"
 #include "engine/pass.h"
+#include "engine/split.h"
 #include "export/export.h"
 #include "source/deparse.h"
 
@@ -123,6 +124,8 @@ pass_can_go_on(const Preparation *preparation, const Pass *pass)
 {
 	const StreamPlan *plan = preparation->plan;
 
+	if (pass->split != NULL && !split_can_resume(plan, preparation->target, pass))
+		return false;
 	if (plan_uses_ledger(plan) && !ledger_can_resume(plan, pass))
 		return false;
 	return stream_finds_by_key(plan->stream) || stream_keeping(plan->stream) == KEEP_PARTITIONS ||
@@ -200,10 +203,14 @@ bound_by_values(const Preparation *preparation, Pass *pass)
 {
 	const StreamPlan *plan = preparation->plan;
 	SourceState *now = preparation->now;
-	CursorMarks marks = cursor_read_marks(plan->cursor, preparation->checkpoint->value);
-	Horizon horizon;
+	Horizon horizon = current_horizon(preparation);
+	CursorMarks marks;
 	char *top;
 
+	if (horizon.before != NULL && plan->table->shows_xmin && !horizon_follows_xids(plan))
+		witness_ask_early(&preparation->witness_columns, &horizon.before->witness,
+						  horizon_lowest_floor(&horizon));
+	marks = cursor_read_marks(plan->cursor, preparation->checkpoint->value);
 	if (!source_continues(preparation, &marks))
 		marks = cursor_read_marks(plan->cursor, NULL);
 	pass->from = marks.from;
@@ -336,6 +343,7 @@ pass_prepare(const StreamPlan *plan, PassRequest *request)
 	if (checkpoint->pass == NULL || !pass_can_go_on(&preparation, checkpoint->pass))
 		checkpoint->pass = begin_pass(&preparation, started_at);
 	choose_rows(&preparation, checkpoint->pass);
+	reader_forget_early_queries(plan->reader);
 
 	checkpoint->cursor_type = cursor_type_name(plan->cursor);
 	if (target == NULL)
@@ -343,7 +351,7 @@ pass_prepare(const StreamPlan *plan, PassRequest *request)
 
 	checkpoint->destination_storage = target_storage(target);
 	checkpoint->destination_has_rows &=
-		checkpoint->value != NULL || checkpoint->pass->position != NIL;
+		checkpoint->value != NULL || pass_has_begun(checkpoint->pass);
 	target_close(target);
 	return checkpoint;
 }

@@ -9,6 +9,7 @@
 #include "source/describe.h"
 #include "source/query.h"
 #include "source/selection.h"
+#include "source/state.h"
 
 StreamPlan *
 plan_connect(const Stream *stream)
@@ -189,15 +190,30 @@ plan_choose_cursor(StreamPlan *plan)
 			source_column_order_bytewise(lfirst(cell));
 }
 
-StreamPlan *
-plan_open(const Stream *stream)
+static StreamPlan *
+open_plan(const Stream *stream, bool is_for_pass)
 {
 	StreamPlan *plan = plan_connect(stream);
 
 	plan_describe_source(plan);
 	plan_analyze_transform(plan);
+	if (is_for_pass)
+		source_state_ask_early(plan->reader, plan->table);
 	plan_choose_cursor(plan);
 	return plan;
+}
+
+StreamPlan *
+plan_open(const Stream *stream)
+{
+	return open_plan(stream, false);
+}
+
+/* For a caller that goes on to pass_prepare. */
+StreamPlan *
+plan_open_for_pass(const Stream *stream)
+{
+	return open_plan(stream, true);
 }
 
 void

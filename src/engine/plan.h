@@ -30,6 +30,7 @@ extern void plan_describe_source(StreamPlan *plan);
 extern void plan_analyze_transform(StreamPlan *plan);
 extern void plan_choose_cursor(StreamPlan *plan);
 extern StreamPlan *plan_open(const Stream *stream);
+extern StreamPlan *plan_open_for_pass(const Stream *stream);
 extern void plan_close(StreamPlan *plan);
 
 extern void plan_check_not_own_source(const StreamPlan *plan);

@@ -155,7 +155,7 @@ report_summary(const Run *run)
 		NOTICE,
 		(errmsg("stream \"%s\": %lld read, %lld inserted, %lld updated, %lld unchanged%s",
 				stream_name(run->stream), (long long) counts->read, (long long) counts->inserted,
-				(long long) counts->updated, (long long) unchanged_rows(counts),
+				(long long) counts->updated, (long long) run->record->unchanged,
 				counts->deleted > 0 ? psprintf(", " INT64_FORMAT " deleted", counts->deleted) : ""),
 		 run_rows_left(run) > 0 || run->pass_is_over
 			 ? 0

@@ -11,6 +11,12 @@ typedef struct RunHost
 {
 	void (*commit)(void); /* and begin the next transaction */
 	void (*between_batches)(void);
+
+	/* Starts as many as it can, each of which calls run_help. */
+	void (*start_helpers)(int count, const char *assignment);
+
+	/* Returns once they have exited. */
+	void (*stop_helpers)(bool are_done);
 } RunHost;
 
 typedef struct RunRequest
@@ -22,6 +28,7 @@ typedef struct RunRequest
 	int waiting_pid; /* of the caller that waits for a host */
 } RunRequest;
 
+extern void run_help(const Stream *stream, const RunHost *host, const char *assignment);
 extern char *run_stream(const Stream *stream, const RunRequest *request, RunRecord *record);
 
 #endif

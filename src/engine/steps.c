@@ -23,6 +23,7 @@
 #include "engine/pass.h"
 #include "engine/rediscover.h"
 #include "engine/resolve.h"
+#include "engine/split.h"
 #include "engine/steps.h"
 #include "export/run.h"
 #include "log/run.h"
@@ -91,11 +92,11 @@ announce_pass(Run *run, const Pass *pass)
 	run->progress.rows_resumed = pass->rows - run->record->counts.read;
 
 	/* Most later passes are small, and not worth a count. */
-	if (pass->from == NULL || pass->position != NIL)
+	if (pass->from == NULL || pass_has_begun(pass))
 		run->progress.rows_estimated = pass_estimate_rows(run->plan, pass);
 	progress_publish(&run->progress, run->stream->destination);
 
-	if (pass->position != NIL && run->record->counts.chunks == 0)
+	if (pass_has_begun(pass) && run->record->counts.chunks == 0)
 		ereport(NOTICE, (errmsg("stream \"%s\": resuming after %lld rows%s%s",
 								stream_name(run->stream), (long long) pass->rows,
 								pass->reads_all || !pass->to ? "" : ", up to cursor value ",
@@ -127,7 +128,7 @@ open_plan(void *argument)
 		resolve_waiting_stream(run->stream);
 	else
 	{
-		run->plan = plan_open(run->stream);
+		run->plan = plan_open_for_pass(run->stream);
 		run->stream_has_changed = schema_evolve(run->plan, &warnings);
 	}
 	run_warn_of_each(run, warnings);
@@ -150,7 +151,7 @@ prepare_pass(void *argument)
 
 	pass = run->checkpoint->pass;
 	pass->into_empty &= !run->must_merge;
-	run->loaded_whole_pass = pass->into_empty && pass->position == NIL;
+	run->loaded_whole_pass = pass->into_empty && !pass_has_begun(pass);
 	run->plan->provenance = pass_provenance(run->stream, run->checkpoint, run->record->id);
 	if (plan_uses_ledger(run->plan))
 		run->ledger = ledger_open(run->plan, run->checkpoint);
@@ -279,8 +280,8 @@ run_end_writing(const Run *run, const Target *target, bool is_last)
 }
 
 /* The destination is opened anew, since it may change whenever no transaction locks it. */
-static void
-write_chunk(void *argument)
+void
+run_write_chunk(void *argument)
 {
 	Run *run = argument;
 	RoleSwitch caller = stream_act_as_owner(run->stream);
@@ -289,12 +290,12 @@ write_chunk(void *argument)
 	Target *target = plan_open_target(run->plan, RowExclusiveLock);
 	Scan *scan = transfer_rows(run, target);
 
-	run_end_writing(run, target, scan_reached_end(scan));
+	run_end_writing(run, target, scan_reached_end(scan) && run->range == NULL);
 	if (!checkpoint->destination_has_rows)
 		checkpoint->destination_has_rows = !target_is_empty(target);
 
 	run->pass_is_over = scan_reached_end(scan);
-	if (!run->pass_is_over && run->progress.rows_estimated == 0)
+	if (!run->pass_is_over && run->progress.rows_estimated == 0 && run->range == NULL)
 		run->progress.rows_estimated = pass_estimate_rows(run->plan, pass);
 	if (run->ledger != NULL)
 		ledger_save_chunk(run->ledger, run->pass_is_over);
@@ -358,22 +359,15 @@ void
 run_save_step(Run *run, bool is_last)
 {
 	MemoryContext context = MemoryContextSwitchTo(run->step_memory);
-	RunCounts *totals = &run->record->counts;
 
-	totals->read += run->step_counts.read;
-	totals->inserted += run->step_counts.inserted;
-	totals->updated += run->step_counts.updated;
-	totals->deleted += run->step_counts.deleted;
-	totals->removals_read += run->step_counts.removals_read;
-	totals->chunks += run->step_counts.chunks;
-	if (run->checkpoint != NULL && !run->request->mode.is_backfill)
+	if (run->checkpoint != NULL && !run->request->mode.is_backfill && !run->is_helper)
 	{
 		checkpoint_save(run->stream, run->checkpoint);
 		if (!stream_is_dynamic(run->stream))
 			save_source_facts(run);
 		run->must_overwrite = false;
 	}
-	run_record_save(run->record);
+	run_record_add(run->record, &run->step_counts);
 	if (is_last)
 		run->result = run_keep_text(run, run_record_succeed(run->record, run->checkpoint != NULL));
 	MemoryContextSwitchTo(context);
@@ -388,8 +382,8 @@ save_step_of_pass(Run *run, bool is_last)
 	run_save_step(run, is_last && !(run->pass_is_over && stream_follows_log(run->stream)));
 }
 
-static void
-report_chunk(Run *run)
+void
+run_report_chunk(Run *run)
 {
 	run->progress.chunks = run->record->counts.chunks;
 	progress_publish(&run->progress, run->stream->destination);
@@ -422,7 +416,7 @@ run_end_chunk(Run *run)
 		is_last = run_rows_left(run) <= run->step_counts.read;
 
 	save_step_of_pass(run, is_last);
-	report_chunk(run);
+	run_report_chunk(run);
 
 	/* A fault in the deletes brings the run back here, and must not go on for ever. */
 	run->has_ended_a_pass |= run->pass_is_over;
@@ -434,7 +428,7 @@ run_end_chunk(Run *run)
 static ErrorData *
 run_chunk(Run *run)
 {
-	ErrorData *error = run_try_step(run, write_chunk, run->step_memory);
+	ErrorData *error = run_try_step(run, run_write_chunk, run->step_memory);
 
 	if (error == NULL)
 		run_end_chunk(run);
@@ -467,6 +461,8 @@ run_pass(Run *run)
 		return export_run(run);
 	if (run->must_make_room)
 		error = run_deletes(run);
+	if (error == NULL)
+		error = split_run_ranges(run);
 	while (error == NULL && !run->pass_is_done)
 		error = run->pass_is_over ? run_deletes(run) : run_chunk(run);
 	return error;
@@ -495,6 +491,7 @@ run_try_to_finish(Run *run)
 	run->checkpoint = NULL;
 	run->ledger = NULL;
 	run->log = NULL;
+	run->range = NULL;
 	run->pass_is_over = run->pass_is_done = false;
 	if (stream_is_dynamic(run->stream))
 		return dynamic_run(run);

@@ -39,6 +39,7 @@ typedef struct Run
 	int tries_to_make_room; /* for this chunk */
 	int faults;				/* since the last chunk */
 	bool has_ended_a_pass;
+	bool is_helper;			 /* of a parallel run, whose leader has the checkpoint */
 	bool has_mended_capture; /* of a dynamic table, in a commit of its own */
 	Caution caution;
 	bool skips_backlog; /* of the log, before a copy */
@@ -52,10 +53,13 @@ typedef struct Run
 	/* Of this try. */
 	StreamPlan *plan;
 	Checkpoint *checkpoint;
-	struct FileRun *files;	/* for export/ */
-	struct LogRun *log;		/* for log/ */
-	Ledger *ledger;			/* may be NULL */
-	bool loaded_whole_pass; /* into an empty table, so that it has nothing to delete */
+	struct FileRun *files;	   /* for export/ */
+	int workers;			   /* with this one */
+	List *bounds;			   /* between the ranges of pending partitions */
+	const struct Range *range; /* that is being read, or NULL */
+	struct LogRun *log;		   /* for log/ */
+	Ledger *ledger;			   /* may be NULL */
+	bool loaded_whole_pass;	   /* into an empty table, so that it has nothing to delete */
 	RowFocus focus;
 	RunCounts step_counts;
 	bool pass_is_over;
@@ -66,6 +70,8 @@ typedef struct Run
 extern void run_use_stream(Run *run, const Stream *stored);
 extern ErrorData *run_try_to_finish(Run *run);
 extern ErrorData *run_try_step(Run *run, void (*step)(void *), MemoryContext memory);
+extern void run_write_chunk(void *argument);
+extern void run_report_chunk(Run *run);
 extern ErrorData *run_pass(Run *run);
 extern ErrorData *run_deletes(Run *run);
 extern void run_require_host(const Run *run);

@@ -3,6 +3,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/ranges.h"
 #include "engine/deletes.h"
 #include "export/partitions.h"
 #include "export/steps.h"
@@ -24,7 +25,9 @@ typedef struct Reading
 static List *
 choose_partitions(FileRun *files)
 {
-	List *pending = partitions_load_pending(files->run->stream, MAX_PARTITIONS + 1);
+	const Range *range = files->run->range;
+	List *pending = partitions_load_pending(files->run->stream, range ? range->from : NULL,
+											range ? range->to : NULL, MAX_PARTITIONS + 1);
 	Timestamp end = DT_NOBEGIN;
 	int64 rows = 0;
 	int ranges = 0;

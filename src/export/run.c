@@ -10,6 +10,8 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
+#include "catalog/ranges.h"
+#include "engine/parallel.h"
 #include "engine/pass.h"
 #include "export/run.h"
 #include "export/steps.h"
@@ -112,12 +114,8 @@ read_chunk(void *argument)
 	if (stream_keeping(run->stream) != KEEP_PARTITIONS)
 		read_new_rows(files);
 	else
-	{
-		if (run->checkpoint->pass->position == NIL)
-			mark_changed_partitions(files);
 		read_pending_partitions(files);
-	}
-	if (files->is_last && !run->request->mode.is_backfill &&
+	if (files->is_last && run->range == NULL && !run->request->mode.is_backfill &&
 		(run->checkpoint->fresh_as_of == NULL || run->checkpoint->overwriting))
 		look_for_stray_files(files);
 
@@ -191,10 +189,61 @@ publish_chunk(void *argument)
 	run->step_counts = files->counts;
 	run->step_counts.chunks = files->counts.read > 0 || files->replacements != NIL;
 	run->pass_is_over = files->is_last;
-	if (!run->pass_is_over && run->progress.rows_estimated == 0)
+	if (!run->pass_is_over && run->progress.rows_estimated == 0 && !run->is_helper)
 		run->progress.rows_estimated = pass_estimate_rows(run->plan, pass);
-	run_keep_position(run, files->position);
-	pass->rows += files->counts.read;
+	if (run->range == NULL || files->position != NIL)
+		run_keep_position(run, files->position);
+	if (run->range == NULL)
+		pass->rows += files->counts.read;
+	role_leave(caller);
+}
+
+static ErrorData *
+write_chunk(Run *run, MemoryContext chunk_memory)
+{
+	ErrorData *error;
+
+	MemoryContextReset(chunk_memory);
+	error = run_try_step(run, read_chunk, chunk_memory);
+	if (error == NULL && run->files->replacements != NIL)
+		run_save_step(run, false);
+	return error ? error : run_try_step(run, publish_chunk, chunk_memory);
+}
+
+/* Of the pending partitions, which need no position. The caller holds the range's lock. */
+ErrorData *
+export_run_range(Run *run, int number)
+{
+	MemoryContext chunk_memory =
+		AllocSetContextCreate(run->try_memory, "incsync chunk", ALLOCSET_DEFAULT_SIZES);
+	Range range = {number, number > 0 ? list_nth(run->bounds, number - 1) : NULL,
+				   number < list_length(run->bounds) ? list_nth(run->bounds, number) : NULL};
+	ErrorData *error = run->files ? NULL : run_try_step(run, open_destination, run->try_memory);
+
+	run->range = &range;
+	while (error == NULL && !range.is_done && (error = write_chunk(run, chunk_memory)) == NULL)
+	{
+		range.is_done = run->pass_is_over;
+		parallel_end_chunk(run);
+	}
+	run->range = NULL;
+	if (error == NULL)
+		MemoryContextDelete(chunk_memory);
+	return error;
+}
+
+static void
+find_partitions(void *argument)
+{
+	Run *run = argument;
+	RoleSwitch caller = stream_act_as_owner(run->stream);
+
+	if (run->checkpoint->pass->position == NIL)
+		mark_changed_partitions(run->files);
+	run->workers = parallel_workers(run);
+	run->bounds = run->workers > 1 ? partitions_cut_pending(run->stream, run->workers,
+															parallel_fewest_rows(run->stream))
+								   : NIL;
 	role_leave(caller);
 }
 
@@ -207,17 +256,13 @@ export_run(Run *run)
 	ErrorData *error;
 
 	run_require_host(run);
+	run->bounds = NIL;
 	error = run_try_step(run, open_destination, run->try_memory);
-	while (error == NULL && !run->pass_is_done)
-	{
-		MemoryContextReset(chunk_memory);
-		error = run_try_step(run, read_chunk, chunk_memory);
-		if (error == NULL && run->files->replacements != NIL)
-			run_save_step(run, false);
-		if (error == NULL)
-			error = run_try_step(run, publish_chunk, chunk_memory);
-		if (error == NULL)
-			run_end_chunk(run);
-	}
+	if (error == NULL && stream_keeping(run->stream) == KEEP_PARTITIONS)
+		error = run_try_step(run, find_partitions, run->try_memory);
+	if (error == NULL && run->bounds != NIL)
+		error = parallel_run(run, list_length(run->bounds) + 1);
+	while (error == NULL && !run->pass_is_done && (error = write_chunk(run, chunk_memory)) == NULL)
+		run_end_chunk(run);
 	return error;
 }

@@ -7,5 +7,6 @@
 #include "engine/steps.h"
 
 extern ErrorData *export_run(Run *run);
+extern ErrorData *export_run_range(Run *run, int number);
 
 #endif

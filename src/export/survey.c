@@ -46,11 +46,6 @@ tally_rows(Sink *base, const Batch *batch)
 	}
 }
 
-static void
-hold_nothing_back(Sink *base)
-{
-}
-
 /* Of the rows that meet conditions, and that the ledger does not know. */
 static List *
 partitions_of_unknown_rows(const FileRun *files, List *conditions)
@@ -59,7 +54,7 @@ partitions_of_unknown_rows(const FileRun *files, List *conditions)
 	HASHCTL control = {
 		.keysize = sizeof(Timestamp), .entrysize = sizeof(Tally), .hcxt = CurrentMemoryContext};
 	TallySink sink = {
-		{tally_rows, hold_nothing_back},
+		{tally_rows, sink_holds_nothing_back},
 		files->export->location,
 		hash_create("incsync partitions", 64, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT)};
 	ScanRequest request = {plan_table_of_pass(run->plan, run->checkpoint->pass),

@@ -73,6 +73,8 @@ reason_for_no_log(const StreamPlan *plan, const LogSetup *setup)
 	const SourceTable *table = plan->table;
 	ListCell *cell;
 
+	if (table->reads_distributed)
+		return "Its rows are on the workers of Citus, which have logs of their own.";
 	if (table->kind == RELKIND_RELATION && list_length(table->relations) > 1)
 		return "Other tables inherit from it.";
 	foreach (cell, setup->parts)

@@ -56,7 +56,7 @@ require_same_columns(const StreamPlan *plan, const LogSetup *setup)
 static bool
 begins_copy(const Run *run)
 {
-	return run->checkpoint->value == NULL && run->checkpoint->pass->position == NIL;
+	return run->checkpoint->value == NULL && !pass_has_begun(run->checkpoint->pass);
 }
 
 static void

@@ -16,7 +16,8 @@ typedef enum JobKind
 {
 	JOB_CALLED,	 /* its caller waits */
 	JOB_STARTED, /* by incsync_start */
-	JOB_SCHEDULED
+	JOB_SCHEDULED,
+	JOB_HELPING /* with the ranges of another worker's run */
 } JobKind;
 
 /* What a worker is to do.  It must fit in bgw_extra. */

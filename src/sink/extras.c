@@ -7,6 +7,7 @@
 #include "common/settings.h"
 #include "sink/extras.h"
 #include "sink/fragments.h"
+#include "sink/shards.h"
 
 typedef struct KeyReceiver
 {
@@ -50,13 +51,13 @@ find_extra_keys(Sink *sink)
 	settings_set("enable_hashagg", "off");
 	settings_set("work_mem", STAGE_SORT_MEMORY);
 	settings_set("jit", "off");
-	(void) stage_execute(extras->keys, extras->descriptor,
-						 extra_keys_statement(extras->target, extras->conditions), &receiver.base);
+	(void) target_execute(extras->target, extras->keys, extras->descriptor,
+						  extra_keys_statement(extras->target, extras->conditions), &receiver.base);
 	settings_pop(level);
 
 	if (extras->unmarks_present)
-		(void) stage_execute(extras->keys, extras->descriptor,
-							 unmark_statement(extras->whole_target, extras->target), NULL);
+		(void) target_execute(extras->target, extras->keys, extras->descriptor,
+							  unmark_statement(extras->whole_target, extras->target), NULL);
 	tuplestore_end(extras->keys);
 	extras->keys = receiver.found;
 }
@@ -90,8 +91,8 @@ extras_remove(Extras *extras, bool only_marks, const List *conditions)
 
 	level = settings_push();
 	settings_set("jit", "off");
-	removed = stage_execute(
-		extras->keys, extras->descriptor,
+	removed = target_execute(
+		extras->target, extras->keys, extras->descriptor,
 		remove_statement(extras->whole_target, key_match(extras->target), only_marks, conditions),
 		NULL);
 	settings_pop(level);

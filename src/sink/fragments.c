@@ -172,3 +172,24 @@ last_of_each_key(const Target *target)
 					" AS b ORDER BY %s, b.tag DESC) AS b",
 					staged_key(target, false), staged_key(target, true));
 }
+
+/*
+ * Joins "b" with "l", which has outputs of the last stored row "d" of its key. A subquery for each
+ * row costs the same however large the table is. Citus cannot send that to its shards, but a join.
+ */
+char *
+join_with_stored_row(const Target *target, const char *outputs)
+{
+	const char *version = version_column(target->stream);
+
+	if (target->is_distributed)
+		return psprintf(
+			"LEFT JOIN (WITH found AS MATERIALIZED (SELECT DISTINCT ON (b.tag) b.tag AS place, %s FROM " STAGE_NAME
+			" AS b JOIN %s AS d ON %s"
+			" ORDER BY b.tag%s) TABLE found) AS l ON l.place OPERATOR(pg_catalog.=) b.tag",
+			outputs, target_own_rows(target), key_match(target),
+			version ? psprintf(", d.%s DESC", version) : "");
+	return psprintf("LEFT JOIN LATERAL (SELECT %s FROM %s AS d WHERE %s%s LIMIT 1) AS l ON true",
+					outputs, target_own_rows(target), key_match(target),
+					version ? psprintf(" ORDER BY d.%s DESC", version) : "");
+}

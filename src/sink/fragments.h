@@ -19,5 +19,6 @@ extern List *stamp_assignments(const Target *target, const char *op);
 extern char *stamp_literal(const Target *target, Metadata id);
 extern List *staged_values(const Target *target);
 extern char *last_of_each_key(const Target *target);
+extern char *join_with_stored_row(const Target *target, const char *outputs);
 
 #endif

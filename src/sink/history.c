@@ -18,8 +18,11 @@
 
 #define IS_TRUNCATE OP_COLUMN " " IS " '" OP_TRUNCATE "'"
 
-/* A clock may step back, and periods must not. */
-#define AFTER(time) time " OPERATOR(pg_catalog.+) '1 microsecond'::pg_catalog.interval"
+/* A clock may step back, and periods must not. In an UPDATE, Citus needs the sum to be immutable.
+ */
+#define AFTER(time) \
+	"pg_catalog.timezone('UTC', pg_catalog.timezone('UTC', " time \
+	") OPERATOR(pg_catalog.+) '1 microsecond'::pg_catalog.interval)"
 
 static char *
 own_rows(const Target *target)
@@ -79,17 +82,15 @@ current_row_conditions(const Target *target)
 static char *
 join_with_last_version(const Target *target)
 {
-	bool has_periods = stream_keeping(target->stream) == KEEP_PERIODS;
-
-	return psprintf(
-		"LEFT JOIN LATERAL (SELECT CASE WHEN NOT (%s) THEN %d WHEN %s THEN %d ELSE %d END AS state%s"
-		" FROM %s AS d WHERE %s ORDER BY d.%s DESC LIMIT 1) AS l ON true",
-		last_version_is_current_sql(target), ROW_NEW,
-		images_differ(target, target_updated_columns(target)), ROW_CHANGED, ROW_UNCHANGED,
-		has_periods ? ", GREATEST(d." VALID_TO_COLUMN
-					  ", " AFTER("d." VALID_FROM_COLUMN) ") AS earliest"
-					: "",
-		target_own_rows(target), key_match(target), version_column(target->stream));
+	return join_with_stored_row(
+		target,
+		psprintf("CASE WHEN NOT (%s) THEN %d WHEN %s THEN %d ELSE %d END AS state%s",
+				 last_version_is_current_sql(target), ROW_NEW,
+				 images_differ(target, target_updated_columns(target)), ROW_CHANGED, ROW_UNCHANGED,
+				 stream_keeping(target->stream) == KEEP_PERIODS
+					 ? ", GREATEST(d." VALID_TO_COLUMN
+					   ", " AFTER("d." VALID_FROM_COLUMN) ") AS earliest"
+					 : ""));
 }
 
 static char *
@@ -168,7 +169,7 @@ history_compare_statement(const Target *target, bool is_audit)
 {
 	if (!stream_finds_by_key(target->stream))
 		return compare_without_key(target);
-	if (stream_keeping(target->stream) == KEEP_VERSIONS && !is_audit)
+	if (stream_keeping(target->stream) == KEEP_VERSIONS && !is_audit && !target->is_distributed)
 		return compare_all_rows(target);
 	return compare_last_rows(target);
 }

@@ -8,6 +8,7 @@
 #include "common/query.h"
 #include "common/settings.h"
 #include "sink/recall.h"
+#include "sink/shards.h"
 #include "sink/stage.h"
 #include "sink/statements.h"
 
@@ -73,7 +74,7 @@ execute_over_events(const Target *target, const List *events, const char *sql,
 	/* Statistics from when the table was small must not cause a scan. */
 	settings_set("enable_seqscan", "off");
 	settings_set("jit", "off");
-	processed = stage_execute(stage, descriptor, sql, receiver);
+	processed = target_execute(target, stage, descriptor, sql, receiver);
 	settings_pop(level);
 	tuplestore_end(stage);
 	return processed;

@@ -14,6 +14,7 @@
 #include "common/query.h"
 #include "common/settings.h"
 #include "sink/history.h"
+#include "sink/shards.h"
 #include "sink/table.h"
 
 typedef struct StagedSink
@@ -30,6 +31,7 @@ typedef struct StagedSink
 	MemoryContext memory; /* of the rows for one statement */
 	Tuplestorestate *stage;
 	int64 arrivals;
+	int64 changed_rows; /* in the stage, once it has been compared */
 
 	RowFocus *focus;
 	MemoryContext focus_memory;
@@ -152,6 +154,7 @@ keep_if_differing(TupleTableSlot *slot, DestReceiver *self)
 	if (state == ROW_IDENTITY_DIFFERS)
 		report_identity_conflict(receiver->sink, slot);
 	tuplestore_puttupleslot(receiver->differing, slot);
+	receiver->sink->changed_rows += state == ROW_CHANGED;
 	return true;
 }
 
@@ -167,8 +170,8 @@ drop_unchanged_rows(StagedSink *sink)
 	settings_set("work_mem", STAGE_SORT_MEMORY);
 	sink->base.superseded += tuplestore_tuple_count(sink->stage);
 	sink->base.superseded -=
-		stage_execute(sink->stage, sink->descriptor,
-					  compare_statement(sink->target, sink->audit != NULL), &receiver.base);
+		target_execute(sink->target, sink->stage, sink->descriptor,
+					   compare_statement(sink->target, sink->audit != NULL), &receiver.base);
 	settings_pop(level);
 
 	tuplestore_end(sink->stage);
@@ -201,22 +204,29 @@ insert_rows(StagedSink *sink)
 	StagedSink *outer = writing_sink;
 
 	if (stream_keeping(sink->target->stream) == KEEP_PERIODS && sink->method == WRITE_MERGE)
-		(void) stage_execute(sink->stage, sink->descriptor, close_versions_statement(sink->target),
-							 NULL);
+		(void) target_execute(sink->target, sink->stage, sink->descriptor,
+							  close_versions_statement(sink->target), NULL);
 
 	receiver.base.rShutdown = end_of_rows;
 	writing_sink = sink;
 	PG_TRY();
 	{
-		(void) stage_execute(sink->stage, sink->descriptor,
-							 insert_statement(sink->target, sink->method != WRITE_INSERT),
-							 &receiver.base);
+		(void) target_execute(sink->target, sink->stage, sink->descriptor,
+							  insert_statement(sink->target, sink->method != WRITE_INSERT),
+							  &receiver.base);
 	}
 	PG_FINALLY();
 	{
 		writing_sink = outer;
 	}
 	PG_END_TRY();
+
+	if (sink->target->is_distributed)
+	{
+		sink->base.inserted += tuplestore_tuple_count(sink->stage) - sink->changed_rows;
+		sink->base.updated += sink->changed_rows;
+	}
+	sink->changed_rows = 0;
 }
 
 static void

@@ -26,10 +26,9 @@ state_expression(const Target *target)
 }
 
 /*
- * From rows tagged with their order of arrival, gives the last of each key, tagged
- * with its RowState.  They stay in that order, in which one row gives up a unique
- * value before another takes it.  A subquery for each row, unlike a join, costs the
- * same however large the table is.
+ * From rows tagged with their order of arrival, gives the last of each key, tagged with its
+ * RowState. They stay in that order, in which one row gives up a unique value before another takes
+ * it.
  */
 char *
 compare_statement(const Target *target, bool is_audit)
@@ -37,9 +36,9 @@ compare_statement(const Target *target, bool is_audit)
 	if (stream_keeping(target->stream) != KEEP_LATEST)
 		return history_compare_statement(target, is_audit);
 	return psprintf(
-		"SELECT %s, COALESCE((SELECT %s FROM %s AS d WHERE %s), %d)::bigint FROM %s ORDER BY b.tag",
-		join_strings(staged_values(target), ", "), state_expression(target),
-		target_own_rows(target), key_match(target), ROW_NEW, last_of_each_key(target));
+		"SELECT %s, COALESCE(l.state, %d)::bigint FROM %s %s ORDER BY b.tag",
+		join_strings(staged_values(target), ", "), ROW_NEW, last_of_each_key(target),
+		join_with_stored_row(target, psprintf("%s AS state", state_expression(target))));
 }
 
 static char *
@@ -72,6 +71,7 @@ insert_statement(const Target *target, bool on_conflict)
 	List *names = NIL;
 	List *values = NIL;
 	List *key = NIL;
+	const char *watch = "";
 	ListCell *cell;
 
 	for (int column = 0; column < target->shape.columns->natts; column++)
@@ -89,14 +89,15 @@ insert_statement(const Target *target, bool on_conflict)
 	foreach (cell, target->shape.key)
 		key = lappend(key, staged_value(lfirst_int(cell)));
 
-	return psprintf("INSERT INTO %s AS d (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM " STAGE_NAME
-					" AS b WHERE incsync.writing_row(b.tag OPERATOR(pg_catalog.=) %d, %s)%s"
-					" RETURNING 1",
-					target->sql_name, join_strings(names, ", "), join_strings(values, ", "),
-					ROW_CHANGED, join_strings(key, ", "),
-					on_conflict && stream_keeping(target->stream) == KEEP_LATEST
-						? conflict_clause(target)
-						: "");
+	/* The shards write their rows long after they are selected. */
+	if (!target->is_distributed)
+		watch = psprintf(" WHERE incsync.writing_row(b.tag OPERATOR(pg_catalog.=) %d, %s)",
+						 ROW_CHANGED, join_strings(key, ", "));
+	return psprintf(
+		"INSERT INTO %s AS d (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM " STAGE_NAME " AS b%s%s%s",
+		target->sql_name, join_strings(names, ", "), join_strings(values, ", "), watch,
+		on_conflict && stream_keeping(target->stream) == KEEP_LATEST ? conflict_clause(target) : "",
+		target->is_distributed ? "" : " RETURNING 1");
 }
 
 /* The stream's current rows, with the columns that come from the source as their content. */
@@ -177,7 +178,7 @@ remove_statement(const Target *target, const char *match, bool only_marks, const
 	if (stream_keeps_history(target->stream))
 		return history_remove_statement(target, only_marks, where);
 	if (only_marks)
-		return set_mark_statement(target, "pg_catalog.clock_timestamp()", OP_DELETE, where);
+		return set_mark_statement(target, stamp_literal(target, META_VALID_FROM), OP_DELETE, where);
 	return psprintf("DELETE FROM %s AS d USING " STAGE_NAME " AS b WHERE %s",
 					target_own_rows(target), where);
 }
@@ -190,21 +191,25 @@ unmark_statement(const Target *target, const Target *key_target)
 		psprintf("%s AND d." DELETED_AT_COLUMN " IS NOT NULL", key_match(key_target)));
 }
 
-/* For each staged row, the last stored one of its key if there is one, its tag, and whether it is
+/* For each staged row whose key is stored: the last such row, the tag, and whether that row is
  * current. */
 char *
 last_stored_statement(const Target *target)
 {
-	const char *version = version_column(target->stream);
-	char *is_current = version								   ? last_version_is_current_sql(target)
+	char *is_current = version_column(target->stream)		   ? last_version_is_current_sql(target)
 					   : target_fills(target, META_DELETED_AT) ? "d." DELETED_AT_COLUMN " IS NULL"
 															   : "true";
-	List *values = NIL;
+	List *outputs = NIL;
+	List *names = NIL;
 
 	for (int column = 0; column < target->shape.columns->natts; column++)
-		values = lappend(values, stored_value(target, column));
-	return psprintf("SELECT l.* FROM " STAGE_NAME
-					" AS b, LATERAL (SELECT %s, b.tag, %s FROM %s AS d WHERE %s%s LIMIT 1) AS l",
-					join_strings(values, ", "), is_current, target_own_rows(target),
-					key_match(target), version ? psprintf(" ORDER BY d.%s DESC", version) : "");
+	{
+		outputs = lappend(outputs, psprintf("%s AS c%d", stored_value(target, column), column));
+		names = lappend(names, psprintf("l.c%d", column));
+	}
+	return psprintf(
+		"SELECT %s, b.tag, l.is_current FROM " STAGE_NAME " AS b %s WHERE l.is_current IS NOT NULL",
+		join_strings(names, ", "),
+		join_with_stored_row(
+			target, psprintf("%s, %s AS is_current", join_strings(outputs, ", "), is_current)));
 }

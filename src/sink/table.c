@@ -4,9 +4,13 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
+#include "access/relation.h"
+#include "catalog/pg_inherits.h"
 #include "catalog/pg_trigger.h"
 #include "catalog/pg_type.h"
 #include "commands/extension.h"
+#include "commands/trigger.h"
 #include "executor/executor.h"
 #include "executor/nodeModifyTable.h"
 #include "optimizer/optimizer.h"
@@ -19,13 +23,13 @@
 
 /* Whether the table's own storage has all its rows, and the user may see them all. */
 static bool
-is_plain_storage(Relation relation)
+is_plain_storage(const Target *target)
 {
-	/* These keep a table's rows elsewhere, and only the planner knows. */
-	if (OidIsValid(get_extension_oid("citus", true)) ||
-		OidIsValid(get_extension_oid("timescaledb", true)))
-		return false;
+	Relation relation = target->relation;
 
+	/* TimescaleDB keeps a table's rows elsewhere, and only the planner knows. */
+	if (target->is_distributed || OidIsValid(get_extension_oid("timescaledb", true)))
+		return false;
 	return relation->rd_rel->relkind == RELKIND_RELATION && !relation->rd_rel->relispartition &&
 		   check_enable_rls(RelationGetRelid(relation), InvalidOid, true) != RLS_ENABLED;
 }
@@ -63,8 +67,7 @@ can_bulk_load(const Target *target)
 	for (int i = 0; i < descriptor->natts; i++)
 		if (omitted_column_needs_insert(target, TupleDescAttr(descriptor, i)))
 			return false;
-	return is_plain_storage(target->relation) &&
-		   !has_trigger(target->relation, TRIGGER_TYPE_INSERT);
+	return is_plain_storage(target) && !has_trigger(target->relation, TRIGGER_TYPE_INSERT);
 }
 
 /* The target's privileges must have been checked. */
@@ -75,14 +78,57 @@ choose_write_method(const Target *target, bool rows_are_new, bool keys_are_uniqu
 
 	if (rows_are_new)
 		return can_bulk_load(target) ? WRITE_BULK_LOAD : WRITE_INSERT;
-	if (!keys_are_unique || !OidIsValid(target->lookup_index) ||
-		!is_plain_storage(target->relation) || target_fixed_columns(target) != NIL)
+	if (!keys_are_unique || !OidIsValid(target->lookup_index) || !is_plain_storage(target) ||
+		target_fixed_columns(target) != NIL)
 		return WRITE_MERGE;
 	if (stream_keeps_history(target->stream))
 		return !has_triggers && can_bulk_load(target) && !history_may_have_truncates(target)
 				   ? WRITE_VERSIONS
 				   : WRITE_MERGE;
 	return has_triggers || target->fills_seq ? WRITE_LOOKUP : WRITE_LOOKUP_UPDATE;
+}
+
+/* A foreign key to another table looks at no row of this one. */
+static bool
+minds_order_of_rows(Relation relation, const Target *target)
+{
+	int unique_indexes = 0;
+	ListCell *cell;
+
+	for (int i = 0; relation->trigdesc != NULL && i < relation->trigdesc->numtriggers; i++)
+	{
+		const Trigger *trigger = &relation->trigdesc->triggers[i];
+
+		if (RI_FKey_trigger_type(trigger->tgfoid) == RI_TRIGGER_NONE ||
+			trigger->tgconstrrelid == target->stream->destination)
+			return true;
+	}
+	foreach (cell, RelationGetIndexList(relation))
+	{
+		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
+
+		unique_indexes += index->rd_index->indisunique + 2 * index->rd_index->indisexclusion;
+		index_close(index, AccessShareLock);
+	}
+	return unique_indexes > 1;
+}
+
+/* Whether it makes no difference in which order rows with different keys are written and committed.
+ */
+bool
+table_takes_rows_in_any_order(const Target *target)
+{
+	bool minds = target->fills_seq;
+	ListCell *cell;
+
+	foreach (cell, find_all_inheritors(target->stream->destination, AccessShareLock, NULL))
+	{
+		Relation relation = relation_open(lfirst_oid(cell), NoLock);
+
+		minds |= minds_order_of_rows(relation, target);
+		relation_close(relation, NoLock);
+	}
+	return !minds;
 }
 
 Sink *

@@ -29,6 +29,7 @@ typedef struct Audit
 
 extern WriteMethod choose_write_method(const Target *target, bool rows_are_new,
 									   bool keys_are_unique);
+extern bool table_takes_rows_in_any_order(const Target *target);
 extern Sink *table_sink_open(const Target *target, WriteMethod method, RowFocus *focus);
 extern Sink *audit_sink_open(const Target *target, Audit *audit, RowFocus *focus);
 

@@ -40,6 +40,15 @@ has_write_rules(Relation relation)
 	return false;
 }
 
+static bool
+is_distributed(Relation relation)
+{
+	for (int i = 0; relation->trigdesc != NULL && i < relation->trigdesc->numtriggers; i++)
+		if (same_text(get_func_name(relation->trigdesc->triggers[i].tgfoid), CITUS_TRIGGER))
+			return true;
+	return false;
+}
+
 /* The lock lasts until the transaction ends. */
 Target *
 target_open(const Stream *stream, LOCKMODE lock)
@@ -77,6 +86,7 @@ target_open(const Stream *stream, LOCKMODE lock)
 							   target->sql_name, stream_name(stream)),
 						errdetail("INSERT ... ON CONFLICT does not work with those."),
 						errhint("Replace the rule with a trigger.")));
+	target->is_distributed = is_distributed(target->relation);
 	return target;
 }
 

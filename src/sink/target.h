@@ -25,6 +25,7 @@ typedef struct Target
 	const Stream *stream;
 	Relation relation;
 	char *sql_name;
+	bool is_distributed; /* by Citus, so that its own storage must stay empty */
 
 	/* Set by target_match_columns. */
 	RowShape shape;

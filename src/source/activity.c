@@ -55,10 +55,10 @@ activity_list_transactions(const Cursor *cursor, const XidSnapshot *xids)
 	char *floor = cursor->kind == CURSOR_TIME
 					  ? cursor_value_before(cursor, "LEAST(a.xact_start, a.query_start)")
 					  : "NULL";
-	List *results = reader->methods->query(reader, QUERY_CATALOG,
-										   list_make3("SELECT pg_stat_clear_snapshot()",
-													  psprintf(sessions_query, floor),
-													  pstrdup(prepared_query)));
+	List *results =
+		reader_query_each(reader, QUERY_CATALOG,
+						  list_make3("SELECT pg_stat_clear_snapshot()",
+									 psprintf(sessions_query, floor), pstrdup(prepared_query)));
 	const TextRows *sessions = lsecond(results);
 	const TextRows *prepared = lthird(results);
 	List *transactions = NIL;

@@ -22,9 +22,12 @@
 #define READABLE_KINDS "rpvmf"
 #define BTREE CppAsString2(BTREE_AM_OID)
 
-/* What add_relation reads. */
+/* What add_relation reads. The kind of a table that Citus manages ends in d. */
 #define RELATION_COLUMNS \
-	"c.oid, c.relkind, c.relfilenode, c.relam = " CppAsString2(HEAP_TABLE_AM_OID)
+	"c.oid, CASE WHEN c.relhastriggers AND EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgfoid = to_regproc('" CITUS_TRIGGER \
+	"'))" \
+	" THEN c.relkind::text || 'd' ELSE c.relkind::text END, c.relfilenode, c.relam = " CppAsString2( \
+		HEAP_TABLE_AM_OID)
 
 static const char table_query[] =
 	"SELECT " RELATION_COLUMNS ", c.relhassubclass, c.relpersistence = 't', c.reltuples::bigint,"
@@ -302,19 +305,26 @@ add_relation(SourceTable *table, const TextRows *rows, int row, const char *atta
 														  attachment ? attachment : "",
 														  rows_required(rows, row, 2)));
 	table->reads_foreign |= kind == RELKIND_FOREIGN_TABLE;
+	table->reads_distributed |= strlen(rows_required(rows, row, 1)) > 1;
+	table->shows_xmin &= !table->reads_distributed;
 	table->reads_matview |= kind == RELKIND_MATVIEW;
 	table->shows_xmin &= kind == RELKIND_PARTITIONED_TABLE || rows_bool(rows, row, 3);
+}
+
+/* NULL if it reads only itself. */
+static char *
+relations_sql(const SourceTable *table)
+{
+	return table->kind == RELKIND_VIEW || table->has_children
+			   ? psprintf(relations_query, oids_to_array_text(list_make1_oid(table->oid)))
+			   : NULL;
 }
 
 static void
 add_relations(Reader *reader, SourceTable *table, const TextRows *summary)
 {
-	const TextRows *rows = summary;
-
-	if (table->kind == RELKIND_VIEW || table->has_children)
-		rows =
-			reader_query(reader, QUERY_CATALOG,
-						 psprintf(relations_query, oids_to_array_text(list_make1_oid(table->oid))));
+	const TextRows *rows =
+		relations_sql(table) ? reader_query(reader, QUERY_CATALOG, relations_sql(table)) : summary;
 	for (int row = 0; row < rows->nrows; row++)
 		add_relation(table, rows, row, rows == summary ? NULL : rows_text(rows, row, 4));
 }
@@ -342,7 +352,7 @@ SourceTable *
 source_table_describe(Reader *reader, const char *sql_name)
 {
 	char *lookup = lookup_expression(sql_name);
-	List *results = reader->methods->query(
+	List *results = reader_query_each(
 		reader, QUERY_CATALOG,
 		list_make3(psprintf(table_query, this_database_condition(), lookup),
 				   psprintf(plain_columns_query, lookup), psprintf(unique_keys_query, lookup)));
@@ -363,6 +373,8 @@ source_table_describe(Reader *reader, const char *sql_name)
 			 errhint("Name a table, view, materialized view or foreign table that is not "
 					 "temporary.")));
 
+	if (relations_sql(table) != NULL)
+		reader_ask_early(reader, QUERY_CATALOG, relations_sql(table));
 	table->columns = read_columns(reader, lookup, lsecond(results));
 	add_keys(table, lthird(results));
 	add_relations(reader, table, summary);
@@ -373,7 +385,7 @@ source_table_describe(Reader *reader, const char *sql_name)
 SourceTable *
 source_table_over(Reader *reader, const List *relations)
 {
-	List *results = reader->methods->query(
+	List *results = reader_query_each(
 		reader, QUERY_CATALOG,
 		list_make2(psprintf(table_query, this_database_condition(), "'pg_class'::regclass"),
 				   psprintf(relations_query, oids_to_array_text(relations))));

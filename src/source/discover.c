@@ -86,7 +86,7 @@ suggest_cursor(Reader *reader, const SourceTable *table)
 List *
 discover_base_tables(Reader *reader, bool *is_this_database)
 {
-	List *results = reader->methods->query(
+	List *results = reader_query_each(
 		reader, QUERY_CATALOG,
 		list_make2(psprintf("SELECT %s", this_database_condition()),
 				   "SELECT n.nspname, c.relname, c.oid, ARRAY(SELECT attname FROM pg_attribute"

@@ -5,6 +5,13 @@
 
 #include "source/reader.h"
 
+typedef struct EarlyQuery
+{
+	QueryKind kind;
+	char *sql;
+	TextRows *answer; /* NULL until it has been sent */
+} EarlyQuery;
+
 /* As the current user.  The reader lives as long as the current memory context. */
 Reader *
 reader_open(const char *source, bool row_security)
@@ -17,10 +24,69 @@ reader_open(const char *source, bool row_security)
 	return reader;
 }
 
+/*
+ * Sends a query behind the next one, if that is of its kind, which saves a round trip. Its answer
+ * goes to the first reader_query that has the same text, and must be allowed to be that old.
+ */
+void
+reader_ask_early(Reader *reader, QueryKind kind, char *sql)
+{
+	EarlyQuery *query = palloc(sizeof(EarlyQuery));
+
+	*query = (EarlyQuery){kind, sql};
+	if (reader->source != NULL)
+		reader->early_queries = lappend(reader->early_queries, query);
+}
+
+/* As ReaderMethods.query. */
+List *
+reader_query_each(Reader *reader, QueryKind kind, const List *statements)
+{
+	List *all = list_copy(statements);
+	List *riders = NIL;
+	List *results;
+	ListCell *cell;
+
+	foreach (cell, reader->early_queries)
+	{
+		EarlyQuery *query = lfirst(cell);
+
+		if (query->answer != NULL || query->kind != kind)
+			continue;
+		riders = lappend(riders, query);
+		all = lappend(all, query->sql);
+	}
+	results = reader->methods->query(reader, kind, all);
+	foreach (cell, riders)
+		((EarlyQuery *) lfirst(cell))->answer =
+			list_nth(results, list_length(statements) + foreach_current_index(cell));
+	return list_truncate(results, list_length(statements));
+}
+
 TextRows *
 reader_query(Reader *reader, QueryKind kind, const char *sql)
 {
-	return linitial(reader->methods->query(reader, kind, list_make1(unconstify(char *, sql))));
+	ListCell *cell;
+
+	foreach (cell, reader->early_queries)
+	{
+		const EarlyQuery *query = lfirst(cell);
+
+		if (strcmp(query->sql, sql) != 0)
+			continue;
+		reader->early_queries = list_delete_cell(reader->early_queries, cell);
+		if (query->answer != NULL)
+			return query->answer;
+		break;
+	}
+	return linitial(reader_query_each(reader, kind, list_make1(unconstify(char *, sql))));
+}
+
+/* For when those that are left will not be needed. */
+void
+reader_forget_early_queries(Reader *reader)
+{
+	reader->early_queries = NIL;
 }
 
 /* For messages. */

@@ -75,6 +75,7 @@ struct Reader
 	const char *time_zone;	  /* the source's default */
 	const char *writers_zone; /* of its timestamps without time zone */
 	bool uses_own_zone;		  /* queries run in time_zone, not UTC */
+	List *early_queries;	  /* see reader_ask_early */
 	bool holds_snapshot;	  /* one for all queries */
 	bool backslash_escapes;	  /* in all strings, so that SQL with one reads otherwise there */
 };
@@ -86,6 +87,9 @@ extern struct Connection *remote_reader_connection(const Reader *reader);
 extern Reader *local_reader_open(void);
 
 extern TextRows *reader_query(Reader *reader, QueryKind kind, const char *sql);
+extern List *reader_query_each(Reader *reader, QueryKind kind, const List *statements);
+extern void reader_ask_early(Reader *reader, QueryKind kind, char *sql);
+extern void reader_forget_early_queries(Reader *reader);
 extern char *reader_label(const Reader *reader);
 extern void reader_require_same_reading(const Reader *reader, const char *what, const char *sql);
 

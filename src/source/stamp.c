@@ -9,7 +9,7 @@
 
 static const char column_query[] =
 	"SELECT CASE WHEN a.attgenerated = '' THEN lower(pg_get_expr(d.adbin, d.adrelid)) END, %s,"
-	" a.attidentity <> '', d.oid"
+	" a.attidentity <> ''"
 	" FROM pg_attribute a LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum"
 	" WHERE a.attrelid = %u AND a.attnum = %d";
 
@@ -28,12 +28,12 @@ static const char named_sequence[] =
 	"SELECT c.oid FROM pg_sequence JOIN pg_class c ON c.oid = seqrelid,"
 	" regexp_matches(%s, $$nextval *[(] *'([^']*)'$$, 'gi') m"
 	" WHERE lower(c.relname) = lower(translate(substring(m[1] FROM '[^.]*$'), '\"', ''))";
-static const char identity_sequence[] =
-	"SELECT objid FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = %u"
-	" AND refobjsubid = %d AND classid = 'pg_class'::regclass AND deptype = 'i'";
-static const char default_sequence[] =
-	"SELECT refobjid FROM pg_depend WHERE classid = 'pg_attrdef'::regclass AND objid = %u"
-	" AND refclassid = 'pg_class'::regclass";
+/* That of its identity, or those that its default calls. */
+static const char column_sequences[] =
+	"SELECT objid FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = %1$u"
+	" AND refobjsubid = %2$d AND classid = 'pg_class'::regclass AND deptype = 'i' UNION ALL"
+	" SELECT refobjid FROM pg_depend JOIN pg_attrdef f ON f.oid = objid AND classid = 'pg_attrdef'::regclass"
+	" WHERE adrelid = %1$u AND adnum = %2$d AND refclassid = 'pg_class'::regclass";
 
 static const char copiers_query[] =
 	"SELECT EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = ANY (%s)),"
@@ -67,12 +67,10 @@ is_copy(const Cursor *cursor, const TextRows *copiers, Stamp *stamp)
 		0, 0);
 }
 
-/* candidates is SQL for their OIDs.  Returns whether there is one, and notes the worst. */
+/* For the result of sequence_query. Returns whether there is one, and notes the worst. */
 static bool
-examine_sequence(const Cursor *cursor, const char *candidates, Stamp *stamp)
+examine_sequence(const TextRows *rows, Stamp *stamp)
 {
-	TextRows *rows =
-		reader_query(cursor->reader, QUERY_CATALOG, psprintf(sequence_query, candidates));
 
 	if (rows->nrows == 0)
 		return false;
@@ -104,11 +102,15 @@ Stamp
 stamp_examine(const Cursor *cursor)
 {
 	Reader *reader = cursor->reader;
-	List *results = reader->methods->query(
+	List *results = reader_query_each(
 		reader, QUERY_CATALOG,
-		list_make2(psprintf(column_query, cursor->table->has_triggers ? trigger_code : "NULL",
+		list_make3(psprintf(column_query, cursor->table->has_triggers ? trigger_code : "NULL",
 							cursor->table->oid, cursor->column->number),
-				   psprintf(copiers_query, relations_array(cursor->table))));
+				   psprintf(copiers_query, relations_array(cursor->table)),
+				   cursor->kind == CURSOR_TIME
+					   ? "SELECT WHERE false"
+					   : psprintf(sequence_query, psprintf(column_sequences, cursor->table->oid,
+														   cursor->column->number))));
 	const TextRows *column = linitial(results);
 	const char *expression;
 	Stamp stamp = {STAMP_UNKNOWN};
@@ -126,20 +128,16 @@ stamp_examine(const Cursor *cursor)
 	else if (reads_clock(expression))
 		stamp.kind = STAMP_CLOCK;
 	else if (rows_bool(column, 0, 2) || strstr(expression, "nextval(") != NULL)
-	{
-		char *candidates =
-			rows_bool(column, 0, 2)
-				? psprintf(identity_sequence, cursor->table->oid, cursor->column->number)
-				: psprintf(default_sequence, (Oid) rows_int(column, 0, 3));
-
-		stamp.kind = examine_sequence(cursor, candidates, &stamp) ? STAMP_SEQUENCE : STAMP_UNKNOWN;
-	}
+		stamp.kind = examine_sequence(lthird(results), &stamp) ? STAMP_SEQUENCE : STAMP_UNKNOWN;
 	else if (rows_text(column, 0, 1) != NULL)
 	{
 		stamp.kind = STAMP_TRIGGER;
 		if (cursor->kind != CURSOR_TIME)
 			(void) examine_sequence(
-				cursor, psprintf(named_sequence, quote_literal_cstr(rows_text(column, 0, 1))),
+				reader_query(reader, QUERY_CATALOG,
+							 psprintf(sequence_query,
+									  psprintf(named_sequence,
+											   quote_literal_cstr(rows_text(column, 0, 1))))),
 				&stamp);
 	}
 	return stamp;

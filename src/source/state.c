@@ -17,13 +17,24 @@ static const char state_query[] =
 	" date_part('epoch', pg_postmaster_start_time()),"
 	" (SELECT oid FROM pg_database WHERE datname = current_database()), %s";
 
+static char *
+state_sql(const SourceTable *table)
+{
+	return psprintf(state_query, table->may_identify_server ? SERVER_COLUMNS : "0, 0");
+}
+
+/* For a caller that will observe it before anything that must come later. */
+void
+source_state_ask_early(Reader *reader, const SourceTable *table)
+{
+	reader_ask_early(reader, QUERY_CATALOG, state_sql(table));
+}
+
 /* Leaves out what takes a cursor: the floor, the transactions and the witness. */
 SourceState *
 source_state_observe(Reader *reader, const SourceTable *table)
 {
-	TextRows *rows =
-		reader_query(reader, QUERY_CATALOG,
-					 psprintf(state_query, table->may_identify_server ? SERVER_COLUMNS : "0, 0"));
+	TextRows *rows = reader_query(reader, QUERY_CATALOG, state_sql(table));
 	SourceState *state = palloc0(sizeof(SourceState));
 
 	xids_parse(&state->xids, rows_required(rows, 0, 0));

@@ -57,6 +57,7 @@ typedef struct SourceState
 	char *skipped_below; /* a reset has left out the rows below this cursor value */
 } SourceState;
 
+extern void source_state_ask_early(Reader *reader, const SourceTable *table);
 extern SourceState *source_state_observe(Reader *reader, const SourceTable *table);
 extern bool source_state_continues_xids(const SourceState *before, const SourceState *now);
 extern void source_state_note_columns(SourceState *state, const List *columns);

@@ -83,6 +83,7 @@ typedef struct SourceTable
 	List *storage;	 /* "oid/attachment:file" for each table that holds rows, by rising OID */
 	bool reads_foreign;
 	bool reads_matview;
+	bool reads_distributed; /* a table of Citus, whose rows are on other servers */
 	bool shows_xmin;
 
 	/* Any role may, unless the source has revoked it. */

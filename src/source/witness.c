@@ -75,23 +75,40 @@ witness_condition(const WitnessColumns *columns, const Witness *witness)
 	return join_conditions(conditions);
 }
 
-/* floor is where the next run starts to read. */
-WitnessFate
-witness_fate(const WitnessColumns *columns, const Witness *witness, const char *floor)
+/* NULL if there is no witness to look for. */
+static char *
+fate_sql(const WitnessColumns *columns, const Witness *witness, const char *floor)
 {
 	const Cursor *cursor = columns->cursor;
 	char *is_witness = witness_condition(columns, witness);
 	char *same_cursor = equals(cursor->column, witness->cursor);
-	TextRows *rows;
 
 	if (is_witness == NULL)
-		return WITNESS_NONE;
+		return NULL;
+	return psprintf("SELECT %s, %s FROM %s WHERE %s AND (%s OR %s) ORDER BY 1 DESC LIMIT 1",
+					same_cursor, version_expression(columns), deparse_from(cursor->table),
+					is_witness, same_cursor, cursor_floor_condition(cursor, floor));
+}
 
-	rows = reader_query(
-		cursor->reader, QUERY_DATA,
-		psprintf("SELECT %s, %s FROM %s WHERE %s AND (%s OR %s) ORDER BY 1 DESC LIMIT 1",
-				 same_cursor, version_expression(columns), deparse_from(cursor->table), is_witness,
-				 same_cursor, cursor_floor_condition(cursor, floor)));
+void
+witness_ask_early(const WitnessColumns *columns, const Witness *witness, const char *floor)
+{
+	char *sql = fate_sql(columns, witness, floor);
+
+	if (sql != NULL)
+		reader_ask_early(columns->cursor->reader, QUERY_DATA, sql);
+}
+
+/* floor is where the next run starts to read. */
+WitnessFate
+witness_fate(const WitnessColumns *columns, const Witness *witness, const char *floor)
+{
+	char *sql = fate_sql(columns, witness, floor);
+	TextRows *rows;
+
+	if (sql == NULL)
+		return WITNESS_NONE;
+	rows = reader_query(columns->cursor->reader, QUERY_DATA, sql);
 	if (rows->nrows == 0)
 		return WITNESS_LOST;
 	if (!rows_bool(rows, 0, 0))

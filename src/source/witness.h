@@ -24,6 +24,8 @@ typedef struct WitnessColumns
 } WitnessColumns;
 
 extern Witness witness_choose(const WitnessColumns *columns, const char *cursor_value);
+extern void witness_ask_early(const WitnessColumns *columns, const Witness *witness,
+							  const char *floor);
 extern WitnessFate witness_fate(const WitnessColumns *columns, const Witness *witness,
 								const char *floor);
 

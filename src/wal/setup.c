@@ -108,7 +108,7 @@ parts_from_rows(const TextRows *rows)
 LogSetup *
 log_setup_read(Reader *reader, const SourceTable *table, const char *slot, const char *publication)
 {
-	List *results = reader->methods->query(
+	List *results = reader_query_each(
 		reader, QUERY_CATALOG,
 		list_make5(psprintf(server_query, table->oid), psprintf(columns_query, table->oid),
 				   psprintf(parts_query, oids_to_array_text(table->relations), table->oid),

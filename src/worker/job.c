@@ -38,7 +38,8 @@ BackgroundWorkerHandle *
 try_start_job(const Job *job, dsm_handle call)
 {
 	BackgroundWorker worker =
-		describe_process("incsync worker", "incsync_worker_main", UInt32GetDatum(call));
+		describe_process(job->kind == JOB_HELPING ? "incsync helper" : "incsync worker",
+						 "incsync_worker_main", UInt32GetDatum(call));
 	BackgroundWorkerHandle *handle;
 
 	memcpy(worker.bgw_extra, job, sizeof(Job));

@@ -20,6 +20,7 @@
 #include "engine/failure.h"
 #include "engine/run.h"
 #include "worker/channel.h"
+#include "worker/helpers.h"
 #include "worker/job.h"
 #include "worker/run_all.h"
 
@@ -52,7 +53,13 @@ commit_step(void)
 	process_begin_transaction();
 }
 
-static const RunHost host = {.commit = commit_step, .between_batches = exchange_with_caller};
+static void
+start_helpers(int count, const char *assignment)
+{
+	helpers_start(&job, count, assignment);
+}
+
+static const RunHost host = {commit_step, exchange_with_caller, start_helpers, helpers_stop};
 
 /* The job may have waited in a queue, while the stream was run, paused or dropped. */
 static bool
@@ -152,6 +159,7 @@ handle_error(void)
 	EmitErrorReport();
 	AbortOutOfAnyTransaction();
 	FlushErrorState();
+	helpers_stop(false);
 	MemoryContextSwitchTo(TopMemoryContext);
 
 	record_failure(failure_is_cancel(error) ? "cancelled" : "failed", error->sqlerrcode,
@@ -194,6 +202,22 @@ attach_to_caller(dsm_handle handle)
 	return true;
 }
 
+/* An error ends the process, and so leaves its range to the leader. */
+static void
+help(dsm_handle handle)
+{
+	dsm_segment *segment = dsm_attach(handle);
+	const Stream *stream;
+
+	if (segment == NULL)
+		return;
+	process_connect(job.database, job.owner);
+	stream = stream_reload(job.stream_id);
+	announce_stream(stream);
+	run_help(stream, &host, dsm_segment_address(segment));
+	process_commit_transaction();
+}
+
 void
 incsync_worker_main(Datum argument)
 {
@@ -201,6 +225,11 @@ incsync_worker_main(Datum argument)
 	BackgroundWorkerUnblockSignals();
 	memcpy(&job, MyBgworkerEntry->bgw_extra, sizeof(job));
 
+	if (job.kind == JOB_HELPING)
+	{
+		help(DatumGetUInt32(argument));
+		return;
+	}
 	if (job.kind == JOB_CALLED && !attach_to_caller(DatumGetUInt32(argument)))
 		return;
 	if (job.kind == JOB_SCHEDULED)

@@ -12,7 +12,7 @@ use Test::More;
 our @EXPORT_OK = qw(
   start_node start_pair with_sources sql try_sql wait_for rows_of same_rows
   create_stream run_stream run_counts run_fails start_in_background gate_on_table
-  begin_session verify start_standby
+  begin_session verify start_standby has_extension
 );
 our %EXPORT_TAGS = (all => \@EXPORT_OK);
 
@@ -82,6 +82,12 @@ sub wait_for
 {
 	my ($node, $condition) = @_;
 	$node->poll_query_until('postgres', "SELECT $condition") or die "timed out waiting for $condition";
+}
+
+sub has_extension
+{
+	my ($node, $name) = @_;
+	return sql($node, "SELECT count(*) FROM pg_available_extensions WHERE name = '$name'");
 }
 
 sub rows_of

@@ -1,0 +1,58 @@
+/*
+ * The table incsync.ranges.
+ */
+#include "postgres.h"
+
+#include "catalog/access.h"
+#include "catalog/ranges.h"
+
+void
+ranges_delete(const Stream *stream)
+{
+	catalog_query("DELETE FROM incsync.ranges WHERE stream = $1", stream_name(stream));
+}
+
+/* One more than there are bounds, in place of any earlier ones. */
+void
+ranges_create(const Stream *stream, const List *bounds)
+{
+	ranges_delete(stream);
+	catalog_query(
+		"INSERT INTO incsync.ranges SELECT $1, n, bounds[n], bounds[n + 1] FROM CAST($2 AS text[]) bounds, generate_series(0, cardinality(bounds)) n",
+		stream_name(stream), list_to_array_text(bounds));
+}
+
+/* Zero if any has been deleted by hand. */
+int
+ranges_count(const Stream *stream)
+{
+	return (int) rows_int(
+		catalog_query(
+			"SELECT CASE WHEN max(number) FILTER (WHERE to_key IS NULL) = count(*) - 1 THEN count(*) END FROM incsync.ranges WHERE stream = $1",
+			stream_name(stream)),
+		0, 0);
+}
+
+Range
+range_load(const Stream *stream, int number)
+{
+	TextRows *rows = catalog_query(
+		"SELECT from_key, to_key, pass_order, resume_position, done FROM incsync.ranges WHERE stream = $1 AND number = $2::integer",
+		stream_name(stream), int_to_text(number));
+
+	return (Range){number,
+				   rows_text(rows, 0, 0),
+				   rows_text(rows, 0, 1),
+				   rows_text(rows, 0, 2),
+				   list_from_array_text(rows_text(rows, 0, 3)),
+				   rows_bool(rows, 0, 4)};
+}
+
+void
+range_save(const Stream *stream, const Range *range)
+{
+	catalog_query(
+		"UPDATE incsync.ranges SET pass_order = $3, resume_position = $4::text[], done = $5::boolean WHERE stream = $1 AND number = $2::integer",
+		stream_name(stream), int_to_text(range->number), range->order,
+		range->position ? list_to_array_text(range->position) : NULL, bool_to_text(range->is_done));
+}

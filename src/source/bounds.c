@@ -1,0 +1,95 @@
+/*
+ * Finding the values at which to cut some rows of a source into parts of about equal size.
+ *
+ * Any values are right, since the parts cover all rows. Bad ones only cost time.
+ */
+#include "postgres.h"
+
+#include "utils/builtins.h"
+
+#include "common/query.h"
+#include "source/bounds.h"
+#include "source/deparse.h"
+
+/* Values in a sample of the fewest rows. */
+#define SAMPLE_SIZE 500
+
+static const char histogram_query[] =
+	"SELECT unnest(histogram_bounds::text::text[]) FROM pg_stats s JOIN pg_class c ON c.relname = s.tablename AND c.relnamespace = quote_ident(s.schemaname)::regnamespace"
+	" WHERE c.oid = %u AND s.attname = %s AND s.inherited = (c.relkind = 'p')";
+
+static List *
+first_values(const TextRows *rows)
+{
+	List *values = NIL;
+
+	for (int row = 0; row < rows->nrows; row++)
+		values = lappend(values, rows_required(rows, row, 0));
+	return values;
+}
+
+/* It costs no scan. */
+static KeySample
+sample_from_statistics(Reader *reader, const BoundsRequest *request)
+{
+	const SourceTable *table = request->table;
+
+	if (table->estimated_rows < request->fewest_rows || request->column->number == 0)
+		return (KeySample){0};
+	return (KeySample){
+		first_values(reader_query(reader, QUERY_CATALOG,
+								  psprintf(histogram_query, table->oid,
+										   quote_literal_cstr(request->column->original_name)))),
+		table->estimated_rows};
+}
+
+static KeySample
+sample_from_rows(Reader *reader, const BoundsRequest *request)
+{
+	int64 step = Max(request->fewest_rows / SAMPLE_SIZE, 1);
+	List *values = first_values(reader_query(
+		reader, QUERY_DATA,
+		psprintf("SELECT key FROM (SELECT %s AS key FROM %s WHERE %s LIMIT " INT64_FORMAT
+				 ") k WHERE pg_catalog.random() OPERATOR(pg_catalog.<) '%g' ORDER BY key",
+				 deparse_value(request->column), deparse_from(request->table),
+				 join_conditions(request->conditions), request->most_rows, 1 / (double) step)));
+	int64 rows = step * list_length(values);
+
+	return rows >= request->fewest_rows ? (KeySample){values, rows} : (KeySample){0};
+}
+
+/* The column must be NOT NULL. */
+KeySample
+key_sample_take(Reader *reader, const BoundsRequest *request)
+{
+	KeySample sample =
+		request->is_whole_table ? sample_from_statistics(reader, request) : (KeySample){0};
+	KeySample of_table;
+
+	if (sample.values != NIL)
+		return sample;
+	sample = sample_from_rows(reader, request);
+
+	/* The first rows of many more may all have low keys. */
+	if (request->is_whole_table || sample.rows < request->most_rows - request->most_rows / 10)
+		return sample;
+	of_table = sample_from_statistics(reader, request);
+	return (KeySample){of_table.values ? of_table.values : sample.values, sample.rows};
+}
+
+/* Fewer than parts, and no two alike. */
+List *
+key_sample_bounds(const KeySample *sample, int parts)
+{
+	List *bounds = NIL;
+
+	for (int part = 1; part < parts && sample->values != NIL; part++)
+	{
+		char *value =
+			list_nth(sample->values, (int) ((int64) list_length(sample->values) * part / parts));
+
+		if (strcmp(value, bounds ? llast(bounds) : linitial(sample->values)) != 0)
+			bounds = lappend(bounds, value);
+	}
+	return bounds;
+}

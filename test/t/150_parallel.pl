@@ -1,0 +1,103 @@
+# Passes that are cut into ranges, and the round trips of one that has nothing to do.
+use strict;
+use warnings;
+
+use FileTest qw(duckdb new_folder);
+use IncsyncTest ':all';
+use PostgreSQL::Test::Utils;
+use Test::More;
+
+my ($src, $dst) = start_pair('wal_level = logical', 'max_wal_senders = 4', 'max_worker_processes = 6', 'fsync = off');
+my $parallel = '"parallel": 3, "chunk_rows": 100';
+my $helpers  = "FROM pg_stat_activity WHERE backend_type = 'incsync helper'";
+
+sub create_table
+{
+	my ($node, $key) = @_;
+	sql($node, "CREATE TABLE src.t AS SELECT @{[ $key // 'n' ]} AS id, n AS v, timestamptz '2024-01-01' + n % 97 * interval '1 day' AS c FROM generate_series(1, 3000) n;
+		ALTER TABLE src.t ADD PRIMARY KEY (id); @{[ $key ? '' : 'ANALYZE src.t' ]}");
+}
+
+# A session that keeps one row from being inserted, until the function that it returns is called.
+sub block_row
+{
+	my ($id) = @_;
+	my $finish = begin_session($dst, "INSERT INTO dst.t (id) VALUES ($id)");
+	return sub { $finish->("DELETE FROM dst.t WHERE id = $id") };
+}
+
+with_sources 'a first copy and a backlog' => sub {
+	my ($node, $source) = @_;
+	create_table($node, 'md5(n::text)');
+	create_stream($dst, $source, 't', "options => '{$parallel}'");
+	like(run_stream($dst, 't'), qr/3 ranges with up to 3 workers/, 'a table without statistics is cut');
+	sql($node, 'UPDATE src.t SET v = -v, c = now() WHERE v % 2 = 0; ANALYZE src.t');
+	like(run_stream($dst, 't'), qr/3 ranges.*1500 updated/s, 'and so are many changes');
+	sql($node, 'UPDATE src.t SET v = 0, c = now() WHERE v = 1; DELETE FROM src.t WHERE v = 3');
+	like(sql($dst, "SELECT rows_read, rows_updated, rows_deleted FROM incsync_run('t', overwrite => true)"), qr/^2999\|1\|1$/, 'the counts are those of all workers');
+	unlike(run_stream($dst, 't'), qr/ranges/, 'a small run stays whole');
+	same_rows($node, 'src.t', $dst, 'dst.t', 'all rows arrive');
+
+	sql($dst, "SELECT incsync_reset('t'); CREATE UNIQUE INDEX ON dst.t (v)");
+	unlike(run_stream($dst, 't'), qr/ranges/, 'so does one whose rows must come in order');
+};
+
+with_sources 'faults' => sub {
+	my ($node, $source) = @_;
+	create_table($node);
+	create_stream($dst, $source, 't', "options => '{$parallel}'");
+	my @release = map { block_row($_) } 750, 1750, 2750;
+	my $finish  = start_in_background($dst, "SELECT incsync_run('t')");
+	wait_for($dst, "count(*) = 3 FROM pg_stat_activity WHERE backend_type LIKE 'incsync%' AND wait_event = 'transactionid'");
+	sql($dst, "SELECT incsync_cancel('t')");
+	$finish->();
+	is(sql($dst, "SELECT count(*) $helpers"), 0, 'a cancel ends the helpers too');
+	is(sql($dst, 'SELECT count(*), count(resume_position) FROM incsync.ranges WHERE NOT done'), '3|3', 'each range has its position');
+	my $copied = sql($dst, 'SELECT count(*) FROM dst.t');
+	is(sql($dst, 'SELECT rows_inserted FROM incsync.runs'), $copied, 'and the record has its rows');
+
+	$finish = start_in_background($dst, "SELECT rows_read FROM incsync_run('t')");
+	wait_for($dst, "count(*) = 2 $helpers AND wait_event = 'transactionid'");
+	sql($dst, "SELECT pg_terminate_backend(pid, 10000) $helpers");
+	$_->() for @release;
+	is(($finish->())[0], 3000 - $copied, 'the leader resumes the ranges of helpers that die');
+	same_rows($node, 'src.t', $dst, 'dst.t', 'with no row lost');
+
+	sql($dst, "TRUNCATE dst.t; ALTER TABLE dst.t ADD CONSTRAINT fussy CHECK (id <> 2700)");
+	run_fails($dst, 't', 'fussy.*\(id\)=\(2700\)', "a helper's error becomes the run's");
+	sql($dst, "ALTER TABLE dst.t DROP CONSTRAINT fussy; BEGIN; SELECT incsync_run('t'); COMMIT");
+	same_rows($node, 'src.t', $dst, 'dst.t', 'a run without helpers finishes the ranges');
+};
+
+subtest 'other kinds of streams' => sub {
+	create_table($src);
+	create_stream($dst, "'remote'", 'logged', "mode => 'log', options => '{$parallel, \"source_table\": \"src.t\", \"write_mode\": \"scd2\", \"parallel\": 20}'");
+	like(run_stream($dst, 'logged'), qr/up to 20 workers/, 'too few worker slots are no failure');
+	is(sql($dst, 'SELECT count(*), count(DISTINCT _incsync_valid_from) FROM dst.logged'), '3000|1', 'the helpers of mode log share its snapshot');
+
+	return unless eval { duckdb('SELECT 1') };
+	my $folder = new_folder();
+	create_stream($dst, "'remote'", 'files', "options => '{$parallel, \"source_table\": \"src.t\", \"destination\": \"file://$folder/{part_year}/{part_month}/{part_day}\"}'");
+	like(run_stream($dst, 'files'), qr/3 ranges.*3000 read, 3000 inserted/s, 'partitions are shared out');
+	is(duckdb("SELECT count(*), count(DISTINCT id) FROM read_parquet('$folder/**/*.parquet')"), '3000|3000', 'and each is written once');
+};
+
+subtest 'an idle run' => sub {
+	my %tables = (
+		plain       => 'TABLE src.plain (id int PRIMARY KEY, c timestamptz NOT NULL DEFAULT now())',
+		by_sequence => 'TABLE src.by_sequence (id int, c serial, PRIMARY KEY (id))',
+		all_at_once => 'TABLE src.all_at_once (id int PRIMARY KEY, c serial, n information_schema.cardinal_number) PARTITION BY RANGE (id); CREATE TABLE src.part PARTITION OF src.all_at_once DEFAULT');
+	sql($src, "ALTER DATABASE postgres SET log_statement = 'all'");
+	for my $name (sort keys %tables)
+	{
+		sql($src, "CREATE $tables{$name}; INSERT INTO src.$name VALUES (1), (2)");
+		create_stream($dst, "'remote'", $name);
+		run_stream($dst, $name);
+		my $offset = -s $src->logfile;
+		run_stream($dst, $name);
+		my $requests = () = slurp_file($src->logfile, $offset) =~ /LOG:  statement:/g;
+		ok($requests > 0 && $requests <= 6, "$name makes $requests round trips");
+	}
+};
+
+done_testing();
