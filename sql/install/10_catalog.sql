@@ -285,7 +285,8 @@ CREATE TABLE incsync.slots (
 	source_database text,
 	binding text,
 	position pg_lsn,
-	ahead_until pg_lsn
+	ahead_until pg_lsn,
+	column_names text[]
 );
 COMMENT ON TABLE incsync.slots IS 'The replication slot and publication of each stream in mode log';
 COMMENT ON COLUMN incsync.slots.stream IS 'Name of the stream';
@@ -298,6 +299,7 @@ COMMENT ON COLUMN incsync.slots.source_database IS 'Internal: the database that 
 COMMENT ON COLUMN incsync.slots.binding IS 'Internal: the table, and its place in the publication';
 COMMENT ON COLUMN incsync.slots.position IS 'Transactions that committed before it are delivered; commits with their rows';
 COMMENT ON COLUMN incsync.slots.ahead_until IS 'Internal: before it, a stored row may be newer than a change of it';
+COMMENT ON COLUMN incsync.slots.column_names IS 'Internal: those of the table before that position, by column number';
 
 CREATE TABLE incsync.transforms (
 	stream text,

@@ -74,3 +74,15 @@ stream_running_pid(int32 stream_id)
 
 	return (int) rows_int(rows, 0, 0);
 }
+
+/* A process that has written in its transaction and waits for this one or for ally, or else 0. */
+int
+writer_waiting_for(int ally)
+{
+	return (int) rows_int(
+		catalog_read_latest(
+			"SELECT min(pid) FROM pg_locks WHERE locktype = 'transactionid' AND granted"
+			" AND pg_blocking_pids(pid) && ARRAY[pg_backend_pid(), $1::integer]",
+			int_to_text(ally)),
+		0, 0);
+}

@@ -28,5 +28,6 @@ extern bool stream_try_lock_for_session(int32 stream_id);
 extern bool stream_is_locked(int32 stream_id, LockKind kind);
 extern int stream_running_pid(int32 stream_id);
 extern bool stream_lock_is_mine(int32 stream_id, LockKind kind);
+extern int writer_waiting_for(int ally);
 
 #endif

@@ -14,7 +14,7 @@
 #include "common/compat.h"
 
 #define COLUMNS \
-	"slot, publication, made_slot, made_publication, home, source_database, binding, position, ahead_until"
+	"slot, publication, made_slot, made_publication, home, source_database, binding, position, ahead_until, column_names"
 
 /* Of streams that read the slot $1 of $2, from this home $3. */
 #define SAME_SLOT "(slot, source_database, home) = ($1, $2, $3)"
@@ -46,7 +46,8 @@ slot_record_load(const Stream *stream)
 						   rows_text(rows, 0, 5),
 						   rows_text(rows, 0, 6),
 						   lsn_from_text(rows_text(rows, 0, 7)),
-						   lsn_from_text(rows_text(rows, 0, 8))};
+						   lsn_from_text(rows_text(rows, 0, 8)),
+						   list_from_array_text(rows_text(rows, 0, 9))};
 	return record;
 }
 
@@ -62,19 +63,31 @@ slot_record_save(const Stream *stream, const SlotRecord *record)
 {
 	catalog_query("INSERT INTO incsync.slots (stream, " COLUMNS ") VALUES ($4, $1, $5,"
 				  " $6::boolean OR EXISTS (SELECT FROM incsync.slots WHERE made_slot AND " SAME_SLOT
-				  "), $7::boolean, $3, $2, $8, $9::pg_lsn, $10::pg_lsn)"
+				  "), $7::boolean, $3, $2, $8, $9::pg_lsn, $10::pg_lsn, $11::text[])"
 				  " ON CONFLICT (stream) DO UPDATE SET (" COLUMNS ") = (SELECT " COLUMNS
 				  " FROM (SELECT excluded.*) e)",
 				  record->slot, record->source_database, record->home, stream_name(stream),
 				  record->publication, bool_to_text(record->made_slot),
 				  bool_to_text(record->made_publication), record->binding,
-				  lsn_or_null(record->position), lsn_or_null(record->ahead_until));
+				  lsn_or_null(record->position), lsn_or_null(record->ahead_until),
+				  list_to_array_text(record->column_names));
 }
 
 void
 slot_record_delete(const Stream *stream)
 {
 	catalog_query("DELETE FROM incsync.slots WHERE stream = $1", stream_name(stream));
+}
+
+/* The home of a slot that other members of its group name, or NULL. */
+char *
+slot_home_in_group(const Stream *member, const char *slot)
+{
+	return rows_text(catalog_read_latest(
+						 "SELECT min(home) FROM incsync.slots JOIN incsync.streams ON name = stream"
+						 " WHERE group_id = $1::integer AND slot = $2 AND id <> $3::integer",
+						 int_to_text(member->group_id), slot, int_to_text(member->id)),
+					 0, 0);
 }
 
 bool

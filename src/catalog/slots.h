@@ -22,12 +22,14 @@ typedef struct SlotRecord
 	char *binding;
 	XLogRecPtr position;
 	XLogRecPtr ahead_until;
+	List *column_names;
 } SlotRecord;
 
 extern char *this_home(void);
 extern SlotRecord *slot_record_load(const Stream *stream);
 extern void slot_record_save(const Stream *stream, const SlotRecord *record);
 extern void slot_record_delete(const Stream *stream);
+extern char *slot_home_in_group(const Stream *member, const char *slot);
 extern bool slot_is_shared(const Stream *stream, const SlotRecord *record);
 extern XLogRecPtr slot_lowest_position(const SlotRecord *record, XLogRecPtr confirmed);
 extern void slot_lock(const Stream *stream, const SlotRecord *record, bool for_session);

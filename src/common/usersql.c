@@ -193,6 +193,24 @@ user_sql_parse(const char *what, const char *sql)
 	return statement;
 }
 
+/* Overwrites the first count parts of the dotted name at location, so that other locations hold. */
+void
+user_sql_blank_qualifiers(char *sql, int location, int count)
+{
+	ListCell *cell;
+
+	foreach (cell, scan_tokens(sql))
+	{
+		const Token *token = lfirst(cell);
+
+		if (token->start > location && token->code == '.' && --count == 0)
+		{
+			memset(sql + location, ' ', token->start + 1 - location);
+			return;
+		}
+	}
+}
+
 /* Where the keyword starts, or -1. */
 int
 user_sql_last_from_before(const char *sql, int location)

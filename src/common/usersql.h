@@ -17,6 +17,7 @@ typedef struct SqlPiece
 extern List *user_sql_split(const char *what, const char *sql);
 extern char *user_sql_without_variables(const char *what, const char *sql);
 extern RawStmt *user_sql_parse(const char *what, const char *sql);
+extern void user_sql_blank_qualifiers(char *sql, int location, int count);
 extern int user_sql_last_from_before(const char *sql, int location);
 
 extern void user_sql_context_push(ErrorContextCallback *callback, const char *sql);

@@ -15,6 +15,7 @@
 #include "engine/inherit.h"
 #include "engine/rediscover.h"
 #include "engine/resolve.h"
+#include "log/protect.h"
 #include "schedule/board.h"
 #include "sink/create.h"
 #include "source/describe.h"
@@ -446,6 +447,22 @@ rediscover_table(const Stream *stream)
 	return list_make1(wake_stream(stream_reload(stream->id), true));
 }
 
+/* One of those without a table does for all that share its slot. */
+static void
+let_go_of_wal(const Stream *stream)
+{
+	ListCell *cell;
+
+	foreach (cell,
+			 stream->is_group ? streams_of_group(stream) : list_make1(unconstify(Stream *, stream)))
+		if (stream_follows_log(lfirst(cell)) &&
+			standing_of(((Stream *) lfirst(cell))->id)->table_missing)
+		{
+			log_let_go_of_wal(lfirst(cell));
+			return;
+		}
+}
+
 /* For a group, or a stream that waits for its table.  The caller holds its lock. */
 List *
 rediscover(const Stream *stream, bool adopts_tables)
@@ -453,6 +470,7 @@ rediscover(const Stream *stream, bool adopts_tables)
 	List *discoveries =
 		stream->is_group ? rediscover_group(stream, adopts_tables) : rediscover_table(stream);
 
+	let_go_of_wal(stream);
 	schedule_next_rediscovery(stream);
 	board_post_change_at_commit();
 	return discoveries;

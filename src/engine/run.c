@@ -16,6 +16,7 @@
 #include "engine/deletes.h"
 #include "engine/failure.h"
 #include "engine/steps.h"
+#include "log/protect.h"
 #include "log/run.h"
 #include "source/describe.h"
 
@@ -58,6 +59,7 @@ stop_for_missing_table(Run *run)
 	run_warn(run, standing_of(run->stream->id)->table_missing ? make_routine_warning(message)
 															  : make_warning(message, NULL));
 	checkpoint_save_source_facts(run->stream, &(SourceFacts){.table_missing = true});
+	log_let_go_of_wal(run->stream);
 	schedule_next_rediscovery(run->stream);
 	run_save_step(run, true);
 	return true;

@@ -26,6 +26,7 @@
 #include "engine/split.h"
 #include "engine/steps.h"
 #include "export/run.h"
+#include "log/protect.h"
 #include "log/run.h"
 #include "sink/sequences.h"
 
@@ -39,13 +40,13 @@ run_commit(const Run *run)
 	MemoryContextSwitchTo(context);
 }
 
-/* Once, however many tries come upon it. */
+/* Once, however many tries come upon it. It takes NULL for none. */
 void
 run_warn(Run *run, const Warning *warning)
 {
 	MemoryContext context;
 
-	if (names_contain(run->record->warnings, warning->message))
+	if (warning == NULL || names_contain(run->record->warnings, warning->message))
 		return;
 
 	context = MemoryContextSwitchTo(run->memory);
@@ -408,7 +409,7 @@ run_end_chunk(Run *run)
 		checkpoint_end_pass(checkpoint);
 		checkpoint->overwriting &= stream_finds_by_key(run->stream);
 		checkpoint->deletes_pending &= checkpoint->overwriting || stream_removes_rows(run->stream);
-		is_last = stream_writes_files(run->stream) ||
+		is_last = stream_writes_files(run->stream) || run->postpones_deletes ||
 				  !deletes_are_due(run->stream, checkpoint, run->request->mode.is_scheduled) ||
 				  (run->loaded_whole_pass && !checkpoint->overwriting);
 	}
@@ -492,7 +493,7 @@ run_try_to_finish(Run *run)
 	run->ledger = NULL;
 	run->log = NULL;
 	run->range = NULL;
-	run->pass_is_over = run->pass_is_done = false;
+	run->pass_is_over = run->pass_is_done = run->postpones_deletes = false;
 	if (stream_is_dynamic(run->stream))
 		return dynamic_run(run);
 
@@ -508,6 +509,8 @@ run_try_to_finish(Run *run)
 	if (error == NULL)
 		error = run_try_step(run, run->request->mode.is_backfill ? prepare_backfill : prepare_pass,
 							 run->try_memory);
+	if (error != NULL && !failure_is_passing(error) && !failure_is_cancel(error))
+		run_warn(run, log_protect_writers(run->stream));
 	if (error != NULL)
 		return error;
 	return stream_follows_log(run->stream) ? log_run(run) : run_pass(run);

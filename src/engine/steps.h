@@ -60,6 +60,7 @@ typedef struct Run
 	struct LogRun *log;		   /* for log/ */
 	Ledger *ledger;			   /* may be NULL */
 	bool loaded_whole_pass;	   /* into an empty table, so that it has nothing to delete */
+	bool postpones_deletes;	   /* to a later try */
 	RowFocus focus;
 	RunCounts step_counts;
 	bool pass_is_over;

@@ -56,6 +56,25 @@ remove_extras(Comparison *comparison, int64 *removed)
 	return extras->tally;
 }
 
+static bool
+has_logged_history(const Stream *stream)
+{
+	return stream_follows_log(stream) && stream_keeps_history(stream);
+}
+
+/* Their deletes may be in the log, and would then be recorded twice. */
+static void
+leave_extras_to_next_run(const Stream *stream, Checkpoint *checkpoint)
+{
+	checkpoint->deletes_pending = true;
+	checkpoint_save(stream, checkpoint);
+	ereport(
+		NOTICE,
+		(errmsg(
+			"stream \"%s\": its next run ends the extra rows, after the deletes that the log has",
+			stream_name(stream))));
+}
+
 /* Extra rows go first, since one may hold a unique value that a missing row needs. */
 static void
 compare_and_repair(void *argument)
@@ -69,12 +88,15 @@ compare_and_repair(void *argument)
 	Comparison *comparison =
 		comparison_begin(plan, COMPARE_ROWS, verifier->repairs ? RowExclusiveLock : AccessShareLock,
 						 &verifier->focus);
-	RowTally extras = verifier->repairs && stream_removes_rows(stream)
+	bool removes = verifier->repairs && stream_removes_rows(stream);
+	RowTally extras = removes && !has_logged_history(stream)
 						  ? remove_extras(comparison, &result->repaired)
 						  : comparison_count_extras(comparison);
 	Audit audit = {.repairs = verifier->repairs};
 
 	result->repaired += comparison_audit(comparison, undelivered_rows(plan, checkpoint), &audit);
+	if (removes && has_logged_history(stream) && extras.count > 0)
+		leave_extras_to_next_run(stream, checkpoint);
 	if (result->repaired > 0)
 	{
 		checkpoint->destination_has_rows = !target_is_empty(comparison->target);

@@ -9,6 +9,7 @@
 #include "catalog/checkpoints.h"
 #include "log/define.h"
 #include "log/drop.h"
+#include "log/gaps.h"
 
 /* The members of a group arrive at the same slot, and a copy of this database at others. */
 static char *
@@ -35,17 +36,19 @@ publication_name(const char *typed)
 	return linitial(spellings);
 }
 
+/* A new member of a restored group has no more right to its slot than the others. */
 SlotRecord *
 log_new_record(const Stream *stream)
 {
 	const char *slot = stream_option(stream, OPT_SLOT);
 	const char *publication = stream_option(stream, OPT_PUBLICATION);
+	char *home = slot && stream->group_id ? slot_home_in_group(stream, slot) : NULL;
 	SlotRecord *record = palloc(sizeof(SlotRecord));
 
 	*record = (SlotRecord){slot ? pstrdup(slot)
 								: own_name(stream->group_id ? stream->group_id : stream->id),
 						   publication ? publication_name(publication) : own_name(stream->id),
-						   slot == NULL, publication == NULL, this_home()};
+						   slot == NULL, publication == NULL, home ? home : this_home()};
 	return record;
 }
 
@@ -115,6 +118,23 @@ keeps_its_slot(const Stream *before, const Stream *after, const SlotRecord *reco
 		   (slot ? same_text(slot, record->slot) : !has_changed(before, after, OPT_SLOT));
 }
 
+/* A merge with hard deletes loses nothing, since a copy has all that it keeps. */
+static void
+warn_of_skipped_changes(const Stream *before, const Stream *after, const SlotRecord *old)
+{
+	if (XLogRecPtrIsInvalid(old->position) || !stream_follows_log(after) ||
+		!log_copy_loses_changes(after) || has_changed(before, after, OPT_SOURCE) ||
+		has_changed(before, after, OPT_SOURCE_TABLE))
+		return;
+	ereport(
+		WARNING,
+		(errmsg(
+			 "stream \"%s\" starts over, so the changes after %s arrive only as the rows then are",
+			 stream_name(after), lsn_to_text(old->position)),
+		 errhint(
+			 "To lose no event, change its slot or publication right after a run, while the table is not written.")));
+}
+
 /* For a stream that has just been stored. before is NULL if it is new. */
 void
 log_follow_definition(const Stream *before, const Stream *after)
@@ -134,6 +154,7 @@ log_follow_definition(const Stream *before, const Stream *after)
 	}
 	if (old != NULL)
 	{
+		warn_of_skipped_changes(before, after, old);
 		release(before, after, old, keeps_slot);
 		slot_record_delete(after);
 		checkpoint_reset(after, &(Checkpoint){0});

@@ -6,18 +6,22 @@
 #include "postgres.h"
 
 #include "access/xlog.h"
+#include "catalog/pg_class.h"
 #include "catalog/pg_type.h"
 #include "utils/memutils.h"
 
 #include "catalog/dependencies.h"
+#include "engine/continuity.h"
+#include "engine/deletes.h"
 #include "engine/order.h"
 #include "export/events.h"
+#include "log/gaps.h"
+#include "log/needs.h"
 #include "log/steps.h"
 #include "log/translate.h"
 #include "sink/apply.h"
 #include "source/types.h"
-
-#define BUFFER_BYTES ((Size) 4 * 1024 * 1024)
+#include "wal/columns.h"
 
 /* What a change counts for whose values are still to be found. */
 #define UNKNOWN_VALUE_BYTES ((Size) 32 * 1024)
@@ -41,8 +45,7 @@ typedef struct Chunk
 	Size unknown_bytes;
 } Chunk;
 
-/* A history gets the values of a column that has since been dropped or renamed, if it still has it.
- */
+/* A history gets the values of a column that has since been dropped, if it still has that. */
 static const StreamPlan *
 plan_with_former_columns(const LogRun *log)
 {
@@ -58,7 +61,7 @@ plan_with_former_columns(const LogRun *log)
 	foreach (cell, log->logged_columns)
 	{
 		const char *name = ((LoggedColumn *) lfirst(cell))->name;
-		SourceColumn *column = source_column_find(plan->table, name)
+		SourceColumn *column = name[0] == '\0' || source_column_find(plan->table, name)
 								   ? NULL
 								   : make_local_column(name, TEXTOID, -1, InvalidOid);
 
@@ -110,7 +113,6 @@ write_changes(Chunk *chunk)
 
 	if (chunk->changes != NIL)
 		translator_write(chunk->translator, chunk->changes);
-	run->focus = (RowFocus){0};
 	chunk->changes = NIL;
 	chunk->unknown_bytes = 0;
 	MemoryContextReset(chunk->buffer_memory);
@@ -163,16 +165,70 @@ change_form(Chunk *chunk, const List *logged_columns)
 
 	foreach (cell, logged_columns)
 	{
-		LoggedColumn *column = palloc(sizeof(LoggedColumn));
+		LoggedColumn *column =
+			memcpy(palloc(sizeof(LoggedColumn)), lfirst(cell), sizeof(LoggedColumn));
 
-		*column = (LoggedColumn){pstrdup(((LoggedColumn *) lfirst(cell))->name),
-								 ((LoggedColumn *) lfirst(cell))->type};
+		column->name = pstrdup(column->name);
 		columns = lappend(columns, column);
 	}
 	MemoryContextSwitchTo(context);
 	write_changes(chunk);
 	close_form(chunk);
 	log->logged_columns = columns;
+}
+
+static bool
+identity_lacks_key(const LogRun *log, const List *logged_columns)
+{
+	const StreamPlan *plan = log->run->plan;
+	List *key = stream_finds_by_key(plan->stream) ? log_finding_columns(plan, log->setup) : NIL;
+	ListCell *cell;
+
+	foreach (cell, logged_columns)
+		if (!((LoggedColumn *) lfirst(cell))->is_in_identity &&
+			names_contain(key, ((LoggedColumn *) lfirst(cell))->name))
+			return true;
+	return false;
+}
+
+/* One that has come and gone since the last run has taken its rows along. */
+static void
+take_partition(Chunk *chunk, const LogMessage *message)
+{
+	LogRun *log = chunk->log;
+	Run *run = log->run;
+
+	log->key_may_move_unseen |= identity_lacks_key(log, message->columns);
+	if (list_member_oid(run->plan->table->relations, message->table) ||
+		!stream_removes_rows(run->stream))
+		return;
+	if (stream_finds_by_key(run->stream))
+		run->checkpoint->deletes_pending = true;
+	else
+		run_warn(run, log_warn_of_missing_events(run->plan, "may have lost a partition"));
+}
+
+/* A partition is described right after the table that its changes are published as. */
+static void
+take_description(Chunk *chunk, const LogMessage *message)
+{
+	LogRun *log = chunk->log;
+	const SourceTable *table = log->run->plan->table;
+	bool is_partitioned = table->kind == RELKIND_PARTITIONED_TABLE;
+	List *columns;
+
+	if (message->table != table->oid)
+	{
+		if (is_partitioned && log->has_just_described_table)
+			take_partition(chunk, message);
+		return;
+	}
+	columns =
+		logged_columns_as_now(message->columns, log->record->column_names, log->setup->columns);
+	if (!is_partitioned)
+		log->key_may_move_unseen = identity_lacks_key(log, columns);
+	if (!are_same_columns(columns, log->logged_columns))
+		change_form(chunk, columns);
 }
 
 static void
@@ -190,7 +246,8 @@ take_change(Chunk *chunk, const LogMessage *message)
 		chunk->sink->truncate(chunk->sink, chunk->transaction.committed_at);
 		return;
 	}
-	change = translator_read(chunk->translator, message, chunk->transaction);
+	change = translator_read(chunk->translator, message, chunk->transaction,
+							 chunk->log->key_may_move_unseen);
 	chunk->changes = lappend(chunk->changes, change);
 	if (translator_must_find_values(chunk->translator, change))
 		chunk->unknown_bytes += UNKNOWN_VALUE_BYTES;
@@ -204,12 +261,13 @@ take_message(Chunk *chunk, const LogMessage *message)
 
 	if (message->kind == LOG_BEGIN)
 		chunk->transaction = message->transaction;
-	else if (message->kind == LOG_RELATION && message->table == table &&
-			 !are_same_columns(message->columns, chunk->log->logged_columns))
-		change_form(chunk, message->columns);
-	else if (message->kind != LOG_RELATION &&
-			 (message->table == table || list_member_oid(message->truncated, table)))
+	else if (message->kind == LOG_RELATION)
+		take_description(chunk, message);
+	else if (message->table == table || list_member_oid(message->truncated, table))
 		take_change(chunk, message);
+	if (message->kind != LOG_TYPE)
+		chunk->log->has_just_described_table =
+			message->kind == LOG_RELATION && message->table == table;
 
 	if (MemoryContextMemAllocated(chunk->buffer_memory, false) + chunk->unknown_bytes >=
 			BUFFER_BYTES ||
@@ -288,6 +346,8 @@ save_position(LogRun *log)
 	if (log->has_guessed)
 		log->record->ahead_until = UNKNOWN_LSN;
 	log->record->position = feed_position(log->feed);
+	if (log->record->position >= log->setup->end)
+		log->record->column_names = log->column_names;
 	slot_record_save(run->stream, log->record);
 	if (run->checkpoint->value != NULL)
 		run->checkpoint->value = run_keep_text(run, lsn_to_text(log->record->position));

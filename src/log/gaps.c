@@ -27,6 +27,26 @@ log_binding(const StreamPlan *plan, const LogSetup *setup)
 					setup->publication.binding ? setup->publication.binding : "");
 }
 
+/* It may have left out changes for a while. A new owner is taken to explain a new version. */
+static bool
+publication_was_changed(const char *before, const char *now)
+{
+	size_t place = strcspn(before, " ");
+	const char *version = strrchr(before, ' ');
+
+	if (version == NULL || strncmp(before, now, place + 1) != 0)
+		return true;
+	return strncmp(before, now, version - before + 1) == 0 && !same_text(before, now);
+}
+
+/* Whether the changes that a copy passes over would have left more in the destination. */
+bool
+log_copy_loses_changes(const Stream *stream)
+{
+	return stream_keeping(stream) != KEEP_LATEST ||
+		   !option_is(&stream->options, OPT_DELETES, "hard");
+}
+
 /* What has happened, or NULL if the stream can go on from its position. */
 const char *
 log_find_gap(const StreamPlan *plan, const LogSetup *setup, const SlotRecord *record)
@@ -40,12 +60,13 @@ log_find_gap(const StreamPlan *plan, const LogSetup *setup, const SlotRecord *re
 						slot->exists ? "has been invalidated" : "no longer exists");
 	if (setup->end < record->position)
 		return psprintf("%s has gone back to an earlier state", reader_label(plan->reader));
+	if (record->binding == NULL || atooid(record->binding) != plan->table->oid)
+		return psprintf("source table %s was recreated", plan->table->sql_name);
 	if (slot->confirmed > record->position || XLogRecPtrIsInvalid(slot->confirmed))
 		return psprintf("replication slot \"%s\" has been made anew, or read by someone else",
 						record->slot);
-	if (record->binding == NULL || atooid(record->binding) != plan->table->oid)
-		return psprintf("source table %s was recreated", plan->table->sql_name);
-	if (!same_text(record->binding, log_binding(plan, setup)) ||
+
+	if (publication_was_changed(record->binding, log_binding(plan, setup)) ||
 		!publication_is_whole(&setup->publication))
 		return psprintf("publication \"%s\" was dropped or changed", record->publication);
 	return NULL;
@@ -106,25 +127,71 @@ has_attachment(const List *storage, const char *entry)
 	return false;
 }
 
+/* The first file of a table has its OID as its number. */
+static bool
+has_its_first_file(const char *entry)
+{
+	const char *file = strchr(entry, ':');
+
+	return file != NULL && atooid(file + 1) == atooid(entry);
+}
+
 /* Rows come and go with a partition, and the log has only a TRUNCATE of the whole table. */
+static const char *
+find_change_of_partitions(const Horizon *horizon)
+{
+	const StreamPlan *plan = horizon->plan;
+	List *attached = NIL;
+	bool has_lost_rows = false;
+	ListCell *cell;
+
+	foreach (cell, horizon->now->storage)
+	{
+		if (has_attachment(horizon->before->storage, lfirst(cell)))
+			continue;
+		attached = lappend(attached, int_to_text(atooid(lfirst(cell))));
+		has_lost_rows |= !has_its_first_file(lfirst(cell));
+	}
+	if (attached != NIL && partitions_came_with_rows(plan->reader, attached))
+		return "has gained a partition with rows in it";
+	foreach (cell, horizon->before->storage)
+		has_lost_rows |= !names_contain(horizon->now->storage, lfirst(cell));
+	return has_lost_rows && stream_removes_rows(plan->stream)
+			   ? "has had a partition detached, dropped, truncated or rewritten"
+			   : NULL;
+}
+
+static bool
+has_new_file(const Horizon *horizon)
+{
+	ListCell *cell;
+
+	foreach (cell, horizon->now->storage)
+		if (has_attachment(horizon->before->storage, lfirst(cell)) &&
+			!names_contain(horizon->before->storage, lfirst(cell)))
+			return true;
+	return false;
+}
+
 static const char *
 find_unlogged_change(const Horizon *horizon)
 {
 	const StreamPlan *plan = horizon->plan;
-	List *attached = NIL;
-	ListCell *cell;
+	const char *change =
+		plan->table->kind == RELKIND_PARTITIONED_TABLE ? find_change_of_partitions(horizon) : NULL;
 
-	if (plan->table->kind != RELKIND_PARTITIONED_TABLE)
-		return NULL;
-	foreach (cell, horizon->now->storage)
-		if (!has_attachment(horizon->before->storage, lfirst(cell)))
-			attached = lappend(attached, int_to_text(atooid(lfirst(cell))));
-	if (attached != NIL && partitions_came_with_rows(plan->reader, attached))
-		return "has gained a partition with rows in it";
-	foreach (cell, stream_removes_rows(plan->stream) ? horizon->before->storage : NIL)
-		if (!names_contain(horizon->now->storage, lfirst(cell)))
-			return "has had a partition detached, dropped, truncated or rewritten";
-	return NULL;
+	if (change == NULL && has_new_file(horizon) &&
+		table_was_altered_unlogged(plan->reader, plan->table, &horizon->before->xids))
+		return "may have been rewritten by ALTER TABLE";
+	return change;
+}
+
+Warning *
+log_warn_of_missing_events(const StreamPlan *plan, const char *change)
+{
+	return make_warning(psprintf("source table %s %s, which is not among the events",
+								 plan->table->sql_name, change),
+						"To append all its rows as they now are, call incsync_reset.");
 }
 
 /* For what the log never has. Without a key, reading all rows again would repeat them. */
@@ -132,20 +199,18 @@ Continuity
 log_continuity(const Horizon *horizon)
 {
 	const StreamPlan *plan = horizon->plan;
-	const char *change = find_unlogged_change(horizon);
+	const char *change;
 
-	if (change != NULL && !stream_finds_by_key(plan->stream))
-		return (Continuity){
-			false, make_warning(psprintf("source table %s %s, which is not among the events",
-										 plan->table->sql_name, change),
-								"To append all its rows as they now are, call incsync_reset.")};
-	if (change != NULL)
-		return (Continuity){
-			true, make_routine_warning(psprintf("source table %s %s, so all rows are read again",
-												plan->table->sql_name, change))};
 	if (source_state_gained_column(horizon->before, horizon->now))
 		return (Continuity){true,
 							make_routine_warning(
 								"a column is new or has another type, so all rows are read again")};
-	return (Continuity){0};
+	change = find_unlogged_change(horizon);
+	if (change == NULL)
+		return (Continuity){0};
+	if (!stream_finds_by_key(plan->stream))
+		return (Continuity){false, log_warn_of_missing_events(plan, change)};
+	return (Continuity){
+		true, make_routine_warning(psprintf("source table %s %s, so all rows are read again",
+											plan->table->sql_name, change))};
 }

@@ -17,5 +17,7 @@ extern void log_require_home(const Stream *stream, const SlotRecord *record);
 extern Continuity log_continuity(const Horizon *horizon);
 extern char *log_slot_warning(const Stream *stream, const SlotRecord *record,
 							  const SlotState *slot);
+extern bool log_copy_loses_changes(const Stream *stream);
+extern Warning *log_warn_of_missing_events(const StreamPlan *plan, const char *change);
 
 #endif

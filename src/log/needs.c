@@ -232,6 +232,12 @@ require_fitting_publication(const StreamPlan *plan, const PublicationState *publ
 			psprintf(
 				"At the source, run: ALTER PUBLICATION %s SET (publish_via_partition_root = true);",
 				quoted));
+	if (publication->hides_in_parent)
+		report_need(
+			psprintf("publication \"%s\" has the changes of %s as those of its parent table", name,
+					 table),
+			NULL,
+			"Give the stream a publication without the parent, or leave out option publication.");
 	if (!publication->has_table)
 		report_need(
 			psprintf("publication \"%s\" lacks %s", name, table), NULL,

@@ -12,14 +12,17 @@
 #include "storage/procarray.h"
 
 #include "catalog/dependencies.h"
+#include "catalog/locks.h"
 #include "common/pause.h"
 #include "engine/deletes.h"
 #include "engine/failure.h"
 #include "log/define.h"
 #include "log/gaps.h"
 #include "log/needs.h"
+#include "log/protect.h"
 #include "log/run.h"
 #include "log/steps.h"
+#include "wal/columns.h"
 
 #define SLOT_WAIT_MS 5000
 #define SLOT_POLL_MS 20
@@ -99,22 +102,6 @@ wait_for_slot(LogRun *log)
 	}
 }
 
-/* The application comes first, though the stream must then start over. */
-static void
-withdraw_harmful_publication(const LogRun *log)
-{
-	if (!log->record->made_publication || log->setup->publication.binding == NULL ||
-		!log_publication_blocks_writers(log->setup))
-		return;
-	run_at_source(log->run->plan->reader, drop_publication_sql(log->record->publication));
-	run_warn(
-		log->run,
-		make_warning(
-			psprintf("dropped publication \"%s\", under which updates of the source table fail",
-					 log->record->publication),
-			NULL));
-}
-
 static void
 look_at_source(void *argument)
 {
@@ -126,18 +113,21 @@ look_at_source(void *argument)
 
 	take_record(log);
 	log->setup = log_look_at_source(plan, log->record);
-	withdraw_harmful_publication(log);
+	run_warn(run, log_withdraw_harmful_publication(plan->reader, log->record, log->setup));
 	log_require_fitting_source(plan, log->setup);
 	(void) log_check_wal_level(plan, log->setup, log->record);
 	(void) log_check_privileges(plan, log->setup, log->record);
 	(void) log_check_identity(plan, log->setup, log->record);
 	require_same_columns(plan, log->setup);
+	log->column_names = column_names_by_number(plan->table, log->setup);
 	if (log->setup->slot.fits)
 		wait_for_slot(log);
 
 	gap = XLogRecPtrIsInvalid(log->record->position) ? "the stream has no position in the log"
 													 : log_find_gap(plan, log->setup, log->record);
 	log->is_continuous = gap == NULL;
+	if (log->is_continuous)
+		log->record->binding = log_binding(plan, log->setup);
 	if (gap != NULL && !begins_copy(run))
 		log_report_gap(run->stream, gap);
 	if (gap != NULL && !XLogRecPtrIsInvalid(log->record->position))
@@ -176,21 +166,34 @@ claim_slot(LogRun *log)
 	run_save_step(run, false);
 }
 
-/* A new slot waits for every transaction that has written, and no deadlock detector would see that.
+/*
+ * A new slot waits for every transaction that has written. One of this server may in turn wait for
+ * the run, which no deadlock detector would see.
  */
 static void
-require_caller_has_not_written(const LogRun *log)
+require_no_writer_waits(const LogRun *log)
 {
-	const PGPROC *caller =
-		log->run->request->waiting_pid ? BackendPidGetProc(log->run->request->waiting_pid) : NULL;
+	int caller_pid = log->run->request->waiting_pid;
+	const PGPROC *caller = caller_pid ? BackendPidGetProc(caller_pid) : NULL;
+	int waiting;
 
-	if (caller != NULL && TransactionIdIsValid(caller->xid) &&
-		strtoi64(log->setup->identity, NULL, 10) == (int64) GetSystemIdentifier())
+	if (strtoi64(log->setup->identity, NULL, 10) != (int64) GetSystemIdentifier())
+		return;
+	if (caller != NULL && TransactionIdIsValid(caller->xid))
 		ereport(ERROR,
 				(errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
 				 errmsg("a copy in mode log would wait for the transaction that has called it"),
 				 errdetail("Its source is on this server, and the transaction has written."),
 				 errhint("Commit first, or call incsync_start.")));
+	waiting = writer_waiting_for(caller_pid);
+	if (waiting != 0)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_OBJECT_IN_USE),
+			 errmsg("a copy in mode log and process %d would wait for each other", waiting),
+			 errdetail(
+				 "The source is on this server, and that process has written in its transaction."),
+			 errhint("Run the stream again.")));
 }
 
 /* The publication comes first: the log is read with the catalogs as they were at each change. */
@@ -206,7 +209,7 @@ take_snapshot(void *argument)
 	StartingPoint start;
 	Feed *feed;
 
-	require_caller_has_not_written(log);
+	require_no_writer_waits(log);
 	if (!publication_is_whole(&log->setup->publication))
 		run_at_source(plan->reader, psprintf("%s; %s", drop_publication_sql(record->publication),
 											 create_publication_sql(plan->reader, plan->table,
@@ -222,7 +225,9 @@ take_snapshot(void *argument)
 	run->host->between_batches();
 
 	feed = feed_open(stream_option(run->stream, OPT_SOURCE));
-	start = feed_create_slot(feed, has_slot ? NULL : record->slot);
+	feed_ask_for_slot(feed, has_slot ? NULL : record->slot);
+	while (!feed_await_slot(feed, DeadlockTimeout, &start))
+		require_no_writer_waits(log);
 	remote_reader_adopt_snapshot(plan->reader, start.snapshot);
 	feed_close(feed);
 
@@ -234,31 +239,37 @@ take_snapshot(void *argument)
 	role_leave(caller);
 }
 
-/* A history gets the events up to the snapshot. An overwrite is also the way past one that fails.
+/*
+ * The changes up to the snapshot come first. A copy is also the way past one that fails: for a
+ * merge always, since it may be the change of a column, and for a history if it is an overwrite.
  */
 static ErrorData *
-follow_up_to_snapshot(LogRun *log)
+follow_up_to_snapshot(LogRun *log, const Pass *pass)
 {
 	Run *run = log->run;
+	bool merges = stream_keeping(run->stream) == KEEP_LATEST;
+	bool has_use_for_them =
+		log_copy_loses_changes(run->stream) || !(pass->into_empty || run->checkpoint->overwriting);
 	ErrorData *error;
 
-	if (!log->is_continuous || stream_keeping(run->stream) == KEEP_LATEST || run->skips_backlog)
+	if (!log->is_continuous || !has_use_for_them || run->skips_backlog)
 	{
 		log->record->position = log->until;
 		return NULL;
 	}
 	run->plan->provenance = (Provenance){run->record->id};
 	error = log_follow(log, log->until);
-	if (error == NULL || !run->request->mode.overwrite || failure_is_passing(error) ||
+	if (error == NULL || !(merges || run->request->mode.overwrite) || failure_is_passing(error) ||
 		failure_is_cancel(error))
 		return error;
-	run_warn(
-		run,
-		make_warning(
-			psprintf(
-				"the changes after %s arrive only as the rows now are, since one has failed: %s",
-				lsn_to_text(log->record->position), error->message),
-			NULL));
+	if (log_copy_loses_changes(run->stream))
+		run_warn(
+			run,
+			make_warning(
+				psprintf(
+					"the changes after %s arrive only as the rows now are, since one has failed: %s",
+					lsn_to_text(log->record->position), error->message),
+				NULL));
 	run->skips_backlog = true;
 	return NULL;
 }
@@ -275,6 +286,7 @@ begin_copy(void *argument)
 	run->checkpoint->deletes_pending = !pass->into_empty && stream_removes_rows(run->stream);
 	log->record->binding = log_binding(run->plan, log->setup);
 	log->record->ahead_until = InvalidXLogRecPtr;
+	log->record->column_names = log->column_names;
 	slot_record_save(run->stream, log->record);
 	role_leave(caller);
 }
@@ -291,7 +303,7 @@ start_over(LogRun *log)
 	claim_slot(log);
 	error = run_try_step(run, take_snapshot, run->try_memory);
 	if (error == NULL)
-		error = follow_up_to_snapshot(log);
+		error = follow_up_to_snapshot(log, pass);
 	if (error != NULL || log->record->position < log->until)
 		return error;
 
@@ -328,6 +340,7 @@ copy_rows(LogRun *log)
 		error = start_over(log);
 	else
 	{
+		run->postpones_deletes = stream_keeps_history(run->stream);
 		log->record->ahead_until = UNKNOWN_LSN;
 		slot_record_save(run->stream, log->record);
 	}
@@ -381,17 +394,24 @@ warn_of_retained_wal(const LogRun *log, XLogRecPtr was_confirmed)
 				"Run or drop each stream that shares it, and end the source's oldest transaction."));
 }
 
-/* pass is never saved. It has what the run saw of the source before it took the end of the log. */
+/*
+ * pass is never saved. It has what the run saw of the source before it took the end of the log.
+ * A history looks for unlogged deletes at exactly its position, or a logged one would come twice.
+ */
 static ErrorData *
 catch_up(LogRun *log, const Pass *pass)
 {
 	Run *run = log->run;
 	Checkpoint *checkpoint = run->checkpoint;
-	XLogRecPtr end = log->setup->end;
+	bool is_history = stream_keeps_history(run->stream);
+	bool takes_snapshot = is_history && deletes_are_due(run->stream, checkpoint, false);
+	ErrorData *error = takes_snapshot ? run_try_step(run, take_snapshot, run->try_memory) : NULL;
+	XLogRecPtr end = takes_snapshot ? log->until : log->setup->end;
 	XLogRecPtr until = run->caution == CAUTION_NONE ? end : lowest_position_of_parents(log, end);
-	ErrorData *error;
 
 	checkpoint->pass = NULL;
+	if (error != NULL)
+		return error;
 	if (log->record->ahead_until == UNKNOWN_LSN)
 		log->record->ahead_until = end;
 	run->plan->provenance = (Provenance){run->record->id};
@@ -399,8 +419,13 @@ catch_up(LogRun *log, const Pass *pass)
 	error = log_follow(log, until);
 	slot_unlock(run->stream, log->record);
 	run->pass_is_over = log->record->position >= until;
-	if (error == NULL && run->pass_is_over && deletes_are_due(run->stream, checkpoint, false))
+	if (error == NULL && run->pass_is_over && deletes_are_due(run->stream, checkpoint, false) &&
+		!(is_history && until < end))
+	{
+		if (is_history && !takes_snapshot)
+			return NULL;
 		error = run_deletes(run);
+	}
 	if (error != NULL)
 		return error;
 

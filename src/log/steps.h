@@ -14,12 +14,15 @@ typedef struct LogRun
 	Run *run;
 	SlotRecord *record;
 	LogSetup *setup;
+	List *column_names; /* from before the end of the log was taken */
 	bool is_continuous; /* the log has all from the record's position on */
 
 	/* While it follows the log. */
 	Feed *feed;
 	XLogRecPtr until;
 	List *logged_columns; /* of the last LOG_RELATION; in try_memory */
+	bool has_just_described_table;
+	bool key_may_move_unseen; /* the replica identity lacked some of it */
 	bool has_guessed;
 } LogRun;
 

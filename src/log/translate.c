@@ -6,6 +6,7 @@
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "utils/datum.h"
+#include "utils/memutils.h"
 
 #include "common/settings.h"
 #include "engine/continuity.h"
@@ -126,11 +127,12 @@ translator_create(const TranslationRequest *request)
 
 Change *
 translator_read(const Translator *translator, const LogMessage *message,
-				LoggedTransaction transaction)
+				LoggedTransaction transaction, bool key_may_move_unseen)
 {
 	const StreamPlan *plan = translator->request.plan;
 	Change *change = change_from_message(translator->layout, message, transaction);
-	bool lacks_values = translator->needs_old_rows && change->kind != LOG_INSERT;
+	bool lacks_values =
+		(translator->needs_old_rows || key_may_move_unseen) && change->kind != LOG_INSERT;
 	ListCell *cell;
 
 	foreach (cell, change->old_row.values ? translator->layout->key : NIL)
@@ -509,9 +511,8 @@ find_unchanged_values(const Translator *translator, const List *events, const Li
 	settings_pop(level);
 }
 
-/* All that it allocates is in the current memory context. */
-void
-translator_write(Translator *translator, List *changes)
+static void
+write_changes(const Translator *translator, List *changes)
 {
 	Outcome *outcomes;
 	List *events = NIL;
@@ -532,4 +533,66 @@ translator_write(Translator *translator, List *changes)
 	if (incomplete != NIL)
 		find_unchanged_values(translator, events, incomplete);
 	translator->request.sink->write(translator->request.sink, events);
+}
+
+/* For each change, how many bytes may have to be fetched. NULL if the sink should have them all. */
+static int64 *
+measure_values_to_fetch(const Translator *translator, const List *changes)
+{
+	List *measured = NIL;
+	int64 *of_measured;
+	int64 *sizes;
+	int next = 0;
+	ListCell *cell;
+
+	if (translator->trusts_sink && !translator->layout->is_computing &&
+		!translator->keys_may_repeat &&
+		((Change *) linitial(changes))->transaction.position >= translator->request.ahead_until)
+		return NULL;
+	foreach (cell, changes)
+	{
+		Change *change = lfirst(cell);
+
+		if (lacks_values(translator, change, false))
+			measured = lappend(measured, change);
+		if (leaves_shared_key(translator, change))
+			measured = lappend(measured, make_probe(translator, change, change->old_row.values));
+	}
+	if (list_length(measured) < 2)
+		return NULL;
+	of_measured = changes_measure_unchanged(translator->layout, measured);
+	sizes = palloc0(sizeof(int64) * list_length(changes));
+	foreach (cell, changes)
+		for (int left = lacks_values(translator, lfirst(cell), false) +
+						leaves_shared_key(translator, lfirst(cell));
+			 left > 0; left--)
+			sizes[foreach_current_index(cell)] += of_measured[next++];
+	return sizes;
+}
+
+/* A change of a few bytes may stand for a value of any size, so they go in parts that fit a buffer.
+ */
+void
+translator_write(Translator *translator, List *changes)
+{
+	const int64 *sizes = measure_values_to_fetch(translator, changes);
+	MemoryContext memory =
+		AllocSetContextCreate(CurrentMemoryContext, "incsync events", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext context = MemoryContextSwitchTo(memory);
+
+	for (int next = 0; next < list_length(changes);)
+	{
+		List *part = NIL;
+
+		for (int64 bytes = 0; next < list_length(changes) && bytes < (int64) BUFFER_BYTES; next++)
+		{
+			part = lappend(part, list_nth(changes, next));
+			bytes += sizes ? sizes[next] : 0;
+		}
+		write_changes(translator, part);
+		*translator->request.focus = (RowFocus){0};
+		MemoryContextReset(memory);
+	}
+	MemoryContextSwitchTo(context);
+	MemoryContextDelete(memory);
 }

@@ -8,6 +8,9 @@
 #include "sink/event.h"
 #include "wal/revisit.h"
 
+/* Changes are written once they take about this much memory. */
+#define BUFFER_BYTES ((Size) 4 * 1024 * 1024)
+
 typedef struct TranslationRequest
 {
 	const StreamPlan *plan;
@@ -24,7 +27,7 @@ typedef struct Translator Translator;
 
 extern Translator *translator_create(const TranslationRequest *request);
 extern Change *translator_read(const Translator *translator, const LogMessage *message,
-							   LoggedTransaction transaction);
+							   LoggedTransaction transaction, bool key_may_move_unseen);
 extern bool translator_must_find_values(const Translator *translator, const Change *change);
 extern void translator_write(Translator *translator, List *changes);
 

@@ -397,6 +397,18 @@ connection_send_copy_data(Connection *connection, const StringInfoData *message)
 	flush_output(connection);
 }
 
+/* Returns whether the next result can be taken without a wait. */
+bool
+connection_await_result(Connection *connection, int patience_ms)
+{
+	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), patience_ms);
+
+	while (PQisBusy(connection->libpq) && GetCurrentTimestamp() < deadline)
+		if (wait_for_socket(connection, WL_SOCKET_READABLE, deadline))
+			consume_input(connection);
+	return !PQisBusy(connection->libpq);
+}
+
 /* The next result, valid until the next call, or NULL at the end.  Raises a failed one. */
 const PGresult *
 connection_next_result(Connection *connection)

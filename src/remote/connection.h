@@ -16,6 +16,7 @@ extern void connection_close(Connection *connection);
 extern PGconn *connection_libpq(const Connection *connection);
 
 extern void connection_send(Connection *connection, const char *sql);
+extern bool connection_await_result(Connection *connection, int patience_ms);
 extern const PGresult *connection_next_result(Connection *connection);
 extern const PGresult *connection_expect(Connection *connection, ExecStatusType status);
 extern TextRows *connection_expect_rows(Connection *connection);

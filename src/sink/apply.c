@@ -4,7 +4,11 @@
  */
 #include "postgres.h"
 
+#include "access/table.h"
+#include "catalog/pg_inherits.h"
 #include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
 #include "utils/datum.h"
 #include "utils/timestamp.h"
 #include "utils/typcache.h"
@@ -234,15 +238,27 @@ has_same_values(const Target *target, const List *columns, const Event *left, co
 	return true;
 }
 
+/* If its transaction has filled more than one buffer. A mark would have to go to the version
+ * before. */
+static bool
+can_take_back(const TableEvents *sink, const Event *stored, TimestampTz now)
+{
+	return time_of(sink->target, stored, META_VALID_FROM) == now && !deletes_are(sink, "soft") &&
+		   pg_class_aclcheck(RelationGetRelid(sink->target->relation), GetUserId(), ACL_DELETE) ==
+			   ACLCHECK_OK;
+}
+
 /* One that its own transaction replaces was never valid. A clock may step back, and periods must
  * not. */
 static void
-end_period(const Target *target, KeyState *state, TimestampTz now)
+end_period(const TableEvents *sink, KeyState *state, TimestampTz now)
 {
+	const Target *target = sink->target;
 	Event *version = state->last;
 	TimestampTz start = time_of(target, version, META_VALID_FROM);
 
-	version->is_void = version != state->stored && version->committed_at == now;
+	version->is_void =
+		version == state->stored ? can_take_back(sink, version, now) : version->committed_at == now;
 	set_time(target, version, META_VALID_TO,
 			 version->is_void || TIMESTAMP_IS_NOEND(start) ? start : Max(now, start + 1));
 	version->kind = EVENT_DELETE;
@@ -254,7 +270,7 @@ delete_period(TableEvents *sink, KeyState *state, TimestampTz now)
 	const Target *target = sink->target;
 	Event *marked = state->last;
 
-	end_period(target, state, now);
+	end_period(sink, state, now);
 	if (marked->is_void && state->last_upsert != NULL &&
 		time_of(target, state->last_upsert, META_VALID_TO) ==
 			time_of(target, marked, META_VALID_TO))
@@ -274,13 +290,31 @@ begin_period(TableEvents *sink, KeyState *state, Event *event)
 	event_sink_count(&sink->base, event);
 	set_op(target, event);
 	if (is_current(state->last))
-		end_period(target, state, event->committed_at);
+		end_period(sink, state, event->committed_at);
 	set_time(target, event, META_VALID_FROM,
 			 state->last ? Max(event->committed_at, time_of(target, state->last, META_VALID_TO))
 						 : event->committed_at);
 	if (state->last != NULL && !state->last->is_void)
 		state->last_upsert = state->last;
 	state->last = event;
+}
+
+static void
+end_stored_versions(const Target *target, const List *versions)
+{
+	List *ended = NIL;
+	List *never_valid = NIL;
+	ListCell *cell;
+
+	foreach (cell, versions)
+		if (((Event *) lfirst(cell))->is_void)
+			never_valid = lappend(never_valid, lfirst(cell));
+		else
+			ended = lappend(ended, lfirst(cell));
+	if (ended != NIL)
+		(void) execute_over_events(target, ended, end_versions_statement(target), NULL);
+	if (never_valid != NIL)
+		(void) execute_over_events(target, never_valid, take_back_versions_statement(target), NULL);
 }
 
 static void
@@ -318,8 +352,7 @@ write_periods(EventSink *base, const List *events)
 		begin_period(sink, state, event);
 		versions = lappend(versions, event);
 	}
-	if (ended != NIL)
-		(void) execute_over_events(target, ended, end_versions_statement(target), NULL);
+	end_stored_versions(target, ended);
 	add_rows(sink, versions);
 }
 
@@ -356,6 +389,24 @@ apply_truncate(EventSink *base, TimestampTz committed_at)
 	}
 }
 
+/* What a trigger has made of a value is not that value. */
+static bool
+stores_values_as_sent(const Target *target)
+{
+	bool has_trigger = false;
+	ListCell *cell;
+
+	foreach (cell, find_all_inheritors(RelationGetRelid(target->relation), AccessShareLock, NULL))
+	{
+		Relation relation = table_open(lfirst_oid(cell), NoLock);
+
+		has_trigger |= relation->trigdesc != NULL && (relation->trigdesc->trig_insert_before_row ||
+													  relation->trigdesc->trig_update_before_row);
+		table_close(relation, NoLock);
+	}
+	return !has_trigger;
+}
+
 static void
 recall_values(EventSink *base, const List *events)
 {
@@ -367,11 +418,12 @@ table_events_open(TableEvents *sink)
 {
 	const Stream *stream = sink->target->stream;
 
-	sink->base =
-		(EventSink){&sink->target->shape, stream_finds_by_key(stream) ? recall_values : NULL,
-					stream_appends_events(stream)  ? append_events
-					: stream_keeps_history(stream) ? write_periods
-												   : merge_events,
-					apply_truncate};
+	sink->base = (EventSink){
+		&sink->target->shape,
+		stream_finds_by_key(stream) && stores_values_as_sent(sink->target) ? recall_values : NULL,
+		stream_appends_events(stream)  ? append_events
+		: stream_keeps_history(stream) ? write_periods
+									   : merge_events,
+		apply_truncate};
 	return &sink->base;
 }

@@ -39,7 +39,7 @@ struct EventSink
 {
 	const RowShape *shape;
 
-	/* Finds the unchanged values that it has. NULL if it cannot look rows up. */
+	/* Finds the unchanged values that it has. NULL if it cannot tell them. */
 	void (*recall)(EventSink *sink, const List *events);
 
 	/* These leave nothing held back, and may use the current memory context. */

@@ -251,6 +251,15 @@ end_versions_statement(const Target *target)
 						   psprintf("%s AND d." VALID_TO_COLUMN " IS NULL", key_match(target)));
 }
 
+/* For staged copies of current versions that were never valid. */
+char *
+take_back_versions_statement(const Target *target)
+{
+	return psprintf("DELETE FROM %s AS d USING " STAGE_NAME " AS b WHERE %s AND d." VALID_TO_COLUMN
+					" IS NULL",
+					target_own_rows(target), key_match(target));
+}
+
 /* Adds the row that stands for a TRUNCATE, and has none of the source's values. */
 char *
 truncate_event_statement(const Target *target)

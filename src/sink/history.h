@@ -13,6 +13,7 @@ extern char *history_remove_statement(const Target *target, bool only_marks, con
 extern bool history_may_have_truncates(const Target *target);
 extern char *last_version_is_current_sql(const Target *target);
 extern char *end_versions_statement(const Target *target);
+extern char *take_back_versions_statement(const Target *target);
 extern char *truncate_event_statement(const Target *target);
 extern char *truncate_index_statement(const Target *target);
 

@@ -67,20 +67,29 @@ feed_open(const char *source)
 	return feed;
 }
 
-/* For NULL, one that goes with the connection. It waits for the transactions that have written. */
-StartingPoint
-feed_create_slot(Feed *feed, const char *name)
+/* For NULL, one that goes with the connection. */
+void
+feed_ask_for_slot(Feed *feed, const char *name)
 {
-	const TextRows *rows;
-
 	connection_send(feed->connection,
 					psprintf("CREATE_REPLICATION_SLOT %s LOGICAL pgoutput EXPORT_SNAPSHOT",
 							 name ? psprintf("\"%s\"", name)
 								  : psprintf("incsync_snapshot_%d TEMPORARY",
 											 PQbackendPID(connection_libpq(feed->connection)))));
+}
+
+/* Returns false if the source still waits for the transactions that have written. */
+bool
+feed_await_slot(Feed *feed, int patience_ms, StartingPoint *start)
+{
+	const TextRows *rows;
+
+	if (!connection_await_result(feed->connection, patience_ms))
+		return false;
 	rows = connection_expect_rows(feed->connection);
 	connection_expect_end(feed->connection);
-	return (StartingPoint){lsn_from_text(rows_required(rows, 0, 1)), rows_required(rows, 0, 2)};
+	*start = (StartingPoint){lsn_from_text(rows_required(rows, 0, 1)), rows_required(rows, 0, 2)};
+	return true;
 }
 
 /* Replication commands know no escapes but the doubled quote. */

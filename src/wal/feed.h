@@ -25,7 +25,8 @@ typedef struct FeedRange
 
 /* It lasts as long as the current memory context. */
 extern Feed *feed_open(const char *source);
-extern StartingPoint feed_create_slot(Feed *feed, const char *name);
+extern void feed_ask_for_slot(Feed *feed, const char *name);
+extern bool feed_await_slot(Feed *feed, int patience_ms, StartingPoint *start);
 extern void feed_start(Feed *feed, const FeedRange *range);
 extern bool feed_next(Feed *feed, LogMessage *message);
 extern XLogRecPtr feed_position(const Feed *feed);

@@ -147,7 +147,7 @@ take_relation(Input *input, LogMessage *message)
 	{
 		LoggedColumn *column = palloc(sizeof(LoggedColumn));
 
-		(void) take_bytes(input, 1); /* flags */
+		column->is_in_identity = (*take_bytes(input, 1) & 1) != 0;
 		column->name = take_string(input);
 		column->type = (Oid) take_number(input, sizeof(Oid));
 		(void) take_bytes(input, sizeof(int32)); /* typmod */

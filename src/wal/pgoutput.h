@@ -28,6 +28,7 @@ typedef struct LoggedColumn
 {
 	char *name;
 	Oid type;
+	bool is_in_identity;
 } LoggedColumn;
 
 typedef struct LoggedRow

@@ -6,6 +6,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
 #include "nodes/parsenodes.h"
 #include "utils/builtins.h"
 
@@ -16,7 +17,8 @@
 #include "source/query.h"
 #include "wal/revisit.h"
 
-#define PLACE_COLUMN "incsync_place"
+/* Numbers the rows. No table has a column that is named like a system column. */
+#define PLACE_COLUMN "cmax"
 
 /* -1 if there is none. */
 int
@@ -89,12 +91,36 @@ note_inputs(LogLayout *layout, const char *expression)
 		layout->fields[i].feeds_computation |= takes_whole_row;
 }
 
+/* It is computed over a subquery, which has the table's name but no schema. */
+static char *
+filter_on_alias(const LogLayout *layout)
+{
+	const TableName *name = linitial(table_name_spellings(layout->table->sql_name));
+	char *sql = psprintf("SELECT %s", layout->table->filter);
+	Node *tree = source_parse_user_sql(layout->reader, "expression", sql);
+	ListCell *cell;
+
+	foreach (cell, tree ? user_sql_find(tree, T_ColumnRef) : NIL)
+	{
+		const ColumnRef *reference = lfirst(cell);
+		int count = list_length(reference->fields);
+
+		if (count >= 3 && same_text(strVal(list_nth(reference->fields, count - 3)), name->schema) &&
+			same_text(strVal(list_nth(reference->fields, count - 2)), name->table))
+			user_sql_blank_qualifiers(sql, reference->location, count - 2);
+	}
+	return sql + strlen("SELECT ");
+}
+
 /* Once is_used is set for the fields that are read. */
 void
 log_layout_plan_computation(LogLayout *layout)
 {
 	if (layout->table->filter != NULL)
-		note_inputs(layout, layout->table->filter);
+	{
+		layout->filter = filter_on_alias(layout);
+		note_inputs(layout, layout->filter);
+	}
 	for (int i = 0; i < layout->count; i++)
 	{
 		const LogField *field = &layout->fields[i];
@@ -215,15 +241,16 @@ query_each_row(const LogLayout *layout, const char *sql, const List *rows)
 	return result;
 }
 
-static char *
-fetch_sql(const LogLayout *layout, const List *fields, const List *rows)
+/* outputs are SQL on a row "s", which is the one that the source now has for each change. */
+static TextRows *
+look_up_rows(const LogLayout *layout, const List *outputs, const List *changes)
 {
-	List *outputs = list_make1("s.xmin");
 	List *matches = NIL;
+	List *rows = NIL;
 	ListCell *cell;
 
-	foreach (cell, fields)
-		outputs = lappend(outputs, printed(&layout->fields[lfirst_int(cell)], "s"));
+	foreach (cell, changes)
+		rows = lappend(rows, &((Change *) lfirst(cell))->new_row);
 	foreach (cell, layout->key)
 	{
 		SourceColumn stored = column_of_alias(&layout->fields[lfirst_int(cell)], "s");
@@ -233,10 +260,54 @@ fetch_sql(const LogLayout *layout, const List *fields, const List *rows)
 			deparse_compare(&stored, "=",
 							column_of_alias(&layout->fields[lfirst_int(cell)], "k").expression));
 	}
-	return psprintf(
-		"SELECT r.* FROM %s AS k LEFT JOIN LATERAL (SELECT %s FROM %s AS s WHERE %s LIMIT 1) AS r ON true",
-		rows_as_sql(layout, layout->key, rows), join_strings(outputs, ", "),
-		layout->table->sql_name, matches ? join_conditions(matches) : "false");
+	return query_each_row(
+		layout,
+		psprintf(
+			"SELECT r.* FROM %s AS k LEFT JOIN LATERAL (SELECT %s FROM %s AS s WHERE %s LIMIT 1) AS r ON true",
+			rows_as_sql(layout, layout->key, rows), join_strings(outputs, ", "),
+			layout->table->sql_name, matches ? join_conditions(matches) : "false"),
+		rows);
+}
+
+static List *
+unchanged_fields(const LogLayout *layout, const List *changes)
+{
+	List *fields = NIL;
+	ListCell *cell;
+
+	foreach (cell, changes)
+		for (int i = 0; i < layout->count; i++)
+			if (((Change *) lfirst(cell))->new_row.values[i] == unchanged_value)
+				fields = list_append_unique_int(fields, i);
+	return fields;
+}
+
+/* About how many bytes changes_fetch_unchanged would get for each. Most types must be printed for
+ * that. */
+int64 *
+changes_measure_unchanged(const LogLayout *layout, const List *changes)
+{
+	int64 *sizes = palloc0(sizeof(int64) * list_length(changes));
+	List *outputs = NIL;
+	const TextRows *found;
+	ListCell *cell;
+
+	foreach (cell, unchanged_fields(layout, changes))
+	{
+		const LogField *field = &layout->fields[lfirst_int(cell)];
+		Oid type = field->column->base_type;
+
+		outputs =
+			lappend(outputs, psprintf("pg_catalog.octet_length(%s)",
+									  type == TEXTOID || type == VARCHAROID || type == BYTEAOID
+										  ? column_of_alias(field, "s").expression
+										  : printed(field, "s")));
+	}
+	found = look_up_rows(layout, outputs, changes);
+	for (int row = 0; row < found->nrows; row++)
+		for (int column = 0; column < found->ncolumns; column++)
+			sizes[row] += rows_int(found, row, column);
+	return sizes;
 }
 
 /*
@@ -246,21 +317,16 @@ fetch_sql(const LogLayout *layout, const List *fields, const List *rows)
 bool
 changes_fetch_unchanged(const LogLayout *layout, const List *changes)
 {
-	List *fields = NIL;
-	List *rows = NIL;
+	List *fields = unchanged_fields(layout, changes);
+	List *outputs = list_make1("s.xmin");
 	const TextRows *found;
 	bool is_exact = true;
 	ListCell *cell;
 	ListCell *field;
 
-	foreach (cell, changes)
-	{
-		rows = lappend(rows, &((Change *) lfirst(cell))->new_row);
-		for (int i = 0; i < layout->count; i++)
-			if (((Change *) lfirst(cell))->new_row.values[i] == unchanged_value)
-				fields = list_append_unique_int(fields, i);
-	}
-	found = query_each_row(layout, fetch_sql(layout, fields, rows), rows);
+	foreach (field, fields)
+		outputs = lappend(outputs, printed(&layout->fields[lfirst_int(field)], "s"));
+	found = look_up_rows(layout, outputs, changes);
 
 	foreach (cell, changes)
 	{
@@ -281,8 +347,8 @@ static char *
 compute_sql(const LogLayout *layout, const List *rows)
 {
 	const char *alias = quote_identifier(bare_table_name(layout));
-	List *outputs = list_make1(
-		psprintf("%s IS NOT TRUE", layout->table->filter ? layout->table->filter : "true"));
+	List *outputs =
+		list_make1(psprintf("%s IS NOT TRUE", layout->filter ? layout->filter : "true"));
 	List *generations = list_make1("*");
 	List *inputs = NIL;
 	ListCell *cell;

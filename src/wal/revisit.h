@@ -28,7 +28,8 @@ typedef struct LogLayout
 	int logged_count;
 	List *key; /* the fields by which a row is found again */
 	bool logs_whole_rows;
-	List *computed; /* the generated fields, if any value must be computed */
+	const char *filter; /* may be NULL */
+	List *computed;		/* the generated fields, if any value must be computed */
 	bool is_computing;
 } LogLayout;
 
@@ -57,5 +58,6 @@ extern Change *change_from_message(const LogLayout *layout, const LogMessage *me
 								   LoggedTransaction transaction);
 extern bool changes_fetch_unchanged(const LogLayout *layout, const List *changes);
 extern void changes_compute(const LogLayout *layout, const List *changes);
+extern int64 *changes_measure_unchanged(const LogLayout *layout, const List *changes);
 
 #endif

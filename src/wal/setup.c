@@ -26,7 +26,7 @@ static const char server_query[] =
 
 static const char columns_query[] =
 	"SELECT attname, atttypid, (SELECT format('(%%s)::%%s', pg_get_expr(adbin, adrelid), format_type(atttypid, atttypmod))"
-	" FROM pg_attrdef WHERE attgenerated <> '' AND adrelid = attrelid AND adnum = attnum)"
+	" FROM pg_attrdef WHERE attgenerated <> '' AND adrelid = attrelid AND adnum = attnum), attnum"
 	" FROM pg_attribute WHERE attrelid = %u AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
 
 static const char parts_query[] =
@@ -37,8 +37,10 @@ static const char parts_query[] =
 
 /* Row filters and column lists came with PostgreSQL 15. */
 static const char publication_query[] =
-	"SELECT concat(p.oid, '/', r.oid), r.oid IS NOT NULL AND NOT p.puballtables OR EXISTS (SELECT FROM pg_get_publication_tables(p.pubname::text) WHERE relid = %1$u),"
-	" p.pubinsert AND p.pubupdate AND p.pubdelete AND p.pubtruncate, coalesce(to_jsonb(r)->>'prqual', to_jsonb(r)->>'prattrs') IS NOT NULL, p.pubviaroot"
+	"SELECT concat(p.oid, '/', r.oid, ' ', p.pubowner, ' ', p.xmin),"
+	" r.oid IS NOT NULL AND NOT p.puballtables OR EXISTS (SELECT FROM pg_get_publication_tables(p.pubname::text) WHERE relid = %1$u),"
+	" p.pubinsert AND p.pubupdate AND p.pubdelete AND p.pubtruncate, coalesce(to_jsonb(r)->>'prqual', to_jsonb(r)->>'prattrs') IS NOT NULL, p.pubviaroot,"
+	" p.pubviaroot AND EXISTS (SELECT FROM pg_partition_ancestors(%1$u) a JOIN pg_get_publication_tables(p.pubname::text) USING (relid) WHERE relid <> %1$u)"
 	" FROM pg_publication p LEFT JOIN pg_publication_rel r ON r.prpubid = p.oid AND r.prrelid = %1$u WHERE p.pubname = %2$s";
 
 static const char slot_query[] =
@@ -65,7 +67,8 @@ publication_from_rows(const TextRows *rows)
 	if (rows->nrows == 0)
 		return (PublicationState){0};
 	return (PublicationState){rows_required(rows, 0, 0), rows_bool(rows, 0, 1),
-							  rows_bool(rows, 0, 2), rows_bool(rows, 0, 3), rows_bool(rows, 0, 4)};
+							  rows_bool(rows, 0, 2),	 rows_bool(rows, 0, 3),
+							  rows_bool(rows, 0, 4),	 rows_bool(rows, 0, 5)};
 }
 
 static List *
@@ -78,7 +81,7 @@ columns_from_rows(const TextRows *rows)
 		TableColumn *column = palloc(sizeof(TableColumn));
 
 		*column = (TableColumn){rows_required(rows, row, 0), (Oid) rows_int(rows, row, 1),
-								rows_text(rows, row, 2)};
+								rows_text(rows, row, 2), (AttrNumber) rows_int(rows, row, 3)};
 		columns = lappend(columns, column);
 	}
 	return columns;
@@ -191,6 +194,60 @@ partitions_came_with_rows(Reader *reader, const List *partitions)
 				" AND a.attinhcount > 0 AND a.xmin = t.xmin AND a.cmin = t.cmin)) FROM pg_type t WHERE t.typrelid = ANY ('%s'::oid[])",
 				list_to_array_text(partitions))),
 		0, 0);
+}
+
+/*
+ * Whether commands that are not logged may have changed its rows, given that it has a new file.
+ * ALTER TYPE also writes to the column's catalog row. SET UNLOGGED leaves no such trace, but is
+ * refused for a table that a publication names.
+ */
+bool
+table_was_altered_unlogged(Reader *reader, const SourceTable *table, const XidSnapshot *since)
+{
+	char *is_new = xids_written_after(reader, since);
+	char *relations = oids_to_array_text(table->relations);
+	const TextRows *signs = reader_query(
+		reader, QUERY_CATALOG,
+		psprintf(
+			"SELECT EXISTS (SELECT FROM pg_attribute s WHERE attrelid = %1$u AND attnum > 0 AND %2$s),"
+			" NOT EXISTS (SELECT FROM pg_publication_rel WHERE prrelid = ANY ('%3$s'::oid[]))",
+			table->oid, is_new, relations));
+
+	return rows_bool(signs, 0, 0) ||
+		   (rows_bool(signs, 0, 1) &&
+			!rows_bool(reader_query(reader, QUERY_DATA,
+									psprintf("SELECT EXISTS (SELECT FROM %s AS s WHERE NOT %s)",
+											 table->sql_name, is_new)),
+					   0, 0));
+}
+
+/* With only its OID and partitions, which is enough for log_setup_read. NULL if it is gone. */
+SourceTable *
+table_by_oid(Reader *reader, Oid oid)
+{
+	const TextRows *rows = reader_query(
+		reader, QUERY_CATALOG,
+		psprintf(
+			"SELECT oid FROM pg_class WHERE oid = %1$u UNION SELECT relid FROM pg_partition_tree(%1$u)",
+			oid));
+	SourceTable *table = palloc0(sizeof(SourceTable));
+
+	table->oid = oid;
+	for (int row = 0; row < rows->nrows; row++)
+		table->relations = lappend_oid(table->relations, (Oid) rows_int(rows, row, 0));
+	return rows->nrows > 0 ? table : NULL;
+}
+
+/* Unless someone is reading it. */
+void
+slot_skip_to_end(Reader *reader, const char *name)
+{
+	(void) reader_query(
+		reader, QUERY_WRITE,
+		psprintf(
+			"SELECT pg_replication_slot_advance(slot_name, pg_current_wal_flush_lsn()) FROM pg_replication_slots"
+			" WHERE slot_name = %s AND NOT active AND wal_status <> 'lost'",
+			quote_literal_cstr(name)));
 }
 
 /* From PostgreSQL 18 on, updates fail if the replica identity has a column that is not published.

@@ -7,6 +7,7 @@
 #include "access/xlogdefs.h"
 
 #include "source/table.h"
+#include "source/xids.h"
 
 /* A column of the whole table, whether or not a stream selects it. */
 typedef struct TableColumn
@@ -14,6 +15,7 @@ typedef struct TableColumn
 	char *name;
 	Oid type;
 	char *generation; /* SQL, or NULL */
+	AttrNumber number;
 } TableColumn;
 
 /* The table itself, or one of its partitions. */
@@ -28,11 +30,12 @@ typedef struct TablePart
 
 typedef struct PublicationState
 {
-	char *binding; /* changes if the table leaves it and comes back; NULL if it does not exist */
+	char *binding; /* "its place for the table, owner, version"; NULL if it does not exist */
 	bool has_table;
 	bool has_all_changes;
 	bool hides_rows; /* by a row filter or a column list */
 	bool publishes_via_root;
+	bool hides_in_parent; /* the table is a partition, whose changes go by an ancestor's name */
 } PublicationState;
 
 typedef struct SlotState
@@ -72,7 +75,8 @@ typedef struct LogSetup
 static inline bool
 publication_is_whole(const PublicationState *publication)
 {
-	return publication->has_table && publication->has_all_changes && !publication->hides_rows;
+	return publication->has_table && publication->has_all_changes && !publication->hides_rows &&
+		   !publication->hides_in_parent;
 }
 
 extern LogSetup *log_setup_read(Reader *reader, const SourceTable *table, const char *slot,
@@ -87,5 +91,9 @@ extern char *create_publication_sql(const Reader *reader, const SourceTable *tab
 									const char *name);
 extern char *drop_publication_sql(const char *name);
 extern char *drop_slot_sql(const char *name);
+extern bool table_was_altered_unlogged(Reader *reader, const SourceTable *table,
+									   const XidSnapshot *since);
+extern SourceTable *table_by_oid(Reader *reader, Oid oid);
+extern void slot_skip_to_end(Reader *reader, const char *name);
 
 #endif

@@ -64,6 +64,15 @@ subtest 'values that an update leaves unchanged' => sub {
 	same_rows($src, 'src.t',                             $dst, 'dst.merged',   'a merge keeps them');
 	same_rows($src, '(SELECT * FROM src.t WHERE n > 1)', $dst, 'dst.filtered', 'a row that enters a filter has them');
 	same_rows($src, '(SELECT id, md5(body) FROM src.t)', $dst, 'dst.hashed',   'and so has a transform');
+
+	sql($dst, "CREATE FUNCTION dst.mark() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.body := \$\$X\$\$ || NEW.body; RETURN NEW; END';
+		CREATE TRIGGER mark BEFORE UPDATE ON dst.merged FOR EACH ROW EXECUTE FUNCTION dst.mark()");
+	sql($src, 'UPDATE src.t SET n = n + 1 WHERE id = 1'), run_all() for 1, 2;
+	is(sql($dst, 'SELECT left(body, 2) FROM dst.merged WHERE id = 1'), 'X1', 'a trigger does not get back what it has made');
+
+	sql($src, "INSERT INTO src.t SELECT n, 2, repeat(n::text, 1000000) FROM generate_series(10, 16) n");
+	sql($src, 'UPDATE src.t SET n = n + 1'), run_all() for 1, 2;
+	same_rows($src, '(SELECT id, md5(body) FROM src.t)', $dst, 'dst.hashed', 'those that fill several buffers come in parts');
 };
 
 subtest 'shaping' => sub {
@@ -71,7 +80,7 @@ subtest 'shaping' => sub {
 	begin_case("CREATE TYPE src.mood AS ENUM ('ok', 'sad');
 		CREATE TABLE src.t (id int PRIMARY KEY, email text, n int, twice int GENERATED ALWAYS AS (n * 2) STORED, mood src.mood DEFAULT 'ok', flag boolean DEFAULT true, code char(4) DEFAULT 'x', at timestamp DEFAULT '2024-01-01');
 		ALTER TABLE src.t REPLICA IDENTITY FULL; INSERT INTO src.t VALUES (1, 'a', 1), (2, 'b', 2), (3, 'c', 3)",
-		chosen => '"columns": "id AS key, twice", "where": "t.twice < 100 AND mood = \'\'ok\'\'", "source_tag": "eu", "write_mode": "append"',
+		chosen => '"columns": "id AS key, twice", "where": "t.twice < 100 AND src . t.id > 0 AND mood = \'\'ok\'\'", "source_tag": "eu", "write_mode": "append"',
 		masked => "\"transform\": \"$mask\", \"upsert_key\": \"key\"");
 	sql($dst, 'CREATE TABLE dst.typed (id bigint PRIMARY KEY, flag text, code text, at timestamptz)');
 	create_log_stream('typed', '"cursor_timezone": "Asia/Tokyo"');
@@ -115,6 +124,61 @@ subtest 'changed columns' => sub {
 	is(events('history', 'id, old, n, new'), 'r:1:a:1 r:2:b:2 u:1:last:1 c:3:5000000000:c u:1:1:n u:2:2:n', 'and no event is lost on the way');
 };
 
+subtest 'renamed columns' => sub {
+	my $update = sub { "UPDATE src.t SET $_[0] = 'A', $_[1] = 'B'" };
+	my %cases  = (
+		"@{[ $update->('a', 'b') ]}; ALTER TABLE src.t RENAME b TO w"                                                              => 'a, w|A:B',
+		"ALTER TABLE src.t RENAME b TO w; @{[ $update->('a', 'w') ]}; ALTER TABLE src.t RENAME w TO b"                             => 'a, b|A:B',
+		"@{[ $update->('a', 'b') ]}; ALTER TABLE src.t RENAME a TO x; ALTER TABLE src.t RENAME b TO a; ALTER TABLE src.t RENAME x TO b" => 'b, a|A:B',
+		"@{[ $update->('a', 'b') ]}; ALTER TABLE src.t DROP a; ALTER TABLE src.t RENAME b TO a"                                    => 'a|B',
+		"@{[ $update->('a', 'b') ]}; ALTER TABLE src.t DROP b, ADD w text"                                                         => 'a, w|A',
+		"ALTER TABLE src.t DROP b, ADD b text, ADD w text; @{[ $update->('b', 'w') ]}"                                             => 'b, w|A:B',
+		"ALTER TABLE src.t ADD w text; @{[ $update->('a', 'w') ]}; ALTER TABLE src.t ALTER twice DROP EXPRESSION"                  => 'a, w|A:B');
+	for my $change (sort keys %cases)
+	{
+		my ($columns, $values) = split /\|/, $cases{$change};
+		begin_case('CREATE TABLE src.t (id int PRIMARY KEY, secret text, twice int GENERATED ALWAYS AS (id * 2) STORED, a text, gone int, b text); ALTER TABLE src.t DROP gone; INSERT INTO src.t VALUES (1)',
+			history => '"write_mode": "append", "exclude_columns": "secret"');
+		sql($src, $change);
+		run_all();
+		is(sql($dst, "SELECT concat_ws(':', $columns) FROM dst.history WHERE _incsync_committed_at IS NOT NULL"), $values, $change);
+	}
+};
+
+subtest 'a copy that is made again' => sub {
+	begin_case("CREATE TABLE src.t (id int PRIMARY KEY, v text); INSERT INTO src.t SELECT n, 'a' FROM generate_series(1, 200) n", merged => '', marked => '"deletes": "soft"');
+	sql($src, "INSERT INTO src.t VALUES (0, 'brief'); DELETE FROM src.t WHERE id < 195; ALTER TABLE src.t ADD w int");
+	run_all();
+	same_rows($src, 'src.t', $dst, 'dst.merged', 'comes after the logged deletes, however many');
+	is(sql($dst, 'SELECT v FROM dst.marked WHERE id = 0 AND _incsync_deleted_at IS NOT NULL'), 'brief', 'and after rows that came and went');
+
+	create_log_stream('history', '"write_mode": "append"');
+	run_all();
+	sql($src, 'ALTER TABLE src.t ALTER v TYPE text USING upper(v)');
+	run_all();
+	is(verify($dst, $_), '0|0|0|0', "brings $_ what ALTER TABLE has made of the values") for qw(merged history);
+	same_rows($src, 'src.t', $dst, 'dst.merged', 'which the log lacks');
+	sql($src, 'VACUUM FULL src.t');
+	unlike(run_stream($dst, 'merged'), qr/read again/, 'VACUUM FULL needs none');
+
+	sql($src, 'ALTER TABLE src.t ADD x int DEFAULT 1');
+	run_stream($dst, 'history', '"max_run_rows": 2');
+	my ($await_gate, $open_gate) = gate_on_table($dst, 'dst.history', 'NEW.id = 200');
+	my $run = start_in_background($dst, "SELECT incsync_run('history')");
+	$await_gate->();
+	sql($src, "UPDATE src.t SET v = 'last' WHERE id = 195; DELETE FROM src.t WHERE id = 195");
+	$open_gate->();
+	$run->();
+	run_all();
+	like(events('history', 'id, v'), qr/^[^d]* u:195:last d:195:last$/, 'one that is resumed leaves later deletes to the log');
+
+	sql($src, 'DELETE FROM src.t WHERE id = 196');
+	sql($dst, "INSERT INTO dst.history (id, v, _incsync_op) VALUES (999, 'stray', 'c')");
+	verify($dst, 'history', 1);
+	run_all();
+	like(events('history', 'id'), qr/ c:999 d:196 d:999$/, 'and so does a repair');
+};
+
 subtest 'partitions' => sub {
 	begin_case("CREATE TABLE src.t (id int PRIMARY KEY, v text) PARTITION BY RANGE (id); CREATE TABLE src.low PARTITION OF src.t FOR VALUES FROM (0) TO (10);
 		CREATE TABLE src.mid (v text, id int NOT NULL); ALTER TABLE src.t ATTACH PARTITION src.mid FOR VALUES FROM (10) TO (20); INSERT INTO src.t VALUES (1, 'a'), (2, 'b'), (11, 'c')",
@@ -133,6 +197,13 @@ subtest 'partitions' => sub {
 	}
 	run_stream($dst, 'history');
 	is(verify($dst, 'history'), '0|0|0|0', 'and so does a history');
+
+	for my $end ('DROP TABLE', 'TRUNCATE')
+	{
+		sql($src, "CREATE TABLE src.brief PARTITION OF src.t FOR VALUES FROM (40) TO (50); INSERT INTO src.t VALUES (41, 'g'); $end src.brief");
+		run_all();
+		is(verify($dst, $_), '0|0|0|0', "$_ loses the rows of a new partition after $end") for qw(merged history);
+	}
 };
 
 subtest 'a copy in pieces, and a large transaction' => sub {
@@ -150,6 +221,11 @@ subtest 'a copy in pieces, and a large transaction' => sub {
 	is(sql($dst, "SELECT rows_read FROM incsync_run('merged', options => '{\"max_run_rows\": 10}')"), 59991, 'a chunk ends with a transaction');
 	run_stream($dst, 'merged');
 	is(verify($dst, 'merged'), '0|0|0|0', 'and the next goes on');
+
+	begin_case('CREATE TABLE src.t (id int PRIMARY KEY, n int)', periods => '"write_mode": "scd2"');
+	sql($src, 'BEGIN; INSERT INTO src.t SELECT generate_series(1, 40000), 0; UPDATE src.t SET n = 1; DELETE FROM src.t WHERE id = 1; COMMIT');
+	run_all();
+	is(sql($dst, 'SELECT count(*), min(n), count(_incsync_valid_to) FROM dst.periods'), '39999|1|0', 'no period is left of a version that it has replaced');
 };
 
 subtest 'a group' => sub {
@@ -168,6 +244,13 @@ subtest 'a group' => sub {
 	same_rows($src, 'src.late', $dst, 'dst.late', 'which waits for the slowest');
 	sql($dst, "SELECT incsync_drop_stream('g/src.late')");
 	is(at_source(), '1 slots, 2 publications', 'and outlives a member');
+
+	sql($src, 'DROP TABLE src.child, src.parent');
+	my $end = sql($src, 'SELECT pg_current_wal_flush_lsn()');
+	sql($dst, "SELECT incsync_rediscover('g')");
+	is(sql($src, "SELECT confirmed_flush_lsn >= '$end' FROM pg_replication_slots"), 't', 'it moves on when all tables are gone');
+	sql($src, 'CREATE TABLE src.parent (id int PRIMARY KEY)');
+	run_fails($dst, 'g/src.parent', 'was recreated', 'and one that comes back is known as another');
 };
 
 subtest 'files' => sub {

@@ -21,6 +21,11 @@ sub slot_name
 	return sql($dst, "SELECT slot FROM incsync.slots WHERE stream = 's'");
 }
 
+sub publication_name
+{
+	return sql($dst, "SELECT publication FROM incsync.slots WHERE stream = 's'");
+}
+
 sub overwrite_mends
 {
 	my ($name) = @_;
@@ -80,6 +85,14 @@ subtest "the application's updates never fail" => sub {
 	run_fails($dst, 's', 'was dropped or changed.*overwrite => true', 'and knows of the gap');
 	overwrite_mends('until an overwrite');
 
+	for my $change ('DROP id', 'DROP CONSTRAINT t_pkey; ALTER TABLE src.t RENAME TO u; CREATE VIEW src.t AS TABLE src.u')
+	{
+		begin_case($table, s => '');
+		sql($src, "ALTER TABLE src.t $change");
+		run_fails($dst, 's', '', 'a run that cannot even be planned');
+		is(sql($src, "UPDATE src.t SET v = 'b' RETURNING v"), 'b', 'withdraws it too');
+	}
+
 	begin_case('CREATE TABLE src.t (id int) PARTITION BY LIST (id); ALTER TABLE src.t REPLICA IDENTITY FULL');
 	like(create_log_stream('s', '"write_mode": "append"'), qr/would fail in each new partition/, 'partitions to come count too');
 };
@@ -88,6 +101,11 @@ subtest 'gaps' => sub {
 	my %causes = (
 		'no longer exists' => sub { sql($src, "SELECT pg_drop_replication_slot('@{[ slot_name() ]}')") },
 		'someone else'     => sub { sql($src, "SELECT pg_replication_slot_advance('@{[ slot_name() ]}', pg_current_wal_lsn())") },
+		'another replica identity' => sub {
+			sql($src, 'ALTER TABLE src.t ADD other int NOT NULL DEFAULT 0 UNIQUE; ALTER TABLE src.t REPLICA IDENTITY USING INDEX t_other_key');
+			sql($src, 'UPDATE src.t SET id = -id; ALTER TABLE src.t REPLICA IDENTITY DEFAULT, DROP other');
+		},
+		'was dropped or changed' => sub { sql($src, "ALTER PUBLICATION @{[ publication_name() ]} SET (publish = '$_')") for 'insert', 'insert, update, delete, truncate' },
 		'was recreated'    => sub { sql($src, "DROP TABLE src.t; $table") },
 		'invalidated'      => sub {
 			sql($src, 'ALTER SYSTEM SET max_slot_wal_keep_size = 1; SELECT pg_reload_conf()');
@@ -105,6 +123,16 @@ subtest 'gaps' => sub {
 		overwrite_mends('the command reloads');
 	}
 	is(at_source(), '1 slots, 1 publications', 'and nothing piles up');
+	sql($src, "ALTER PUBLICATION @{[ publication_name() ]} OWNER TO reader");
+	is(run_counts($dst, 's'), '0|0|0|0', 'a new owner of the publication is no gap');
+
+	begin_case('CREATE TABLE src.root (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE src.t PARTITION OF src.root DEFAULT; CREATE PUBLICATION both_ FOR TABLE src.root, src.t WITH (publish_via_partition_root)');
+	like(create_log_stream('s', '"publication": "both_"'), qr/as those of its parent table/, 'a partition must be published as itself');
+	sql($src, 'DROP PUBLICATION both_');
+
+	begin_case($table, s => '"write_mode": "append"');
+	my (undef, $err) = try_sql($dst, "SELECT incsync_alter_stream('s', '{\"slot\": \"another\"}')");
+	like($err, qr/WARNING: .*starts over/, 'a history is told what another slot costs');
 };
 
 subtest 'retained WAL' => sub {
@@ -140,6 +168,9 @@ subtest 'dropping' => sub {
 	sql($src, "INSERT INTO src.other VALUES (5, 'x'); INSERT INTO src.t VALUES (2, 'b'); TRUNCATE src.other");
 	run_stream($dst, 's');
 	same_rows($src, 'src.t', $dst, 'dst.s', "a DBA's slot and publication work");
+	sql($src, "ALTER TABLE src.t SET UNLOGGED; INSERT INTO src.t VALUES (3, 'c'); ALTER TABLE src.t SET LOGGED");
+	run_stream($dst, 's');
+	same_rows($src, 'src.t', $dst, 'dst.s', 'also if the table was unlogged for a while');
 	sql($dst, "SELECT incsync_drop_stream('s')");
 	is(at_source(), '1 slots, 1 publications', 'and stay');
 	sql($src, "DROP PUBLICATION everything; SELECT pg_drop_replication_slot('mine')");
@@ -165,6 +196,15 @@ subtest 'a copy of the database' => sub {
 	is(sql($dst, "SELECT rows_read FROM incsync_run('s')", database => 'heir'), 1, 'until it is told to take it over');
 	sql($dst, "SELECT incsync_drop_stream('s')", database => 'heir');
 	is(at_source(), '0 slots, 0 publications', 'for good');
+
+	begin_case($table);
+	sql($dst, "SELECT incsync_create_stream('g', 'remote', 'src.*', 'dst.{stream_table}', mode => 'log', options => '{\"slot\": \"named\"}'); SELECT incsync_run('g')");
+	system_or_bail('pg_dump', '-f', $dump, $dst->connstr('postgres'));
+	sql($dst, "CREATE DATABASE growing; \\c growing\n\\i $dump");
+	sql($src, "INSERT INTO src.t VALUES (2, 'b'); CREATE TABLE src.late (id int PRIMARY KEY)");
+	(undef, $err) = try_sql($dst, "SELECT incsync_rediscover('g'); SELECT incsync_run('g/src.late')", database => 'growing');
+	like($err, qr/ERROR: .*restored or copied from/, 'a new member of a copied group has no right to it either');
+	sql($dst, "SELECT incsync_drop_stream('g')");
 };
 
 subtest 'a loopback source, and a schedule' => sub {
@@ -175,6 +215,11 @@ subtest 'a loopback source, and a schedule' => sub {
 	create_log_stream('s', '"source": "here"');
 	my (undef, $err) = try_sql($dst, "BEGIN; INSERT INTO src.t VALUES (2); SELECT incsync_run('s')");
 	like($err, qr/would wait for the transaction that has called it/, 'no run waits for its caller');
+	my $writer = begin_session($dst, 'INSERT INTO src.t VALUES (2)');
+	my $run    = start_in_background($dst, "SELECT incsync_run('s')");
+	wait_for($dst, 'EXISTS (SELECT FROM pg_replication_slots)');
+	$writer->("SELECT incsync_alter_stream('s', '{\"chunk_rows\": 7}'); DELETE FROM src.t WHERE id = 2");
+	like(($run->())[1], qr/would wait for each other/, 'nor for a writer that waits for it');
 	sql($dst, "SELECT incsync_run('s'); SELECT incsync_schedule('s', '1 second'); SET synchronous_commit = off; INSERT INTO src.t VALUES (3)");
 	wait_for($dst, 'count(*) = 2 FROM dst.s');
 	sql($dst, "SELECT incsync_drop_stream('s')");
