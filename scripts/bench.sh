@@ -9,6 +9,9 @@ cd "$(dirname "$0")/.."
 
 install_missing perl libipc-run-perl
 install_file_tools
+install_postgres
+install_missing pgcopydb "postgresql-$(major_version)-mimeo"
+project=$PWD
 create_sandbox
 
 # benchmark NAME SOURCE_SETTING [SETTING_OF_BOTH...]
@@ -29,6 +32,7 @@ benchmark() {
 # No checkpoint or vacuum may fall into one method's turn; the benchmark runs them between turns.
 benchmark speed 'wal_level = logical' 'max_wal_size = 8GB' 'checkpoint_timeout = 1h' 'autovacuum = off' \
 	'wal_retrieve_retry_interval = 10ms'
+[ -n "${ROWS:-}${ROUNDS:-}" ] || [ "${ONLY:-speed}" != speed ] || cp docs/benchmarks.svg "$project/docs"
 benchmark files 'autovacuum = off'
 benchmark dynamic 'autovacuum = off' 'autovacuum = off' 'max_wal_size = 8GB'
 benchmark scheduler "shared_preload_libraries = ''" "shared_preload_libraries = 'incsync'" \

@@ -58,6 +58,13 @@ build_extension() {
 	) 9>"$build.lock"
 }
 
+# conda writes its prefix into the programs, which then look only there. It leaves room for a longer one.
+move_patched_paths() {
+	OLD=$(dirname "$("$PG_CONFIG" --bindir)") NEW=$sandbox perl -0777 -pi -e '
+		my $room = length $ENV{NEW};
+		s{(\Q$ENV{OLD}\E/(?:share|lib))\0{$room}(?=\0)}{$ENV{NEW}$1}g' "$bindir"/{postgres,initdb,pg_config}
+}
+
 # A server finds its libraries and extensions relative to its own executable. Sets bindir.
 mirror_installation() {
 	local directory
@@ -69,6 +76,7 @@ mirror_installation() {
 	bindir=$sandbox$("$PG_CONFIG" --bindir)
 	mkdir -p "$bindir"
 	cp -RL --remove-destination "$("$PG_CONFIG" --bindir)/." "$bindir"
+	[[ $("$bindir/pg_config" --sharedir) = "$sandbox"* ]] || move_patched_paths
 }
 
 # The sanitizers' runtime must be loaded before all else, and the server was not linked with it.
@@ -108,7 +116,7 @@ create_sandbox() {
 	PATH=$bindir:$PATH
 
 	mkdir "$sandbox/project"
-	cp -a Makefile META.json incsync.control README.md docs expected sql test "$sandbox/project"
+	cp -a Makefile META.json incsync.control README.md LICENSE docs expected sql test "$sandbox/project"
 	[ "$(id -u)" != 0 ] || chown -Rh nobody "$sandbox"
 	cd "$sandbox/project" || return
 }

@@ -3,6 +3,7 @@ use strict;
 use warnings;
 
 use Bench       qw(create_orders insert_orders median psql_command run_stream_for_memory sql);
+use Chart;
 use IPC::Run    qw(run);
 use Proxy;
 use Time::HiRes qw(time);
@@ -78,6 +79,22 @@ sub catch_up_subscription
 	wait_until($destination, "EXISTS (SELECT FROM orders WHERE id = $rows + $rows / 40)");
 }
 
+# As incsync does, it copies with two workers, and builds only the primary key.
+sub clone_with_pgcopydb
+{
+	open my $filters, '>', 'filters.ini' or die "filters.ini: $!";
+	print {$filters} "[exclude-index]\npublic.orders_updated_at_idx\n";
+	close $filters;
+	my @options = ('--source', $conninfo, '--target', "host=$socket_directory port=$destination user=postgres dbname=cloned", '--dir', "$socket_directory/pgcopydb");
+	my $output;
+	run([ qw(pgcopydb clone --restart --filters filters.ini --table-jobs 2 --split-tables-larger-than 200MB), @options ], '>&', \$output) or die $output;
+}
+
+sub copy_with_mimeo
+{
+	sql($destination, "SELECT mimeo.updater_maker('public.orders', 'time', 'updated_at', 1, '0 seconds', 'public.by_mimeo', p_index => false)");
+}
+
 # The stream and its table have the same name. $current is SQL for the rows that must equal the source's.
 sub stream_method
 {
@@ -88,6 +105,7 @@ sub stream_method
 
 my @methods = (
 	stream_method('incsync', 'by_incsync', '{}'),
+	stream_method('incsync, one worker', 'by_one', '{"parallel": 1}'),
 	stream_method('incsync, append', 'by_append', '{"write_mode": "append"}',
 		"(SELECT DISTINCT ON (id) $columns FROM by_append ORDER BY id DESC, _incsync_seq DESC)"),
 	stream_method('incsync, scd2', 'by_scd2', '{"write_mode": "scd2"}', "(SELECT $columns FROM by_scd2 WHERE _incsync_valid_to IS NULL)"),
@@ -115,6 +133,14 @@ my @methods = (
 				'\copy by_pipe FROM pstdin (FORMAT binary)');
 		},
 	},
+	{ name => 'pgcopydb (no merge)', table => 'orders', database => 'cloned', first_copy => \&clone_with_pgcopydb, makes_table => 1 },
+	{
+		name        => 'mimeo',
+		table       => 'by_mimeo',
+		first_copy  => \&copy_with_mimeo,
+		changes     => sub { sql($destination, "SELECT mimeo.refresh_updater('public.by_mimeo')") },
+		makes_table => 1,
+	},
 	{
 		name       => 'logical replication',
 		table      => 'orders',
@@ -124,8 +150,8 @@ my @methods = (
 
 sub fingerprint
 {
-	my ($port, $table) = @_;
-	return sql($port, "SELECT count(*), sum(hashtextextended(t::text, 0)) FROM $table t");
+	my ($port, $table, $database) = @_;
+	return sql($port, $database ? "\\connect $database" : (), "SELECT count(*), sum(hashtextextended(t::text, 0)) FROM $table t");
 }
 
 sub time_phase
@@ -142,7 +168,7 @@ sub time_phase
 		push @{ $seconds{ $method->{name} }{$phase} }, time - $start;
 		push @{ $figures{"$method->{name} $phase WAL"} },
 		  sql($destination, "SELECT (pg_current_wal_insert_lsn() - '$position') / 1e6");
-		die "$method->{name} made a wrong copy\n" if fingerprint($destination, $method->{current} // $method->{table}) ne $expected;
+		die "$method->{name} made a wrong copy\n" if fingerprint($destination, $method->{current} // $method->{table}, $method->{database}) ne $expected;
 	}
 }
 
@@ -155,7 +181,7 @@ sub idle_milliseconds
 
 sub drop_tables
 {
-	sql($destination, "DROP TABLE IF EXISTS $_->{table}") for @methods;
+	sql($destination, 'DELETE FROM mimeo.refresh_config', 'DROP DATABASE IF EXISTS cloned', 'CREATE DATABASE cloned', map { "DROP TABLE IF EXISTS $_->{table}" } @methods);
 }
 
 sub one_round
@@ -163,7 +189,8 @@ sub one_round
 	create_orders($source, $rows);
 	sql($source, 'DROP PUBLICATION IF EXISTS orders', 'CREATE PUBLICATION orders FOR TABLE orders');
 	drop_tables();
-	$_->{options} ? create_stream($_->{table}, $_->{options}) : sql($destination, "CREATE TABLE $_->{table} ($definition, PRIMARY KEY (id))") for @methods;
+	$_->{options} ? create_stream($_->{table}, $_->{options}) : sql($destination, "CREATE TABLE $_->{table} ($definition, PRIMARY KEY (id))")
+	  for grep { !$_->{makes_table} } @methods;
 	time_phase('first_copy');
 
 	wait_until($destination, "(SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel)");
@@ -184,13 +211,15 @@ sub measure_at_size
 	drop_tables();
 	create_orders($source, $count);
 	create_stream('by_incsync', '{}');
+	sql($_, 'CHECKPOINT') for $source, $destination;
 	my $loading = run_stream_for_memory($destination, 'by_incsync');
+	my $seconds = sql($destination, "SELECT extract(epoch FROM duration) FROM incsync.runs WHERE stream = 'by_incsync'");
 	sql($destination, "UPDATE by_incsync SET paid = NULL WHERE id <= $rows / 4",
 		"SELECT incsync_reset('by_incsync', '2020-01-01')");
 	my $merging = run_stream_for_memory($destination, 'by_incsync');
 	die "incsync made a wrong copy\n"
 	  if fingerprint($destination, 'by_incsync') ne fingerprint($source, 'orders');
-	printf "| %d | %.0f MB | %.0f MB | %.1f ms |\n", $count, $loading, $merging, idle_milliseconds();
+	printf "| %d | %.1f s | %.0f MB | %.0f MB | %.1f ms |\n", $count, $seconds, $loading, $merging, idle_milliseconds();
 }
 
 # Damages ten rows of a fresh copy, and counts what crosses the connection to find them.
@@ -208,6 +237,36 @@ sub measure_verify
 	sql($destination, "SELECT incsync_alter_source('shop', 'port=$source')");
 	return sprintf "\nincsync_verify found the 10 differences among %d rows in %.1f s, and moved %.0f kB: %.3f%% of the table's %.0f MB.\n",
 	  $rows, $elapsed, $moved / 1e3, 100 * $moved / $size, $size / 1e6;
+}
+
+# What each round trip adds under a delay, less those of a bare connection with one query.
+sub measure_round_trips
+{
+	my $delay = 0.02;
+	my (@runs, @connections);
+	for my $proxy (map { Proxy->start(socket => "$socket_directory/.s.PGSQL.$source", delay => $_) } 0, $delay)
+	{
+		sql($destination, "SELECT incsync_alter_source('shop', 'port=@{[ $proxy->port ]}')");
+		push @runs, idle_milliseconds();
+		push @connections, median(sql($destination, '\timing on', ("SELECT incsync_discover('shop', 'none')") x 21) =~ /^Time: ([\d.]+) ms/mg);
+	}
+	sql($destination, "SELECT incsync_alter_source('shop', 'port=$source')");
+	return sprintf "With %.0f ms of delay, a run with nothing to do takes %.0f ms: %.1f round trips after connecting.\n", 1000 * $delay, $runs[1],
+	  1 + ($runs[1] - $runs[0] - $connections[1] + $connections[0]) / (1000 * $delay);
+}
+
+sub draw_chart
+{
+	my %titles = (first_copy => "First copy of @{[ $rows / 1e6 ]}M rows", changes => "@{[ $rows / 1e4 ]}k changes");
+	my @panels;
+	for my $phase (qw(first_copy changes))
+	{
+		my @names = grep { $seconds{$_}{$phase} && !/append|scd2|transform/ } sort keys %seconds;
+		push @panels, [ $titles{$phase}, map { [ $_, median(@{ $seconds{$_}{$phase} }) ] } @names ];
+	}
+	open my $file, '>', 'docs/benchmarks.svg' or die "docs/benchmarks.svg: $!";
+	print {$file} Chart::svg(@panels);
+	close $file;
 }
 
 sub time_cell
@@ -235,9 +294,11 @@ sql($destination, 'CREATE EXTENSION incsync', 'CREATE EXTENSION postgres_fdw',
 	"CREATE SERVER fdw FOREIGN DATA WRAPPER postgres_fdw
 		OPTIONS (host '127.0.0.1', port '$source', dbname 'postgres', fetch_size '10000')",
 	"CREATE USER MAPPING FOR postgres SERVER fdw OPTIONS (user 'postgres', password '$password')",
+	'CREATE SCHEMA mimeo', 'CREATE EXTENSION dblink', 'CREATE EXTENSION mimeo SCHEMA mimeo',
+	"INSERT INTO mimeo.dblink_mapping_mimeo VALUES (1, 'host=127.0.0.1 port=$source dbname=postgres', 'postgres', '$password')",
 	"CREATE FOREIGN TABLE remote_orders ($definition) SERVER fdw OPTIONS (table_name 'orders')");
 
-my $turn = 3;
+my $turn = 4;
 print sql($destination, 'SELECT version()'), "\n";
 for my $round (1 .. $rounds)
 {
@@ -249,9 +310,10 @@ for my $round (1 .. $rounds)
 }
 unshift @methods, pop @methods for 1 .. $rounds * $turn;
 report_times() if $rounds > 0;
+draw_chart()   if $rounds > 0;
 
-print "\n| Rows | Worker memory, first copy | Worker memory, backlog | Run with nothing to do |\n|---|---|---|---|\n";
+print "\n| Rows | First copy | Worker memory, first copy | Worker memory, backlog | Run with nothing to do |\n|---|---|---|---|---|\n";
 measure_at_size($rows);
-my $verification = measure_verify();
+my $verification = measure_round_trips() . measure_verify();
 measure_at_size($large_rows) if $large_rows > 0;
 print $verification;

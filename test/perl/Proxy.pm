@@ -1,4 +1,4 @@
-# A TCP proxy on loopback in front of a test's own server. It can stall, cut and count.
+# A TCP proxy on loopback in front of a test's own server. It can stall, delay, cut and count.
 package Proxy;
 
 use strict;
@@ -9,10 +9,12 @@ use IO::Select;
 use IO::Socket::INET;
 use IO::Socket::UNIX;
 use POSIX       qw(_exit);
+use Socket      qw(IPPROTO_TCP TCP_NODELAY);
 use Time::HiRes qw(sleep);
 
 # Options: socket or server_port, the server's; stall_after, bytes from the server on each
-# connection; stall_upload_at, bytes of all connections, at which that of the moment stalls.
+# connection; stall_upload_at, bytes of all connections, at which that of the moment stalls;
+# delay, seconds that each request waits.
 sub start
 {
 	my ($class, %options) = @_;
@@ -68,7 +70,8 @@ sub accept_client
 	my $client = $listener->accept or return;
 	my $server = $self->{socket} ? IO::Socket::UNIX->new(Peer => $self->{socket}) : IO::Socket::INET->new("127.0.0.1:$self->{server_port}");
 	return unless $server;
-	$self->{links}{$client} = { from => $client, to => $server };
+	setsockopt $client, IPPROTO_TCP, TCP_NODELAY, 1;
+	$self->{links}{$client} = { from => $client, to => $server, delay => $self->{delay} };
 	$self->{links}{$server} = { from => $server, to => $client, left => $self->{stall_after} };
 	$self->{select}->add($client, $server);
 }
@@ -90,6 +93,7 @@ sub forward
 	return $self->{select}->remove($link->{from}) if defined $link->{left} && $link->{left} == 0;
 
 	my $count = sysread $link->{from}, my $data, $link->{left} // 65536;
+	sleep $link->{delay} if $link->{delay};
 	return $self->close_link($link) unless $count && print { $link->{to} } $data;
 	$link->{left} -= $count if defined $link->{left};
 	$self->{bytes} += $count;

@@ -1,27 +1,73 @@
 # The examples of the manual run as they stand, and end with the output that it shows.
+# Its links, messages and names are real.
 use strict;
 use warnings;
 
+use File::Basename qw(basename dirname);
 use IncsyncTest ':all';
 use PostgreSQL::Test::Utils;
 use Test::More;
 
-my $node   = start_node('docs');
+my $node   = start_node('docs', "listen_addresses = '127.0.0.1'", 'wal_level = logical', 'max_wal_senders = 4');
 my $folder = PostgreSQL::Test::Utils::tempdir_short();
+my $host   = '127.0.0.1:' . $node->port;
+my @pages  = ('README.md', glob 'docs/*.md');
 
-for my $page (qw(shaping history files dynamic))
+sql($node, "CREATE ROLE reader LOGIN SUPERUSER; CREATE ROLE alice; CREATE DATABASE shop; \\c shop
+	CREATE TABLE orders (id int PRIMARY KEY, updated_at timestamptz NOT NULL DEFAULT now()); INSERT INTO orders VALUES (1), (2);
+	CREATE SCHEMA app; CREATE TABLE app.orders (LIKE orders INCLUDING ALL)");
+
+# Returns how many there are.
+sub run_examples
 {
-	my $text = slurp_file("docs/$page.md") =~ s{file:///srv}{file://$folder}gr;
-	sql($node, "CREATE DATABASE $page");
-	sql($node, 'CREATE EXTENSION incsync', database => $page);
+	my ($page, $database) = @_;
+	my $text  = slurp_file($page) =~ s{file:///srv}{file://$folder}gr =~ s{\@(db1|%s)/}{\@$host/}gr;
+	my $count = 0;
 	while ($text =~ /^```sql\n(.*?)^```\n(?:```text\n(.*?)^```\n)?/msg)
 	{
 		my ($example, $shown) = ($1, $2);
-		my $output = sql($node, "\\pset format aligned\n\\pset tuples_only off\n\\pset footer off\n$example", database => $page);
+		my $output = sql($node, "\\pset format aligned\n\\pset tuples_only off\n\\pset footer off\n$example", database => $database);
+		$count++;
 		next unless defined $shown;
 		my $final = (split /\n\n/, $output)[-1] =~ s/ *$//mgr =~ s/\n*\z/\n/r;
 		is($final, $shown, "$page: " . (split /\n/, $example)[-1]);
 	}
+	return $count;
 }
+
+# The other pages go on from the README.
+my %stands_alone = map { $_ => 1 } qw(shaping history files dynamic);
+for my $page (grep { slurp_file($_) =~ /^```sql/m } @pages)
+{
+	my $name = basename($page, '.md');
+	sql($node, qq{CREATE DATABASE "$name"});
+	if    ($stands_alone{$name}) { sql($node, 'CREATE EXTENSION incsync', database => $name) }
+	elsif ($name ne 'README')    { run_examples('README.md', $name) }
+	ok(run_examples($page, $name), "the examples of $page run");
+}
+is(sql($node, 'SELECT count(*) FROM mirror.orders', database => 'README'), 2, "the README's has synced");
+
+sub has_target
+{
+	my ($page, $link) = @_;
+	my ($file, $anchor) = split /#/, $link;
+	my $path = $file ? dirname($page) . "/$file" : $page;
+	return -e $path && (!$anchor || grep { lc(s/[^\w -]//gr) =~ tr/ /-/r eq $anchor } slurp_file($path) =~ /^#+ (.*)/mg);
+}
+
+for my $page (@pages)
+{
+	is(join(' ', grep { !/^https:/ && !has_target($page, $_) } slurp_file($page) =~ /\]\(([^)]+)\)/g), '', "$page has no broken link");
+}
+
+my $library  = slurp_file(sql($node, "SELECT setting || '/incsync.so' FROM pg_config WHERE name = 'PKGLIBDIR'"));
+my @messages = map { /`([^`]+)`/g } slurp_file('docs/troubleshooting.md') =~ /^\| (`[^|]+)\|/mg;
+ok(scalar @messages, 'troubleshooting quotes messages');
+is(join('; ', grep { index($library, $_) < 0 } @messages), '', 'each message under troubleshooting is one');
+
+my $reference = slurp_file('docs/reference.md');
+my @names     = split /\n/, sql($node, "SELECT proname FROM pg_proc WHERE proname LIKE 'incsync\\_%'
+	UNION SELECT oid::regclass::text FROM pg_class WHERE relnamespace = 'incsync'::regnamespace AND relkind IN ('r', 'v') AND has_table_privilege('alice', oid, 'SELECT')", database => 'README');
+is(join(' ', grep { $reference !~ /`\Q$_\E\b/ } @names), '', 'the reference has each function, table and view');
 
 done_testing();
