@@ -39,6 +39,7 @@ adapt_to_installation() {
 
 	modules=$(find /usr/lib/postgresql -path '*/test/perl/PostgreSQL' | sort | tail -n 1)
 	export PERL5LIB=${modules%/*}${PERL5LIB:+:$PERL5LIB}
+	[ -z "${sandbox:-}" ] || export TESTDIR=$sandbox/project
 	make_options+=(enable_tap_tests=yes PROVE=prove)
 }
 

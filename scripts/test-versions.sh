@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Runs the tests on each version of PostgreSQL, which also syncs with the next and is upgraded from it.
-# VERSIONS='15 18' chooses them.
+# Runs make test on each version of PostgreSQL, which also syncs with another and is upgraded from or to it.
+# VERSIONS='15 18' chooses them. The tests wait a lot, so two versions run at a time.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -14,15 +14,22 @@ for version in "${versions[@]}"; do
 	configs+=("$(install_postgres_version "$version")")
 done
 
-report=$(mktemp)
-trap 'rm -f "$report"' EXIT
-status=0
-for place in "${!versions[@]}"; do
-	echo "PostgreSQL ${versions[place]}"
-	PG_CONFIG=${configs[place]} OTHER_PG_CONFIG=${configs[place - 1]} TEST_OUTPUT=$PWD/test-output/${versions[place]} \
-		scripts/test.sh | tee -a "$report" || status=1
-done
+reports=$(mktemp -d)
+trap 'rm -rf "$reports"' EXIT
 
-awk -v status="$status" '/^[0-9]+ passed, [0-9]+ failed$/ { passed += $1; failed += $3 }
-	END { printf "%d passed, %d failed\n", passed, failed + (status && !failed) }' "$report"
-exit "$status"
+test_version() {
+	local version=${versions[$1]}
+	PG_CONFIG=${configs[$1]} OTHER_PG_CONFIG=${configs[$1 - 1]} TEST_OUTPUT=$PWD/test-output/$version \
+		make -s test 2>&1 | tee "$reports/$version" | sed -u "s/^/[$version] /" || touch "$reports/$version.failed"
+}
+
+for place in "${!versions[@]}"; do
+	test_version "$place" &
+	[ $((place % 2)) = 0 ] || wait
+done
+wait
+
+failures=$(find "$reports" -name '*.failed' | wc -l)
+awk -v failures="$failures" '/^[0-9]+ passed, [0-9]+ failed$/ { passed += $1; failed += $3 }
+	END { printf "%d passed, %d failed\n", passed, (failed > failures ? failed : failures) }' "$reports"/*
+[ "$failures" = 0 ]

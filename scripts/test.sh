@@ -3,11 +3,16 @@
 # TESTS=test/t/010_cases.pl runs only that TAP file. PAGILA=pagila.sql.gz adds its test.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-output=${TEST_OUTPUT:-$PWD/test-output}
+project=$PWD
+output=${TEST_OUTPUT:-$project/test-output}
 
 # shellcheck source=scripts/sandbox.sh
 . scripts/sandbox.sh
 
+# Several versions may be tested at once.
+mkdir -p build
+exec 8>build/packages.lock
+flock 8
 install_missing perl libipc-run-perl curl openssl
 install_pgbouncer
 skipped=
@@ -19,6 +24,7 @@ fi
 [ -z "${PAGILA:-}" ] || PAGILA=$(realpath "$PAGILA")
 install_postgres
 install_mariadb
+exec 8>&-
 create_sandbox
 
 tap_files=${TESTS:-test/t/*.pl}
@@ -53,16 +59,17 @@ if compgen -G "$sandbox/sanitizer.*" >/dev/null || grep -rsa 'runtime error:' "$
 fi
 
 [ -z "$skipped" ] || echo "$skipped"
+grep -o 'SKIPPED: .*' "$sandbox/report" || true
 
 # pg_regress and prove each have their own way to count.
-awk -v status="$status" '
+awk -v status="$status" -v output="${output#"$project"/}" '
 	/^test .*\.\.\. ok|^ok [0-9]+ +- / { total++ }
 	/^test .*\.\.\. FAILED|^not ok [0-9]+ +- / { total++; failed++ }
 	/^Files=.*Tests=/ { split($2, count, /[=,]/); total += count[2] }
 	/Wstat: .* Failed: [0-9]+/ { failed += ($NF + 0 > 0 ? $NF + 0 : 1); total += ($NF + 0 == 0) }
 	END {
 		if (status != 0 && failed == 0) { total++; failed++ }
-		if (failed > 0) print "Logs and diffs are in test-output/."
+		if (failed > 0) print "Logs and diffs are in " output "/."
 		printf "%d passed, %d failed\n", total - failed, failed
 	}' "$sandbox/report"
 exit "$status"

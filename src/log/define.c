@@ -159,10 +159,11 @@ log_follow_definition(const Stream *before, const Stream *after)
 		slot_record_delete(after);
 		checkpoint_reset(after, &(Checkpoint){0});
 	}
+	if (record == NULL)
+		return;
 	if (keeps_slot)
 		*record =
 			(SlotRecord){old->slot, record->publication, old->made_slot, record->made_publication,
 						 old->home, old->source_database};
-	if (record != NULL)
-		slot_record_save(after, record);
+	slot_record_save(after, record);
 }

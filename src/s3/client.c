@@ -128,7 +128,6 @@ configure(S3Client *client)
 
 	set_option(client, CURLOPT_NOSIGNAL, 1L);
 	set_option(client, CURLOPT_PROXY, "");
-	set_option(client, CURLOPT_PATH_AS_IS, 1L);
 	set_option(client, CURLOPT_HTTP_VERSION, (long) CURL_HTTP_VERSION_1_1);
 	set_option(client, CURLOPT_USERAGENT, "incsync/" INCSYNC_VERSION);
 	set_option(client, CURLOPT_CONNECTTIMEOUT, CONNECT_TIMEOUT_S);

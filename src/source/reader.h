@@ -82,7 +82,7 @@ struct Reader
 
 extern Reader *reader_open(const char *source, bool row_security);
 extern Reader *remote_reader_open(const char *source);
-extern void remote_reader_adopt_snapshot(Reader *reader, const char *snapshot);
+extern void remote_reader_adopt_snapshot(Reader *base, const char *snapshot);
 extern struct Connection *remote_reader_connection(const Reader *reader);
 extern Reader *local_reader_open(void);
 

@@ -111,8 +111,13 @@ subtest 'pg_upgrade' => sub {
 	my ($old_bin, $new_bin) = map { sql($_, "SELECT setting FROM pg_config WHERE name = 'BINDIR'") } $old, $source;
 	$new->init(extra => [ qw(--encoding=UTF8 --locale=C), sql($old, 'SHOW data_checksums') eq 'off' && $new->pg_version >= 18 ? '--no-data-checksums' : () ]);
 	$new->append_conf('postgresql.conf', join "\n", "timezone = 'UTC'", "shared_preload_libraries = 'incsync'");
+
+	# PostgreSQL 15.20 keeps a version in each column's options, which 18.6 and others that are older than it refuse.
+	my $versioned = "FROM pg_attribute WHERE attoptions::text LIKE '{pg_attver=%'";
+	sql($old, "UPDATE pg_attribute SET attoptions = NULL WHERE ctid IN (SELECT ctid $versioned)") unless sql($source, "SELECT count(*) $versioned");
 	$old->stop;
-	command_ok([ "$new_bin/pg_upgrade", '--no-sync', '-d', $old->data_dir, '-D', $new->data_dir, '-b', $old_bin, '-B', $new_bin, '-s', $new->host, '-p', $old->port, '-P', $new->port ], 'succeeds');
+	command_ok([ "$new_bin/pg_upgrade", '--no-sync', '-d', $old->data_dir, '-D', $new->data_dir, '-b', $old_bin, '-B', $new_bin, '-s', $new->host, '-p', $old->port, '-P', $new->port ], 'succeeds')
+	  or diag map { substr slurp_file($_), -600 } glob $new->data_dir . '/pg_upgrade_output.d/*/log/*dump*.log';
 	$new->start;
 	is(sql($new, $state), $before, 'keeps all state');
 	is(sql($new, "SELECT state, next_run_at > now() FROM incsync.status WHERE stream = 'by_time'"), 'ok|t', 'and the schedule');
