@@ -186,6 +186,8 @@ CREATE TABLE incsync.ranges (
 	pass_order text,
 	resume_position text[],
 	done boolean NOT NULL DEFAULT false,
+	rows_read bigint NOT NULL DEFAULT 0,
+	destination_has_rows boolean NOT NULL DEFAULT false,
 	PRIMARY KEY (stream, number)
 );
 COMMENT ON TABLE incsync.ranges IS 'The key ranges of an unfinished parallel pass; each commits with its rows';
@@ -196,6 +198,8 @@ COMMENT ON COLUMN incsync.ranges.to_key IS 'Value at which the next range begins
 COMMENT ON COLUMN incsync.ranges.pass_order IS 'Columns that resume_position holds values of';
 COMMENT ON COLUMN incsync.ranges.resume_position IS 'Last row committed';
 COMMENT ON COLUMN incsync.ranges.done IS 'Whether all its rows are delivered';
+COMMENT ON COLUMN incsync.ranges.rows_read IS 'Rows of its committed chunks';
+COMMENT ON COLUMN incsync.ranges.destination_has_rows IS 'Internal: as in incsync.checkpoints, which only the first worker writes';
 
 -- A run that reads rows again must know which of them it has appended, and without a key only this tells.
 CREATE TABLE incsync.ledgers (

@@ -13,7 +13,7 @@
 #include "common/query.h"
 #include "common/settings.h"
 #include "engine/backfill.h"
-#include "engine/verify.h"
+#include "inspect/verify.h"
 #include "worker/dispatch.h"
 #include "worker/run_all.h"
 

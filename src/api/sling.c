@@ -11,7 +11,7 @@
 #include "catalog/schedules.h"
 #include "common/document.h"
 #include "common/query.h"
-#include "engine/define.h"
+#include "define/streams.h"
 #include "schedule/edit.h"
 #include "sling/translate.h"
 

@@ -9,7 +9,7 @@
 #include "api/arguments.h"
 #include "catalog/locks.h"
 #include "catalog/streams.h"
-#include "engine/define.h"
+#include "define/streams.h"
 #include "remote/conninfo.h"
 #include "remote/server.h"
 #include "s3/storage.h"

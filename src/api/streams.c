@@ -7,11 +7,11 @@
 
 #include "api/arguments.h"
 #include "common/attempt.h"
+#include "define/rediscover.h"
+#include "define/reset.h"
+#include "define/streams.h"
 #include "dynamic/define.h"
-#include "engine/define.h"
 #include "engine/failure.h"
-#include "engine/rediscover.h"
-#include "engine/reset.h"
 #include "worker/dispatch.h"
 
 PG_FUNCTION_INFO_V1(incsync_create_stream);

@@ -5,6 +5,7 @@
 
 #include "catalog/access.h"
 #include "catalog/checkpoints.h"
+#include "catalog/ranges.h"
 #include "common/names.h"
 
 #define STATE_COLUMNS \
@@ -63,6 +64,14 @@ checkpoint_load(const Stream *stream)
 	checkpoint->deletes_took_ms = rows_int(rows, 0, column++);
 	checkpoint->deletes_pending = rows_bool(rows, 0, column++);
 	checkpoint->pass = pass_from_row(rows, column);
+	checkpoint->has_ranges = checkpoint->pass != NULL && checkpoint->pass->split != NULL;
+	if (checkpoint->has_ranges)
+	{
+		Range total = ranges_total(stream);
+
+		checkpoint->pass->rows = total.rows_read;
+		checkpoint->destination_has_rows |= total.destination_has_rows;
+	}
 	return checkpoint;
 }
 
@@ -92,6 +101,8 @@ checkpoint_save(const Stream *stream, const Checkpoint *checkpoint)
 	bool has_pass = checkpoint->pass != NULL;
 	const Pass *pass = has_pass ? checkpoint->pass : &no_pass;
 
+	if (checkpoint->has_ranges && pass->split == NULL)
+		ranges_delete(stream);
 	catalog_query(
 		"UPDATE incsync.checkpoints SET (" STATE_COLUMNS ") = (" STATE_VALUES ")"
 		" WHERE stream = $1",
@@ -111,6 +122,7 @@ checkpoint_save(const Stream *stream, const Checkpoint *checkpoint)
 void
 checkpoint_reset(const Stream *stream, const Checkpoint *checkpoint)
 {
+	ranges_delete(stream);
 	checkpoint_save(stream, checkpoint);
 	catalog_query("UPDATE incsync.checkpoints SET consecutive_failures = 0, last_error = NULL,"
 				  " retry_at = NULL WHERE stream = $1",

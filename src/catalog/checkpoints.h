@@ -45,6 +45,7 @@ typedef struct Checkpoint
 	bool deletes_pending; /* for rows that another stream's rows refer to */
 	char *saved_facts;	  /* to tell whether they need saving */
 	Pass *pass;			  /* NULL unless one is unfinished */
+	bool has_ranges;	  /* when it was loaded */
 } Checkpoint;
 
 /* What the last look at the source found, for the status and the scheduler. */

@@ -7,17 +7,20 @@
 #include "catalog/dependencies.h"
 
 #define ROOT(table) "coalesce(pg_partition_root(" table "::regclass), " table "::regclass)::oid"
+#define DESTINATION_ROOT ROOT("destination_table")
+#define REFERRING_ROOT ROOT("k.conrelid")
+#define REFERENCED_ROOT ROOT("k.confrelid")
+#define SOURCE_ROOT ROOT("t")
 
-static const char dependencies_query[] = "WITH writes AS (SELECT id, " ROOT(
-	"destination_table") " AS root FROM incsync.streams"
-						 "  WHERE destination_table::oid <> 0)"
-						 " SELECT p.id, c.id, true FROM pg_constraint k"
-						 "  JOIN writes c ON c.root = " ROOT("k.conrelid") " JOIN writes p ON p.root = " ROOT(
-							 "k.confrelid") "  WHERE k.contype = 'f' AND p.root <> c.root"
-											" UNION SELECT p.id, s.id, false FROM incsync.streams s JOIN incsync.checkpoints c ON c.stream = s.name"
-											"  CROSS JOIN unnest(c.local_sources) t JOIN writes p ON p.root = " ROOT(
-												"t") " WHERE p.id <> s.id"
-													 " ORDER BY 1, 2, 3";
+static const char dependencies_query[] =
+	"WITH writes AS (SELECT id, " DESTINATION_ROOT " AS root FROM incsync.streams"
+	"  WHERE destination_table::oid <> 0)"
+	" SELECT p.id, c.id, true FROM pg_constraint k"
+	"  JOIN writes c ON c.root = " REFERRING_ROOT " JOIN writes p ON p.root = " REFERENCED_ROOT
+	"  WHERE k.contype = 'f' AND p.root <> c.root"
+	" UNION SELECT p.id, s.id, false FROM incsync.streams s JOIN incsync.checkpoints c ON c.stream = s.name"
+	"  CROSS JOIN unnest(c.local_sources) t JOIN writes p ON p.root = " SOURCE_ROOT
+	"  WHERE p.id <> s.id ORDER BY 1, 2, 3";
 
 /* Those that cascade need no help, and one whose table the owner cannot read gets none. */
 static const char referrers_query[] =
@@ -29,9 +32,8 @@ static const char referrers_query[] =
 	"   JOIN pg_operator o ON o.oid = u.equals))"
 	" FROM pg_constraint k WHERE k.contype = 'f' AND k.confrelid = $1::oid AND k.conparentid = 0"
 	" AND k.confdeltype IN ('a', 'r') AND has_table_privilege($2::oid, k.conrelid, 'SELECT')"
-	" AND " ROOT("k.conrelid") " <> " ROOT("k.confrelid") " AND " ROOT(
-		"k.conrelid") " IN (SELECT " ROOT("destination_table") " FROM incsync.streams)"
-															   " ORDER BY k.conrelid";
+	" AND " REFERRING_ROOT " <> " REFERENCED_ROOT " AND " REFERRING_ROOT
+	" IN (SELECT " DESTINATION_ROOT " FROM incsync.streams) ORDER BY k.conrelid";
 
 List *
 dependencies_of_all(void)

@@ -33,11 +33,33 @@ ranges_count(const Stream *stream)
 		0, 0);
 }
 
+/* Whether all positions are in that order. */
+bool
+ranges_have_order(const Stream *stream, const char *order)
+{
+	return catalog_query(
+			   "SELECT FROM incsync.ranges WHERE stream = $1 AND pass_order <> $2 LIMIT 1",
+			   stream_name(stream), order)
+			   ->nrows == 0;
+}
+
+/* A Range with only rows_read and destination_has_rows. */
+Range
+ranges_total(const Stream *stream)
+{
+	TextRows *rows = catalog_query(
+		"SELECT coalesce(sum(rows_read), 0), bool_or(destination_has_rows) FROM incsync.ranges WHERE stream = $1",
+		stream_name(stream));
+
+	return (Range){.rows_read = rows_int(rows, 0, 0),
+				   .destination_has_rows = rows_bool(rows, 0, 1)};
+}
+
 Range
 range_load(const Stream *stream, int number)
 {
 	TextRows *rows = catalog_query(
-		"SELECT from_key, to_key, pass_order, resume_position, done FROM incsync.ranges WHERE stream = $1 AND number = $2::integer",
+		"SELECT from_key, to_key, pass_order, resume_position, done, rows_read FROM incsync.ranges WHERE stream = $1 AND number = $2::integer",
 		stream_name(stream), int_to_text(number));
 
 	return (Range){number,
@@ -45,14 +67,17 @@ range_load(const Stream *stream, int number)
 				   rows_text(rows, 0, 1),
 				   rows_text(rows, 0, 2),
 				   list_from_array_text(rows_text(rows, 0, 3)),
-				   rows_bool(rows, 0, 4)};
+				   rows_bool(rows, 0, 4),
+				   rows_int(rows, 0, 5)};
 }
 
 void
 range_save(const Stream *stream, const Range *range)
 {
 	catalog_query(
-		"UPDATE incsync.ranges SET pass_order = $3, resume_position = $4::text[], done = $5::boolean WHERE stream = $1 AND number = $2::integer",
+		"UPDATE incsync.ranges SET pass_order = $3, resume_position = $4::text[], done = $5::boolean, rows_read = $6::bigint, destination_has_rows = $7::boolean"
+		" WHERE stream = $1 AND number = $2::integer",
 		stream_name(stream), int_to_text(range->number), range->order,
-		range->position ? list_to_array_text(range->position) : NULL, bool_to_text(range->is_done));
+		range->position ? list_to_array_text(range->position) : NULL, bool_to_text(range->is_done),
+		int_to_text(range->rows_read), bool_to_text(range->destination_has_rows));
 }

@@ -103,9 +103,4 @@ extern bool option_bool(const Options *options, OptionId id);
 extern bool option_is(const Options *options, OptionId id, const char *keyword);
 extern int64 option_milliseconds(const Options *options, OptionId id);
 
-extern Datum parse_option_value(const char *name, const char *text, Oid type, const char *hint);
-extern Interval *try_parse_duration(const char *text);
-extern Interval *parse_duration(const char *name, const char *text);
-extern int64 duration_milliseconds(const char *name, const char *text);
-
 #endif

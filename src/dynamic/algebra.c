@@ -4,104 +4,23 @@
 #include "postgres.h"
 
 #include "access/relation.h"
-#include "catalog/pg_type.h"
 #include "miscadmin.h"
-#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
-#include "parser/parse_oper.h"
 #include "parser/parsetree.h"
-#include "utils/builtins.h"
-#include "utils/fmgroids.h"
-#include "utils/lsyscache.h"
 #include "utils/rel.h"
-#include "utils/typcache.h"
 
 #include "common/compat.h"
 #include "common/names.h"
 #include "dynamic/algebra.h"
 #include "dynamic/expressions.h"
 #include "dynamic/tables.h"
+#include "dynamic/translation.h"
 
 /* A view or CTE counts each time that it is used, so a short query can have very many. */
 #define MAX_SELECTS 100
-#define MAX_COLUMNS 30000
-
-typedef struct Translation
-{
-	Algebra algebra;
-	List *column_names; /* as Strings */
-	int selects;
-	int ordered_selects;
-} Translation;
-
-/* One SELECT. */
-typedef struct Level
-{
-	Translation *translation;
-	const struct Level *outer;
-	Query *query;
-	Operation **relations; /* by range table index */
-
-	/* While the clauses that follow GROUP BY are translated. */
-	Operation *group;
-	bool has_ordered_input;
-	List *key_expressions;
-	List *aggregate_expressions;
-} Level;
 
 static Operation *translate_query(Translation *translation, const Level *outer, Query *query);
-
-static Operation *
-make_operation(OperationKind kind, List *inputs)
-{
-	Operation *operation = palloc(sizeof(Operation));
-
-	*operation = (Operation){kind, inputs};
-	return operation;
-}
-
-static Column *
-add_column(Translation *translation, Operation *operation, NewColumn definition, const char *sql)
-{
-	Column *column = palloc(sizeof(Column));
-
-	if (get_typtype(definition.type) == TYPTYPE_PSEUDO)
-		refuse_construct(psprintf("a column of type %s", format_type_be(definition.type)));
-	if (list_length(translation->column_names) >= MAX_COLUMNS)
-		refuse_construct("more than " CppAsString2(MAX_COLUMNS) " columns in all");
-	definition.name = psprintf("c%d", list_length(translation->column_names) + 1);
-	*column = (Column){definition, sql};
-	translation->column_names =
-		lappend(translation->column_names, makeString(pstrdup(definition.name)));
-	operation->columns = lappend(operation->columns, column);
-	return column;
-}
-
-static NewColumn
-definition_of(const Node *expression)
-{
-	return (NewColumn){.type = exprType(expression),
-					   .typmod = exprTypmod(expression),
-					   .collation = exprCollation(expression)};
-}
-
-/* For an expression over the columns of the tree. */
-static Column *
-add_computed(Translation *translation, Operation *operation, Node *expression)
-{
-	return add_column(translation, operation, definition_of(expression),
-					  expression_sql(expression, translation->column_names));
-}
-
-static Node *
-var_of(const Column *column)
-{
-	const NewColumn *definition = &column->definition;
-
-	return (Node *) makeVar(1, (AttrNumber) pg_strtoint32(definition->name + 1), definition->type,
-							definition->typmod, definition->collation, 0);
-}
 
 static Column *
 table_column(Translation *translation, Operation *table, const Var *var)
@@ -119,7 +38,7 @@ table_column(Translation *translation, Operation *table, const Var *var)
 	foreach (cell, table->columns)
 		if (same_text(((Column *) lfirst(cell))->sql, name))
 			return lfirst(cell);
-	return add_column(translation, table, definition_of((const Node *) var), name);
+	return add_operation_column(translation, table, definition_of((const Node *) var), name);
 }
 
 /* The same expression over the columns of the tree. */
@@ -276,195 +195,6 @@ translate_join_side(Level *level, Node *side)
 	return select;
 }
 
-static void
-add_key(Operation *group, Column *column)
-{
-	Oid equality;
-	bool is_hashable;
-
-	get_sort_group_operators(column->definition.type, false, false, false, NULL, &equality, NULL,
-							 &is_hashable);
-	if (!OidIsValid(equality) || !is_hashable ||
-		!OidIsValid(lookup_type_cache(column->definition.type, TYPECACHE_HASH_EXTENDED_PROC)
-						->hash_extended_proc))
-		refuse_construct(psprintf("groups by type %s, which has no hash function",
-								  format_type_be(column->definition.type)));
-	group->keys = lappend(group->keys, column);
-	group->equalities = lappend(group->equalities, operator_sql(equality));
-	group->columns = list_insert_nth(group->columns, list_length(group->keys) - 1, column);
-}
-
-static Operation *
-make_group(Translation *translation, Operation *input)
-{
-	Operation *group = make_operation(OP_GROUP, list_make1(input));
-
-	translation->algebra.groups = lappend(translation->algebra.groups, group);
-	return group;
-}
-
-static Operation *
-make_distinct(Translation *translation, Operation *input)
-{
-	Operation *group = make_group(translation, input);
-	ListCell *cell;
-
-	if (input->columns == NIL)
-		refuse_construct("UNION of no columns");
-	foreach (cell, input->columns)
-		add_key(group, lfirst(cell));
-	return group;
-}
-
-static Node *
-add_grouping(Level *level, Node *expression)
-{
-	add_key(level->group,
-			add_computed(level->translation, linitial(level->group->inputs), expression));
-	level->key_expressions = lappend(level->key_expressions, expression);
-	return var_of(llast(level->group->keys));
-}
-
-static Arithmetic
-arithmetic_of(const Aggref *call)
-{
-	if (call->aggdistinct != NIL)
-		return BY_RECOMPUTING;
-	switch (call->aggfnoid)
-	{
-		case F_COUNT_:
-		case F_COUNT_ANY:
-			return BY_COUNT;
-		case F_SUM_INT2:
-		case F_SUM_INT4:
-		case F_SUM_INT8:
-		case F_SUM_NUMERIC:
-			return BY_SUM;
-		case F_AVG_INT2:
-		case F_AVG_INT4:
-		case F_AVG_INT8:
-		case F_AVG_NUMERIC:
-			return BY_AVERAGE;
-		default:
-			return BY_RECOMPUTING;
-	}
-}
-
-static const char *
-add_operand(Level *level, const Aggref *call, Arithmetic arithmetic)
-{
-	List *names = level->translation->column_names;
-	const char *sql =
-		call->args ? expression_sql((Node *) linitial_node(TargetEntry, call->args)->expr, names)
-				   : "1";
-
-	/* IS NULL would look inside a row value. */
-	if (arithmetic == BY_COUNT && call->args != NIL)
-		sql = psprintf("NULLIF(pg_catalog.num_nonnulls(%s), 0)", sql);
-	if (arithmetic != BY_COUNT)
-		sql = psprintf("%s::numeric", sql);
-	if (call->aggfilter != NULL)
-		sql = psprintf("CASE WHEN %s THEN %s END", expression_sql((Node *) call->aggfilter, names),
-					   sql);
-	return add_column(
-			   level->translation, linitial(level->group->inputs),
-			   (NewColumn){.type = arithmetic == BY_COUNT ? INT4OID : NUMERICOID, .typmod = -1},
-			   sql)
-		->definition.name;
-}
-
-/* For an aggregate that reads the rows of its group again. */
-static Node *
-pass_vars_on(Node *node, Level *level)
-{
-	if (node != NULL && IsA(node, Var))
-		return var_of(add_computed(level->translation, linitial(level->group->inputs), node));
-	return expression_tree_mutator(node, pass_vars_on, level);
-}
-
-static Node *resolve_groups(Node *node, Level *level);
-
-/* The direct arguments of an ordered-set aggregate are of the group, not of a row. */
-static Column *
-add_recomputed(Level *level, const Aggref *call)
-{
-	Aggref copy = *call;
-	Aggref *rewritten;
-
-	if (level->has_ordered_input && call->aggorder == NIL)
-		refuse_construct("an aggregate over a subquery or view with ORDER BY");
-	copy.aggdirectargs = NIL;
-	rewritten = (Aggref *) pass_vars_on((Node *) &copy, level);
-	rewritten->aggdirectargs = (List *) resolve_groups((Node *) call->aggdirectargs, level);
-	return add_computed(level->translation, level->group, (Node *) rewritten);
-}
-
-static Node *
-add_aggregate(Level *level, Aggref *call)
-{
-	Aggregate *aggregate = palloc0(sizeof(Aggregate));
-
-	aggregate->arithmetic = arithmetic_of(call);
-	if (aggregate->arithmetic == BY_RECOMPUTING)
-		aggregate->result = add_recomputed(level, call);
-	else
-	{
-		aggregate->operand = add_operand(level, call, aggregate->arithmetic);
-		aggregate->result =
-			add_column(level->translation, level->group, definition_of((Node *) call), NULL);
-	}
-	level->group->aggregates = lappend(level->group->aggregates, aggregate);
-	level->aggregate_expressions = lappend(level->aggregate_expressions, call);
-	return var_of(aggregate->result);
-}
-
-static bool
-has_collate(Node *node, void *unused)
-{
-	return node != NULL &&
-		   (IsA(node, CollateExpr) || expression_tree_walker(node, has_collate, NULL));
-}
-
-/* The collation of a column is implicit, and so gives way where that of the expression did not. */
-static Node *
-standing_for(Node *expression, Node *var)
-{
-	CollateExpr *collate = makeNode(CollateExpr);
-
-	collate->arg = (Expr *) var;
-	collate->collOid = exprCollation(expression);
-	return OidIsValid(collate->collOid) && has_collate(expression, NULL) ? (Node *) collate : var;
-}
-
-/* The same expression over the columns of the group. */
-static Node *
-resolve_groups(Node *node, Level *level)
-{
-	ListCell *cell;
-
-	if (node == NULL)
-		return NULL;
-	foreach (cell, level->key_expressions)
-		if (equal(node, lfirst(cell)) && !IsA(node, Const))
-			return standing_for(node,
-								var_of(list_nth(level->group->keys, foreach_current_index(cell))));
-	foreach (cell, level->aggregate_expressions)
-	{
-		const Aggregate *aggregate =
-			list_nth(level->group->aggregates, foreach_current_index(cell));
-
-		if (equal(node, lfirst(cell)))
-			return standing_for(node, var_of(aggregate->result));
-	}
-	if (IsA(node, Aggref))
-		return standing_for(node, add_aggregate(level, (Aggref *) node));
-
-	/* It depends on a primary key that is grouped by. */
-	if (IsA(node, Var))
-		return add_grouping(level, node);
-	return expression_tree_mutator(node, resolve_groups, level);
-}
-
 static Node *
 resolve_output(Level *level, Node *expression)
 {
@@ -518,11 +248,11 @@ translate_set_operation(const Level *level, Node *node)
 		make_operation(OP_UNION_ALL, list_make1(translate_set_operation(level, operation->larg)));
 	both->inputs = lappend(both->inputs, translate_set_operation(level, operation->rarg));
 	for (int i = 0; i < list_length(operation->colTypes); i++)
-		add_column(level->translation, both,
-				   (NewColumn){.type = list_nth_oid(operation->colTypes, i),
-							   .typmod = list_nth_int(operation->colTypmods, i),
-							   .collation = list_nth_oid(operation->colCollations, i)},
-				   NULL);
+		add_operation_column(level->translation, both,
+							 (NewColumn){.type = list_nth_oid(operation->colTypes, i),
+										 .typmod = list_nth_int(operation->colTypmods, i),
+										 .collation = list_nth_oid(operation->colCollations, i)},
+							 NULL);
 	return operation->all ? both : make_distinct(level->translation, both);
 }
 

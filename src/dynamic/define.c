@@ -11,10 +11,10 @@
 #include "common/compat.h"
 #include "common/query.h"
 #include "common/settings.h"
+#include "define/resolve.h"
 #include "dynamic/define.h"
 #include "dynamic/objects.h"
 #include "dynamic/plan.h"
-#include "engine/resolve.h"
 #include "schedule/board.h"
 #include "schedule/edit.h"
 

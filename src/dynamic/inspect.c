@@ -10,7 +10,7 @@
 #include "dynamic/inspect.h"
 #include "dynamic/objects.h"
 #include "dynamic/refresh.h"
-#include "engine/validate.h"
+#include "inspect/validate.h"
 
 static char *
 describe_mode(const RefreshPlan *plan)

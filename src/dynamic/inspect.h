@@ -4,8 +4,8 @@
 #ifndef INCSYNC_DYNAMIC_INSPECT_H
 #define INCSYNC_DYNAMIC_INSPECT_H
 
-#include "engine/preview.h"
-#include "engine/verify.h"
+#include "inspect/preview.h"
+#include "inspect/verify.h"
 
 extern List *dynamic_explain(const Stream *stream);
 extern List *dynamic_validate(const Stream *stream);

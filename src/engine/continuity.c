@@ -430,6 +430,10 @@ continuity_allows_resume(const SourceState *at_start, const SourceState *now,
 
 	if (signs.replaced || signs.reloaded)
 		return false;
+
+	/* It may lack rows that the pass is to read, and the next may be back where this began. */
+	if (now->xids.of_standby && signs.restarted && (signs.rewound || !at_start->xids.of_standby))
+		return false;
 	return !signs.rewound || at_start->witness.key == NIL ||
 		   witness_fate(columns, &at_start->witness, at_start->floor) != WITNESS_LOST;
 }

@@ -11,8 +11,8 @@
 
 #include "catalog/dependencies.h"
 #include "common/settings.h"
+#include "define/rules.h"
 #include "engine/deletes.h"
-#include "engine/rules.h"
 
 /* A small table often loses most of its rows. */
 #define SMALLEST_GUARDED_TABLE 100

@@ -10,6 +10,8 @@
 
 #include "miscadmin.h"
 #include "storage/lock.h"
+#include "storage/proc.h"
+#include "utils/guc.h"
 #include "utils/memutils.h"
 
 #include "catalog/locks.h"
@@ -20,6 +22,7 @@
 #include "engine/pass.h"
 #include "engine/split.h"
 #include "export/run.h"
+#include "source/state.h"
 
 #define LARGE_PASS_ROWS 100000
 
@@ -101,6 +104,15 @@ run_free_ranges(Run *run, int ranges, bool waits)
 	return error;
 }
 
+/* One address may lead to several servers, of which a standby may lag. */
+static char *
+describe_server(const StreamPlan *plan)
+{
+	const SourceState *state = source_state_observe(plan->reader, plan->table);
+
+	return psprintf("%s %s", state->identity, state->started_at);
+}
+
 /* JSON with all that a helper cannot load. */
 static char *
 describe_work(const Run *run, int ranges)
@@ -119,7 +131,9 @@ describe_work(const Run *run, int ranges)
 				   document_text_member("pass", run->checkpoint->pass->started_at),
 				   document_text_member("ranges", int_to_text(ranges)),
 				   document_texts_member("bounds", run->bounds)),
-		list_make3(document_text_member("snapshot", snapshot),
+		list_make5(document_text_member("snapshot", snapshot),
+				   document_text_member("server", describe_server(run->plan)),
+				   document_text_member("lock_timeout", int_to_text(LockTimeout)),
 				   document_text_member("valid_from", provenance->valid_from),
 				   document_text_member("is_first_copy", int_to_text(provenance->is_first_copy)))));
 }
@@ -163,11 +177,25 @@ find_place_for_helper(void)
 	return false;
 }
 
+/*
+ * The leader keeps its lock of the table as long as its snapshot. Behind DDL that waits for that,
+ * a helper would wait for the leader, and the leader for its range.
+ */
+static void
+share_snapshot(const StreamPlan *plan, const char *snapshot)
+{
+	remote_reader_adopt_snapshot(plan->reader, snapshot);
+	(void) reader_query(
+		plan->reader, QUERY_DATA,
+		psprintf("SET LOCAL lock_timeout = 1; SELECT FROM %s LIMIT 0", plan->table->sql_name));
+}
+
 /* As a run would that resumes it. Returns false if that finds something changed. */
 static bool
 join_pass(Run *run, Document *work)
 {
 	RoleSwitch caller = stream_act_as_owner(run->stream);
+	bool is_same;
 
 	run->plan = plan_open_for_pass(run->stream);
 	run->checkpoint = pass_prepare(run->plan, &(PassRequest){0});
@@ -175,10 +203,12 @@ join_pass(Run *run, Document *work)
 	run->plan->provenance.valid_from = document_text(work, "valid_from");
 	run->plan->provenance.is_first_copy = document_number(work, "is_first_copy") != 0;
 	run->bounds = document_texts(work, "bounds");
-	if (document_text(work, "snapshot") != NULL)
-		remote_reader_adopt_snapshot(run->plan->reader, document_text(work, "snapshot"));
+	is_same = same_text(run->checkpoint->pass->started_at, document_text(work, "pass")) &&
+			  same_text(describe_server(run->plan), document_text(work, "server"));
+	if (is_same && document_text(work, "snapshot") != NULL)
+		share_snapshot(run->plan, document_text(work, "snapshot"));
 	role_leave(caller);
-	return same_text(run->checkpoint->pass->started_at, document_text(work, "pass"));
+	return is_same;
 }
 
 /* For a helper, while its leader holds the stream's lock. */
@@ -197,6 +227,8 @@ run_help(const Stream *stream, const RunHost *host, const char *assignment)
 	ErrorContextCallback callback;
 	ErrorData *error = NULL;
 
+	SetConfigOption("lock_timeout", document_text(work, "lock_timeout"), PGC_USERSET,
+					PGC_S_SESSION);
 	run_use_stream(&run, stream);
 	run.step_memory = AllocSetContextCreate(run.memory, "incsync step", ALLOCSET_DEFAULT_SIZES);
 	stream_context_push(&callback, stream_name(stream));

@@ -35,9 +35,12 @@ bool
 split_can_resume(const StreamPlan *plan, const Target *target, const Pass *pass)
 {
 	SourceColumn *column = split_column(plan, target);
+	ScanRequest request = {0};
 
+	(void) plan_order(plan, target, pass->from == NULL, &request);
 	return column != NULL && same_text(pass->split, order_signature(list_make1(column))) &&
-		   ranges_count(plan->stream) > 0;
+		   ranges_count(plan->stream) > 0 &&
+		   ranges_have_order(plan->stream, order_signature(request.order));
 }
 
 /* As far as that shows without asking the source. With xmin, each range would scan for its few
@@ -132,7 +135,14 @@ split_run_range(Run *run, int number)
 		run->checkpoint->pass = whole;
 		if (error != NULL)
 			break;
-		range = (Range){number, range.from, range.to, part.order, part.position, run->pass_is_over};
+		range = (Range){number,
+						range.from,
+						range.to,
+						part.order,
+						part.position,
+						run->pass_is_over,
+						range.rows_read + run->step_counts.read,
+						run->checkpoint->destination_has_rows};
 		context = MemoryContextSwitchTo(run->step_memory);
 		range_save(run->stream, &range);
 		MemoryContextSwitchTo(context);

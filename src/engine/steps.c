@@ -13,6 +13,8 @@
 
 #include "catalog/schedules.h"
 #include "common/attempt.h"
+#include "define/rediscover.h"
+#include "define/resolve.h"
 #include "dynamic/run.h"
 #include "engine/backfill.h"
 #include "engine/deletes.h"
@@ -21,8 +23,6 @@
 #include "engine/flow.h"
 #include "engine/order.h"
 #include "engine/pass.h"
-#include "engine/rediscover.h"
-#include "engine/resolve.h"
 #include "engine/split.h"
 #include "engine/steps.h"
 #include "export/run.h"

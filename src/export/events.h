@@ -8,7 +8,7 @@
 #include "sink/event.h"
 
 extern EventSink *export_events_open(Run *run);
-extern void export_events_claim(EventSink *sink, RunCounts counts);
+extern void export_events_claim(EventSink *base, RunCounts counts);
 extern ErrorData *export_events_publish(Run *run, MemoryContext memory);
 
 #endif

@@ -5,7 +5,7 @@
 #define INCSYNC_EXPORT_VERIFY_H
 
 #include "engine/plan.h"
-#include "engine/verify.h"
+#include "inspect/verify.h"
 
 extern Verification export_verify(const StreamPlan *plan, RowFocus *focus);
 

@@ -26,10 +26,17 @@
 /* What a change counts for whose values are still to be found. */
 #define UNKNOWN_VALUE_BYTES ((Size) 32 * 1024)
 
+typedef struct Description
+{
+	Oid table;
+	bool identity_lacks_key;
+} Description;
+
 typedef struct Chunk
 {
 	LogRun *log;
 	LoggedTransaction transaction;
+	Description other; /* if the last message has described another table */
 	RunCounts counts;
 	EventSink *files; /* may be NULL */
 
@@ -193,13 +200,12 @@ identity_lacks_key(const LogRun *log, const List *logged_columns)
 
 /* One that has come and gone since the last run has taken its rows along. */
 static void
-take_partition(Chunk *chunk, const LogMessage *message)
+take_partition(LogRun *log, const Description *partition)
 {
-	LogRun *log = chunk->log;
 	Run *run = log->run;
 
-	log->key_may_move_unseen |= identity_lacks_key(log, message->columns);
-	if (list_member_oid(run->plan->table->relations, message->table) ||
+	log->key_may_move_unseen |= partition->identity_lacks_key;
+	if (list_member_oid(run->plan->table->relations, partition->table) ||
 		!stream_removes_rows(run->stream))
 		return;
 	if (stream_finds_by_key(run->stream))
@@ -208,24 +214,22 @@ take_partition(Chunk *chunk, const LogMessage *message)
 		run_warn(run, log_warn_of_missing_events(run->plan, "may have lost a partition"));
 }
 
-/* A partition is described right after the table that its changes are published as. */
 static void
 take_description(Chunk *chunk, const LogMessage *message)
 {
 	LogRun *log = chunk->log;
 	const SourceTable *table = log->run->plan->table;
-	bool is_partitioned = table->kind == RELKIND_PARTITIONED_TABLE;
 	List *columns;
 
 	if (message->table != table->oid)
 	{
-		if (is_partitioned && log->has_just_described_table)
-			take_partition(chunk, message);
+		chunk->other = (Description){message->table, identity_lacks_key(log, message->columns)};
 		return;
 	}
+	chunk->other = (Description){0};
 	columns =
 		logged_columns_as_now(message->columns, log->record->column_names, log->setup->columns);
-	if (!is_partitioned)
+	if (table->kind != RELKIND_PARTITIONED_TABLE)
 		log->key_may_move_unseen = identity_lacks_key(log, columns);
 	if (!are_same_columns(columns, log->logged_columns))
 		change_form(chunk, columns);
@@ -259,15 +263,18 @@ take_message(Chunk *chunk, const LogMessage *message)
 	Run *run = chunk->log->run;
 	Oid table = run->plan->table->oid;
 
+	/* The description that comes right before a change of the table is that of its partition. */
+	if (message->kind != LOG_RELATION && message->table == table && OidIsValid(chunk->other.table))
+		take_partition(chunk->log, &chunk->other);
+	if (message->kind != LOG_RELATION)
+		chunk->other = (Description){0};
+
 	if (message->kind == LOG_BEGIN)
 		chunk->transaction = message->transaction;
 	else if (message->kind == LOG_RELATION)
 		take_description(chunk, message);
 	else if (message->table == table || list_member_oid(message->truncated, table))
 		take_change(chunk, message);
-	if (message->kind != LOG_TYPE)
-		chunk->log->has_just_described_table =
-			message->kind == LOG_RELATION && message->table == table;
 
 	if (MemoryContextMemAllocated(chunk->buffer_memory, false) + chunk->unknown_bytes >=
 			BUFFER_BYTES ||

@@ -8,6 +8,7 @@
 
 #include "engine/deletes.h"
 #include "log/gaps.h"
+#include "wal/rewrites.h"
 
 LogSetup *
 log_look_at_source(const StreamPlan *plan, const SlotRecord *record)
@@ -136,31 +137,6 @@ has_its_first_file(const char *entry)
 	return file != NULL && atooid(file + 1) == atooid(entry);
 }
 
-/* Rows come and go with a partition, and the log has only a TRUNCATE of the whole table. */
-static const char *
-find_change_of_partitions(const Horizon *horizon)
-{
-	const StreamPlan *plan = horizon->plan;
-	List *attached = NIL;
-	bool has_lost_rows = false;
-	ListCell *cell;
-
-	foreach (cell, horizon->now->storage)
-	{
-		if (has_attachment(horizon->before->storage, lfirst(cell)))
-			continue;
-		attached = lappend(attached, int_to_text(atooid(lfirst(cell))));
-		has_lost_rows |= !has_its_first_file(lfirst(cell));
-	}
-	if (attached != NIL && partitions_came_with_rows(plan->reader, attached))
-		return "has gained a partition with rows in it";
-	foreach (cell, horizon->before->storage)
-		has_lost_rows |= !names_contain(horizon->now->storage, lfirst(cell));
-	return has_lost_rows && stream_removes_rows(plan->stream)
-			   ? "has had a partition detached, dropped, truncated or rewritten"
-			   : NULL;
-}
-
 static bool
 has_new_file(const Horizon *horizon)
 {
@@ -173,17 +149,46 @@ has_new_file(const Horizon *horizon)
 	return false;
 }
 
+/*
+ * Rows come and go with a partition, and the log has only a TRUNCATE of the whole table. One with
+ * a new file may also have been unlogged for a while.
+ */
+static const char *
+find_change_of_partitions(const Horizon *horizon)
+{
+	const StreamPlan *plan = horizon->plan;
+	List *attached = NIL;
+	bool was_rewritten = has_new_file(horizon);
+	ListCell *cell;
+
+	foreach (cell, horizon->now->storage)
+	{
+		if (has_attachment(horizon->before->storage, lfirst(cell)))
+			continue;
+		attached = lappend(attached, int_to_text(atooid(lfirst(cell))));
+		was_rewritten |= !has_its_first_file(lfirst(cell));
+	}
+	if (attached != NIL && partitions_came_with_rows(plan->reader, attached))
+		return "has gained a partition with rows in it";
+	if (was_rewritten)
+		return "has had a partition truncated or rewritten";
+	foreach (cell, stream_removes_rows(plan->stream) ? horizon->before->storage : NIL)
+		if (!names_contain(horizon->now->storage, lfirst(cell)))
+			return "has had a partition detached or dropped";
+	return NULL;
+}
+
 static const char *
 find_unlogged_change(const Horizon *horizon)
 {
 	const StreamPlan *plan = horizon->plan;
-	const char *change =
-		plan->table->kind == RELKIND_PARTITIONED_TABLE ? find_change_of_partitions(horizon) : NULL;
 
-	if (change == NULL && has_new_file(horizon) &&
+	if (plan->table->kind == RELKIND_PARTITIONED_TABLE)
+		return find_change_of_partitions(horizon);
+	if (has_new_file(horizon) &&
 		table_was_altered_unlogged(plan->reader, plan->table, &horizon->before->xids))
 		return "may have been rewritten by ALTER TABLE";
-	return change;
+	return NULL;
 }
 
 Warning *

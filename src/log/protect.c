@@ -90,7 +90,8 @@ move_idle_slot(Visit *visit, Reader *reader)
 	const SlotRecord *record = visit->record;
 	XLogRecPtr confirmed = slot_read(reader, record->slot).confirmed;
 
-	if (has_reader(record, confirmed))
+	/* One that was only renamed may come back. */
+	if (has_reader(record, confirmed) || table_by_oid(reader, atooid(record->binding)) != NULL)
 		return;
 	slot_lock(visit->stream, record, false);
 	if (!has_reader(record, confirmed))

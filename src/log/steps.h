@@ -20,11 +20,23 @@ typedef struct LogRun
 	/* While it follows the log. */
 	Feed *feed;
 	XLogRecPtr until;
-	List *logged_columns; /* of the last LOG_RELATION; in try_memory */
-	bool has_just_described_table;
+	List *logged_columns;	  /* of the last LOG_RELATION; in try_memory */
 	bool key_may_move_unseen; /* the replica identity lacked some of it */
 	bool has_guessed;
 } LogRun;
+
+static inline bool
+log_begins_copy(const Run *run)
+{
+	return run->checkpoint->value == NULL && !pass_has_begun(run->checkpoint->pass);
+}
+
+/* In source.c. They take the Run. */
+extern void log_check_source(void *argument);
+extern void log_take_snapshot(void *argument);
+
+/* In copy.c. */
+extern ErrorData *log_copy(LogRun *log);
 
 /* In follow.c. */
 extern ErrorData *log_follow(LogRun *log, XLogRecPtr until);

@@ -10,7 +10,7 @@
 
 #include "common/names.h"
 #include "common/options.h"
-#include "common/query.h"
+#include "common/values.h"
 #include "schedule/cron.h"
 #include "schedule/timetable.h"
 

@@ -14,6 +14,7 @@
 #include "utils/typcache.h"
 
 #include "common/settings.h"
+#include "common/values.h"
 #include "source/cursor.h"
 #include "source/deparse.h"
 #include "source/types.h"

@@ -22,6 +22,8 @@
 	" WHERE a.attrelid = " table_oid " AND a.attnum > 0 AND NOT a.attisdropped) ranked" \
 	" WHERE rank IS NOT NULL ORDER BY rank, attnum LIMIT 1"
 
+#define LIKELY_CURSOR_OF_EACH LIKELY_CURSOR("c.oid")
+
 #define IS_USERS_OWN \
 	"NOT c.relispartition AND n.nspname !~ '^pg_' AND n.nspname NOT IN ('information_schema', 'incsync')"
 
@@ -41,11 +43,10 @@ static const char tables_query[] =
 	"  WHEN c.reltuples >= 0 AND c.relkind <> 'v' THEN c.reltuples END::bigint,"
 	" n.nspname, c.relname"
 	" FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace"
-	" LEFT JOIN LATERAL (" LIKELY_CURSOR(
-		"c.oid") ") likely ON true"
-				 " WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND " IS_USERS_OWN
-				 " AND has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT')"
-				 " ORDER BY n.nspname, c.relname";
+	" LEFT JOIN LATERAL (" LIKELY_CURSOR_OF_EACH ") likely ON true"
+	" WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND " IS_USERS_OWN
+	" AND has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT')"
+	" ORDER BY n.nspname, c.relname";
 
 /* A pattern may spell the name as listed, or without its quotes, or without its schema. */
 static bool

@@ -35,9 +35,20 @@ static const char parts_query[] =
 	" WHERE i.indrelid = c.oid AND i.indisvalid AND i.indimmediate AND CASE c.relreplident WHEN 'd' THEN i.indisprimary WHEN 'i' THEN i.indisreplident END)"
 	" FROM pg_class c WHERE c.oid = ANY ('%s'::oid[]) ORDER BY c.oid <> %u, c.oid";
 
-/* Row filters and column lists came with PostgreSQL 15. */
+/* What makes the table a member, if the publication does not name it: a parent, or a schema. */
+#define INDIRECT_MEMBERSHIP \
+	"SELECT string_agg(link, ',' ORDER BY link) FROM (SELECT %1$u::oid UNION SELECT relid FROM pg_partition_ancestors(%1$u)) t(oid), LATERAL (" \
+	" SELECT oid::text FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = t.oid" \
+	" UNION ALL SELECT xmin::text FROM pg_inherits WHERE inhrelid = t.oid" \
+	" UNION ALL SELECT concat(n.objid, ':', s.xmin) FROM pg_depend s JOIN pg_depend n USING (refclassid, refobjid)" \
+	" JOIN pg_depend e ON (e.classid, e.objid) = (n.classid, n.objid)" \
+	" WHERE s.classid = 'pg_class'::regclass AND s.objid = t.oid AND s.refclassid = 'pg_namespace'::regclass" \
+	" AND n.classid = to_regclass('pg_publication_namespace') AND e.refclassid = p.tableoid AND e.refobjid = p.oid) l(link)"
+
+/* Row filters, column lists and schemas came with PostgreSQL 15. */
 static const char publication_query[] =
-	"SELECT concat(p.oid, '/', r.oid, ' ', p.pubowner, ' ', p.xmin),"
+	"SELECT concat(p.oid, '/', r.oid, CASE WHEN r.oid IS NULL AND NOT p.puballtables THEN (" INDIRECT_MEMBERSHIP
+	") END, ' ', p.pubowner, ' ', p.xmin),"
 	" r.oid IS NOT NULL AND NOT p.puballtables OR EXISTS (SELECT FROM pg_get_publication_tables(p.pubname::text) WHERE relid = %1$u),"
 	" p.pubinsert AND p.pubupdate AND p.pubdelete AND p.pubtruncate, coalesce(to_jsonb(r)->>'prqual', to_jsonb(r)->>'prattrs') IS NOT NULL, p.pubviaroot,"
 	" p.pubviaroot AND EXISTS (SELECT FROM pg_partition_ancestors(%1$u) a JOIN pg_get_publication_tables(p.pubname::text) USING (relid) WHERE relid <> %1$u)"
@@ -163,62 +174,6 @@ log_flush(Reader *reader)
 	(void) reader_query(
 		reader, QUERY_WRITE,
 		"SET LOCAL synchronous_commit = local; SELECT pg_logical_emit_message(true, 'incsync', ''::text)");
-}
-
-/* To an older snapshot, such a table is empty. This also locks it against the next rewrite. */
-bool
-table_was_rewritten_since_snapshot(Reader *reader, const SourceTable *table)
-{
-	(void) reader_query(reader, QUERY_DATA, psprintf("SELECT FROM %s LIMIT 0", table->sql_name));
-	return rows_bool(
-		reader_query(
-			reader, QUERY_CATALOG,
-			psprintf(
-				"SELECT bool_or(relfilenode <> pg_relation_filenode(oid)) FROM pg_class WHERE oid = ANY ('%s'::oid[])",
-				oids_to_array_text(table->relations))),
-		0, 0);
-}
-
-/*
- * Takes their OIDs as text. One that was created as a partition has only logged rows. That makes
- * its columns in the same command as its row type, whereas ATTACH updates them.
- */
-bool
-partitions_came_with_rows(Reader *reader, const List *partitions)
-{
-	return rows_bool(
-		reader_query(
-			reader, QUERY_CATALOG,
-			psprintf(
-				"SELECT bool_or(pg_relation_size(t.typrelid) > 0 AND NOT EXISTS (SELECT FROM pg_attribute a WHERE a.attrelid = t.typrelid"
-				" AND a.attinhcount > 0 AND a.xmin = t.xmin AND a.cmin = t.cmin)) FROM pg_type t WHERE t.typrelid = ANY ('%s'::oid[])",
-				list_to_array_text(partitions))),
-		0, 0);
-}
-
-/*
- * Whether commands that are not logged may have changed its rows, given that it has a new file.
- * ALTER TYPE also writes to the column's catalog row. SET UNLOGGED leaves no such trace, but is
- * refused for a table that a publication names.
- */
-bool
-table_was_altered_unlogged(Reader *reader, const SourceTable *table, const XidSnapshot *since)
-{
-	char *is_new = xids_written_after(reader, since);
-	char *relations = oids_to_array_text(table->relations);
-	const TextRows *signs = reader_query(
-		reader, QUERY_CATALOG,
-		psprintf(
-			"SELECT EXISTS (SELECT FROM pg_attribute s WHERE attrelid = %1$u AND attnum > 0 AND %2$s),"
-			" NOT EXISTS (SELECT FROM pg_publication_rel WHERE prrelid = ANY ('%3$s'::oid[]))",
-			table->oid, is_new, relations));
-
-	return rows_bool(signs, 0, 0) ||
-		   (rows_bool(signs, 0, 1) &&
-			!rows_bool(reader_query(reader, QUERY_DATA,
-									psprintf("SELECT EXISTS (SELECT FROM %s AS s WHERE NOT %s)",
-											 table->sql_name, is_new)),
-					   0, 0));
 }
 
 /* With only its OID and partitions, which is enough for log_setup_read. NULL if it is gone. */

@@ -7,7 +7,6 @@
 #include "access/xlogdefs.h"
 
 #include "source/table.h"
-#include "source/xids.h"
 
 /* A column of the whole table, whether or not a stream selects it. */
 typedef struct TableColumn
@@ -84,15 +83,11 @@ extern LogSetup *log_setup_read(Reader *reader, const SourceTable *table, const 
 extern char *source_database_identity(Reader *reader);
 extern SlotState slot_read(Reader *reader, const char *name);
 extern void log_flush(Reader *reader);
-extern bool table_was_rewritten_since_snapshot(Reader *reader, const SourceTable *table);
-extern bool partitions_came_with_rows(Reader *reader, const List *partitions);
 extern void run_at_source(Reader *reader, const char *commands);
 extern char *create_publication_sql(const Reader *reader, const SourceTable *table,
 									const char *name);
 extern char *drop_publication_sql(const char *name);
 extern char *drop_slot_sql(const char *name);
-extern bool table_was_altered_unlogged(Reader *reader, const SourceTable *table,
-									   const XidSnapshot *since);
 extern SourceTable *table_by_oid(Reader *reader, Oid oid);
 extern void slot_skip_to_end(Reader *reader, const char *name);
 

@@ -14,7 +14,7 @@ use Time::HiRes qw(sleep);
 
 # Options: socket or server_port, the server's; stall_after, bytes from the server on each
 # connection; stall_upload_at, bytes of all connections, at which that of the moment stalls;
-# delay, seconds that each request waits.
+# delay, seconds that each request waits; first_socket, another server for the first connection.
 sub start
 {
 	my ($class, %options) = @_;
@@ -68,7 +68,7 @@ sub accept_client
 {
 	my ($self, $listener) = @_;
 	my $client = $listener->accept or return;
-	my $server = $self->{socket} ? IO::Socket::UNIX->new(Peer => $self->{socket}) : IO::Socket::INET->new("127.0.0.1:$self->{server_port}");
+	my $server = $self->{socket} ? IO::Socket::UNIX->new(Peer => delete $self->{first_socket} // $self->{socket}) : IO::Socket::INET->new("127.0.0.1:$self->{server_port}");
 	return unless $server;
 	setsockopt $client, IPPROTO_TCP, TCP_NODELAY, 1;
 	$self->{links}{$client} = { from => $client, to => $server, delay => $self->{delay} };

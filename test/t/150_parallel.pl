@@ -5,6 +5,7 @@ use warnings;
 use FileTest qw(duckdb new_folder);
 use IncsyncTest ':all';
 use PostgreSQL::Test::Utils;
+use Proxy;
 use Test::More;
 
 my ($src, $dst) = start_pair('wal_level = logical', 'max_wal_senders = 4', 'max_worker_processes = 6', 'fsync = off');
@@ -67,6 +68,74 @@ with_sources 'faults' => sub {
 	run_fails($dst, 't', 'fussy.*\(id\)=\(2700\)', "a helper's error becomes the run's");
 	sql($dst, "ALTER TABLE dst.t DROP CONSTRAINT fussy; BEGIN; SELECT incsync_run('t'); COMMIT");
 	same_rows($node, 'src.t', $dst, 'dst.t', 'a run without helpers finishes the ranges');
+};
+
+with_sources 'a pass that is cut off' => sub {
+	my ($node, $source) = @_;
+	my $fail_at = sub {
+		my $release = block_row($_[0]);
+		my $finish  = start_in_background($dst, [ "SET lock_timeout = '2s'", "SELECT incsync_run('t')" ]);
+		like(($finish->())[1], qr/lock timeout/, "the caller's lock_timeout holds at row $_[0]");
+		$release->();
+	};
+	create_table($node);
+	create_stream($dst, $source, 't', "options => '{$parallel}'");
+	$fail_at->(5);
+	sql($dst, 'DELETE FROM dst.t');
+	like(run_stream($dst, 't'), qr/was emptied/, 'rows that only helpers wrote are missed');
+	same_rows($node, 'src.t', $dst, 'dst.t', 'and copied again');
+
+	sql($dst, 'TRUNCATE dst.t');
+	$fail_at->(2995);
+	sql($dst, "SELECT incsync_reset('t')");
+	is(sql($dst, 'SELECT count(*) FROM incsync.ranges'), 0, 'a reset leaves no range');
+};
+
+with_sources 'ranges that must start over' => sub {
+	my ($node, $source) = @_;
+	create_table($node);
+	sql($node, "ALTER TABLE src.t ADD b text DEFAULT 'b', DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, b)");
+	create_stream($dst, $source, 't', "options => '{$parallel, \"write_mode\": \"scd2\"}'");
+	sql($dst, 'ALTER TABLE dst.t ADD CONSTRAINT fussy CHECK (id <> 500)');
+	run_fails($dst, 't', 'fussy', 'a first copy stops');
+	sql($dst,  'ALTER TABLE dst.t DROP CONSTRAINT fussy');
+	sql($node, 'ALTER TABLE src.t ALTER b TYPE text COLLATE "POSIX"');
+	run_stream($dst, 't', $_) for '"max_run_rows": 100', '';
+	is(sql($dst, 'SELECT count(*), (SELECT count(*) FROM incsync.ranges) FROM dst.t'), '3000|0', 'in another order, no version comes twice');
+};
+
+subtest 'one address for a primary and a standby that lags' => sub {
+	my $standby = start_standby($src, 'standby');
+	sql($_, 'DROP SCHEMA IF EXISTS src, dst CASCADE; CREATE SCHEMA src; CREATE SCHEMA dst') for $src, $dst;
+	create_table($src);
+	$src->wait_for_catchup($standby);
+	sql($standby, 'SELECT pg_wal_replay_pause()');
+	sql($src,     'UPDATE src.t SET v = -v');
+
+	my $socket_of = sub { $_[0]->host . '/.s.PGSQL.' . $_[0]->port };
+	my $proxy     = Proxy->start(socket => $socket_of->($standby), first_socket => $socket_of->($src));
+	sql($dst, "SELECT incsync_create_source('either', \$\$@{[ $src->connstr('postgres') ]}\$\$)");
+	create_stream($dst, "'either'", 'balanced', "cursor_column => 'xmin', options => '{$parallel, \"source_table\": \"src.t\"}'");
+	my $point_at = sub { sql($dst, "SELECT incsync_alter_source('either', 'host=$_[0] port=$_[1]')") };
+	$point_at->('127.0.0.1', $proxy->port);
+	my $release = begin_session($dst, 'INSERT INTO dst.balanced (id) VALUES (5)');
+	my $finish  = start_in_background($dst, "SELECT incsync_run('balanced')");
+	wait_for($dst, "EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = 'transactionid') AND NOT EXISTS (SELECT $helpers)");
+	$release->('DELETE FROM dst.balanced WHERE id = 5');
+	$finish->();
+	same_rows($src, 'src.t', $dst, 'dst.balanced', 'helpers that reach the standby read nothing');
+
+	$point_at->($src->host, $src->port);
+	sql($src, 'UPDATE src.t SET v = 0');
+	run_stream($dst, 'balanced', '"max_run_rows": 100');
+	$point_at->($standby->host, $standby->port);
+	run_stream($dst, 'balanced');
+	$point_at->($src->host, $src->port);
+	run_stream($dst, 'balanced');
+	same_rows($src, 'src.t', $dst, 'dst.balanced', 'and no pass is resumed there');
+	sql($dst, "SELECT incsync_drop_source('either', cascade => true)");
+	sql($src, 'DROP TABLE src.t');
+	$standby->stop;
 };
 
 subtest 'other kinds of streams' => sub {

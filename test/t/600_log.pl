@@ -204,6 +204,20 @@ subtest 'partitions' => sub {
 		run_all();
 		is(verify($dst, $_), '0|0|0|0', "$_ loses the rows of a new partition after $end") for qw(merged history);
 	}
+
+	create_log_stream('kept', '"deletes": "ignore"');
+	run_all();
+	sql($src, "ALTER TABLE src.low SET UNLOGGED; INSERT INTO src.t VALUES (5, 'h'); ALTER TABLE src.low SET LOGGED");
+	run_all();
+	same_rows($src, 'src.t', $dst, 'dst.kept', 'a partition may have been unlogged');
+
+	sql($src, 'CREATE TABLE src.other (k int PRIMARY KEY, id int); CREATE PUBLICATION two FOR TABLE src.t, src.other WITH (publish_via_partition_root)');
+	create_log_stream('shared', '"write_mode": "append", "publication": "two"');
+	run_all();
+	sql($src, "TRUNCATE src.t, src.other; INSERT INTO src.other VALUES (1); INSERT INTO src.t VALUES (1, 'i'); UPDATE src.t SET v = 'j'");
+	run_all();
+	like(events('shared', 'v'), qr/ t c:i u:j$/, 'no other table is taken for a partition');
+	sql($src, 'DROP PUBLICATION two');
 };
 
 subtest 'a copy in pieces, and a large transaction' => sub {

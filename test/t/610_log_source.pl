@@ -130,7 +130,21 @@ subtest 'gaps' => sub {
 	like(create_log_stream('s', '"publication": "both_"'), qr/as those of its parent table/, 'a partition must be published as itself');
 	sql($src, 'DROP PUBLICATION both_');
 
-	begin_case($table, s => '"write_mode": "append"');
+	for my $absence ('ALTER PUBLICATION of_schema DROP TABLES IN SCHEMA src; ALTER PUBLICATION of_schema ADD TABLES IN SCHEMA src', 'ALTER TABLE src.t SET SCHEMA public; ALTER TABLE public.t SET SCHEMA src')
+	{
+		begin_case("$table; CREATE PUBLICATION of_schema FOR TABLES IN SCHEMA src", s => '"publication": "of_schema"');
+		sql($src, 'CREATE TABLE src.other (); GRANT SELECT ON src.t TO reader; ALTER PUBLICATION of_schema ADD TABLES IN SCHEMA dst');
+		is(run_counts($dst, 's'), '0|0|0|0', "a schema's publication goes on");
+		sql($src, $absence);
+		run_fails($dst, 's', 'was dropped or changed', 'unless the table has left it for a while');
+		sql($src, 'DROP PUBLICATION of_schema');
+	}
+
+	begin_case($table, s => '"write_mode": "append", "wait_for_table": true');
+	sql($src, "UPDATE src.t SET v = 'b'; ALTER TABLE src.t RENAME TO away");
+	run_stream($dst, 's');
+	sql($src, 'ALTER TABLE src.away RENAME TO t');
+	is(run_counts($dst, 's'), '1|0|1|0', 'a table that has another name for a while keeps its events');
 	my (undef, $err) = try_sql($dst, "SELECT incsync_alter_stream('s', '{\"slot\": \"another\"}')");
 	like($err, qr/WARNING: .*starts over/, 'a history is told what another slot costs');
 };

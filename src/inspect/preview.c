@@ -13,8 +13,8 @@
 #include "engine/flow.h"
 #include "engine/order.h"
 #include "engine/pass.h"
-#include "engine/preview.h"
 #include "export/export.h"
+#include "inspect/preview.h"
 #include "sink/stage.h"
 #include "source/types.h"
 

@@ -7,9 +7,9 @@
 #include "catalog/pg_type.h"
 #include "utils/builtins.h"
 
-#include "engine/guarantee.h"
 #include "engine/pass.h"
-#include "engine/validate.h"
+#include "inspect/guarantee.h"
+#include "inspect/validate.h"
 #include "source/deparse.h"
 #include "source/describe.h"
 

@@ -5,12 +5,12 @@
 
 #include "catalog/schedules.h"
 #include "common/pattern.h"
+#include "define/inherit.h"
+#include "define/rediscover.h"
+#include "define/resolve.h"
+#include "define/streams.h"
 #include "dynamic/define.h"
-#include "engine/define.h"
 #include "engine/failure.h"
-#include "engine/inherit.h"
-#include "engine/rediscover.h"
-#include "engine/resolve.h"
 #include "log/define.h"
 #include "schedule/edit.h"
 

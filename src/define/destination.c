@@ -12,7 +12,7 @@
 #include "common/compat.h"
 #include "common/pattern.h"
 #include "common/settings.h"
-#include "engine/destination.h"
+#include "define/destination.h"
 #include "sink/alter.h"
 #include "sink/history.h"
 #include "sink/key.h"

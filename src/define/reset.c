@@ -3,9 +3,9 @@
  */
 #include "postgres.h"
 
+#include "define/reset.h"
 #include "engine/continuity.h"
 #include "engine/failure.h"
-#include "engine/reset.h"
 #include "schedule/board.h"
 
 /* To go back keeps all that is known of the source.  To skip rows accepts it as the next run finds

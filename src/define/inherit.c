@@ -7,7 +7,7 @@
 #include "utils/builtins.h"
 
 #include "common/pattern.h"
-#include "engine/inherit.h"
+#include "define/inherit.h"
 #include "source/cursor.h"
 
 /* As SQL.  NULL if the table has no such column. */

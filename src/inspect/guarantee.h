@@ -4,7 +4,7 @@
 #ifndef INCSYNC_GUARANTEE_H
 #define INCSYNC_GUARANTEE_H
 
-#include "engine/validate.h"
+#include "inspect/validate.h"
 
 extern Finding *judge_guarantee(const StreamPlan *plan);
 

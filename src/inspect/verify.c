@@ -9,8 +9,8 @@
 #include "engine/failure.h"
 #include "engine/horizon.h"
 #include "engine/pass.h"
-#include "engine/verify.h"
 #include "export/verify.h"
+#include "inspect/verify.h"
 
 typedef struct Verifier
 {

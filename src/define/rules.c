@@ -4,8 +4,8 @@
 #include "postgres.h"
 
 #include "common/usersql.h"
+#include "define/rules.h"
 #include "engine/deletes.h"
-#include "engine/rules.h"
 #include "source/query.h"
 #include "transform/transform.h"
 

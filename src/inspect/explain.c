@@ -7,10 +7,10 @@
 
 #include "engine/deletes.h"
 #include "engine/evolve.h"
-#include "engine/explain.h"
 #include "engine/order.h"
 #include "engine/pass.h"
 #include "export/partitions.h"
+#include "inspect/explain.h"
 #include "log/define.h"
 
 static char *

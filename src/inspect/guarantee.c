@@ -6,8 +6,8 @@
 #include "catalog/pg_class.h"
 #include "utils/builtins.h"
 
-#include "engine/guarantee.h"
 #include "engine/horizon.h"
+#include "inspect/guarantee.h"
 #include "source/query.h"
 
 static Finding *

@@ -1,0 +1,15 @@
+/*
+ * Asking a source about the commands that change rows without logging them.
+ */
+#ifndef INCSYNC_WAL_REWRITES_H
+#define INCSYNC_WAL_REWRITES_H
+
+#include "source/table.h"
+#include "source/xids.h"
+
+extern bool table_was_rewritten_since_snapshot(Reader *reader, const SourceTable *table);
+extern bool partitions_came_with_rows(Reader *reader, const List *partitions);
+extern bool table_was_altered_unlogged(Reader *reader, const SourceTable *table,
+									   const XidSnapshot *since);
+
+#endif
