@@ -1,8 +1,8 @@
 /*
  * Reading the arguments of SQL functions, and returning rows from them.
  */
-#ifndef INCSYNC_ARGUMENTS_H
-#define INCSYNC_ARGUMENTS_H
+#ifndef INCSYNC_API_ARGUMENTS_H
+#define INCSYNC_API_ARGUMENTS_H
 
 #include "fmgr.h"
 

@@ -1,8 +1,8 @@
 /*
  * The table incsync.checkpoints.
  */
-#ifndef INCSYNC_CHECKPOINTS_H
-#define INCSYNC_CHECKPOINTS_H
+#ifndef INCSYNC_CATALOG_CHECKPOINTS_H
+#define INCSYNC_CATALOG_CHECKPOINTS_H
 
 #include "catalog/streams.h"
 

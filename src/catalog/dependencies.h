@@ -1,8 +1,8 @@
 /*
  * Which streams must run before which.
  */
-#ifndef INCSYNC_DEPENDENCIES_H
-#define INCSYNC_DEPENDENCIES_H
+#ifndef INCSYNC_CATALOG_DEPENDENCIES_H
+#define INCSYNC_CATALOG_DEPENDENCIES_H
 
 #include "catalog/streams.h"
 

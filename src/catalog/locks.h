@@ -1,8 +1,8 @@
 /*
  * The heavyweight locks of incsync.
  */
-#ifndef INCSYNC_LOCKS_H
-#define INCSYNC_LOCKS_H
+#ifndef INCSYNC_CATALOG_LOCKS_H
+#define INCSYNC_CATALOG_LOCKS_H
 
 #include "storage/lock.h"
 

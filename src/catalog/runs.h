@@ -1,8 +1,8 @@
 /*
  * The table incsync.runs, and what a run's outcome changes in a stream's health.
  */
-#ifndef INCSYNC_RUNS_H
-#define INCSYNC_RUNS_H
+#ifndef INCSYNC_CATALOG_RUNS_H
+#define INCSYNC_CATALOG_RUNS_H
 
 #include "catalog/streams.h"
 

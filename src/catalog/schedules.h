@@ -1,8 +1,8 @@
 /*
  * The table incsync.schedules, and all else that decides when a stream is due.
  */
-#ifndef INCSYNC_SCHEDULES_H
-#define INCSYNC_SCHEDULES_H
+#ifndef INCSYNC_CATALOG_SCHEDULES_H
+#define INCSYNC_CATALOG_SCHEDULES_H
 
 #include "datatype/timestamp.h"
 

@@ -1,8 +1,8 @@
 /*
  * The table incsync.streams.
  */
-#ifndef INCSYNC_STREAMS_H
-#define INCSYNC_STREAMS_H
+#ifndef INCSYNC_CATALOG_STREAMS_H
+#define INCSYNC_CATALOG_STREAMS_H
 
 #include "nodes/pg_list.h"
 

@@ -1,8 +1,8 @@
 /*
  * Catching the error of a piece of work, and undoing that work.
  */
-#ifndef INCSYNC_ATTEMPT_H
-#define INCSYNC_ATTEMPT_H
+#ifndef INCSYNC_COMMON_ATTEMPT_H
+#define INCSYNC_COMMON_ATTEMPT_H
 
 /* Where PostgreSQL refuses a query because row_security is off, and what to do about it. */
 #define ROW_SECURITY_FUNCTION "check_enable_rls"

@@ -1,8 +1,8 @@
 /*
  * Rows on their way from a reader to a sink.
  */
-#ifndef INCSYNC_BATCH_H
-#define INCSYNC_BATCH_H
+#ifndef INCSYNC_COMMON_BATCH_H
+#define INCSYNC_COMMON_BATCH_H
 
 #include "access/tupdesc.h"
 #include "nodes/pg_list.h"

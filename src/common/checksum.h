@@ -1,8 +1,8 @@
 /*
  * SQL for checksums that two databases compute alike, over ranges of a key's hash.
  */
-#ifndef INCSYNC_CHECKSUM_H
-#define INCSYNC_CHECKSUM_H
+#ifndef INCSYNC_COMMON_CHECKSUM_H
+#define INCSYNC_COMMON_CHECKSUM_H
 
 #include "nodes/pg_list.h"
 

@@ -1,8 +1,8 @@
 /*
  * Every difference between PostgreSQL versions, under the newest spelling.
  */
-#ifndef INCSYNC_COMPAT_H
-#define INCSYNC_COMPAT_H
+#ifndef INCSYNC_COMMON_COMPAT_H
+#define INCSYNC_COMMON_COMPAT_H
 
 #include "catalog/pg_class.h"
 #include "catalog/pg_foreign_server.h"

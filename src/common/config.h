@@ -1,8 +1,8 @@
 /*
  * The server settings incsync.*.
  */
-#ifndef INCSYNC_CONFIG_H
-#define INCSYNC_CONFIG_H
+#ifndef INCSYNC_COMMON_CONFIG_H
+#define INCSYNC_COMMON_CONFIG_H
 
 extern bool config_scheduler;
 extern int config_max_workers;

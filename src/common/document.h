@@ -1,8 +1,8 @@
 /*
  * Small JSON documents whose leaves are all text, for saved state.
  */
-#ifndef INCSYNC_DOCUMENT_H
-#define INCSYNC_DOCUMENT_H
+#ifndef INCSYNC_COMMON_DOCUMENT_H
+#define INCSYNC_COMMON_DOCUMENT_H
 
 #include "nodes/pg_list.h"
 

@@ -1,8 +1,8 @@
 /*
  * Names as users type them, and as generated SQL spells them.
  */
-#ifndef INCSYNC_NAMES_H
-#define INCSYNC_NAMES_H
+#ifndef INCSYNC_COMMON_NAMES_H
+#define INCSYNC_COMMON_NAMES_H
 
 #include "nodes/pg_list.h"
 

@@ -1,8 +1,8 @@
 /*
  * The arguments and options of a stream.
  */
-#ifndef INCSYNC_OPTIONS_H
-#define INCSYNC_OPTIONS_H
+#ifndef INCSYNC_COMMON_OPTIONS_H
+#define INCSYNC_COMMON_OPTIONS_H
 
 #include "datatype/timestamp.h"
 

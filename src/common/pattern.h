@@ -1,8 +1,8 @@
 /*
  * Patterns that match table names, and templates that make them.
  */
-#ifndef INCSYNC_PATTERN_H
-#define INCSYNC_PATTERN_H
+#ifndef INCSYNC_COMMON_PATTERN_H
+#define INCSYNC_COMMON_PATTERN_H
 
 #include "common/names.h"
 

@@ -1,8 +1,8 @@
 /*
  * Running local SQL, and query results as text.
  */
-#ifndef INCSYNC_QUERY_H
-#define INCSYNC_QUERY_H
+#ifndef INCSYNC_COMMON_QUERY_H
+#define INCSYNC_COMMON_QUERY_H
 
 #include "access/xlogdefs.h"
 #include "datatype/timestamp.h"

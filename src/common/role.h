@@ -1,8 +1,8 @@
 /*
  * Who may use incsync, and acting as another role.
  */
-#ifndef INCSYNC_ROLE_H
-#define INCSYNC_ROLE_H
+#ifndef INCSYNC_COMMON_ROLE_H
+#define INCSYNC_COMMON_ROLE_H
 
 typedef struct RoleSwitch
 {

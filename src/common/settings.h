@@ -1,8 +1,8 @@
 /*
  * Temporary changes of settings, above all those that fix how values read as text.
  */
-#ifndef INCSYNC_SETTINGS_H
-#define INCSYNC_SETTINGS_H
+#ifndef INCSYNC_COMMON_SETTINGS_H
+#define INCSYNC_COMMON_SETTINGS_H
 
 typedef struct Setting
 {

@@ -1,8 +1,8 @@
 /*
  * Choosing a stream's key, and making its destination fit.
  */
-#ifndef INCSYNC_ENGINE_DESTINATION_H
-#define INCSYNC_ENGINE_DESTINATION_H
+#ifndef INCSYNC_DEFINE_DESTINATION_H
+#define INCSYNC_DEFINE_DESTINATION_H
 
 #include "engine/plan.h"
 

@@ -1,8 +1,8 @@
 /*
  * Which options a member takes from its group.
  */
-#ifndef INCSYNC_INHERIT_H
-#define INCSYNC_INHERIT_H
+#ifndef INCSYNC_DEFINE_INHERIT_H
+#define INCSYNC_DEFINE_INHERIT_H
 
 #include "catalog/streams.h"
 

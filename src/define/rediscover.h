@@ -1,8 +1,8 @@
 /*
  * Keeping a group's members in step with the tables of its source, and waking streams that wait.
  */
-#ifndef INCSYNC_REDISCOVER_H
-#define INCSYNC_REDISCOVER_H
+#ifndef INCSYNC_DEFINE_REDISCOVER_H
+#define INCSYNC_DEFINE_REDISCOVER_H
 
 #include "catalog/streams.h"
 #include "engine/warning.h"

@@ -1,8 +1,8 @@
 /*
  * Moving a stream's checkpoint by hand.
  */
-#ifndef INCSYNC_RESET_H
-#define INCSYNC_RESET_H
+#ifndef INCSYNC_DEFINE_RESET_H
+#define INCSYNC_DEFINE_RESET_H
 
 #include "catalog/streams.h"
 

@@ -1,8 +1,8 @@
 /*
  * Checking a stream's definition against the real tables, and storing it.
  */
-#ifndef INCSYNC_RESOLVE_H
-#define INCSYNC_RESOLVE_H
+#ifndef INCSYNC_DEFINE_RESOLVE_H
+#define INCSYNC_DEFINE_RESOLVE_H
 
 #include "engine/plan.h"
 

@@ -1,8 +1,8 @@
 /*
  * Refusing the combinations of options that make no sense.
  */
-#ifndef INCSYNC_ENGINE_RULES_H
-#define INCSYNC_ENGINE_RULES_H
+#ifndef INCSYNC_DEFINE_RULES_H
+#define INCSYNC_DEFINE_RULES_H
 
 #include "engine/plan.h"
 

@@ -1,8 +1,8 @@
 /*
  * Creating, changing and dropping streams and groups.
  */
-#ifndef INCSYNC_DEFINE_H
-#define INCSYNC_DEFINE_H
+#ifndef INCSYNC_DEFINE_STREAMS_H
+#define INCSYNC_DEFINE_STREAMS_H
 
 #include "catalog/streams.h"
 

@@ -1,8 +1,8 @@
 /*
  * Comparing a source with its destination, and moving little more than the differences.
  */
-#ifndef INCSYNC_COMPARE_H
-#define INCSYNC_COMPARE_H
+#ifndef INCSYNC_ENGINE_COMPARE_H
+#define INCSYNC_ENGINE_COMPARE_H
 
 #include "engine/plan.h"
 #include "sink/extras.h"

@@ -1,8 +1,8 @@
 /*
  * Noticing that a source or a destination is no longer the one that a checkpoint describes.
  */
-#ifndef INCSYNC_CONTINUITY_H
-#define INCSYNC_CONTINUITY_H
+#ifndef INCSYNC_ENGINE_CONTINUITY_H
+#define INCSYNC_ENGINE_CONTINUITY_H
 
 #include "engine/horizon.h"
 #include "engine/warning.h"

@@ -1,8 +1,8 @@
 /*
  * Removing the rows that the source no longer has, and when not to.
  */
-#ifndef INCSYNC_DELETES_H
-#define INCSYNC_DELETES_H
+#ifndef INCSYNC_ENGINE_DELETES_H
+#define INCSYNC_ENGINE_DELETES_H
 
 #include "engine/compare.h"
 

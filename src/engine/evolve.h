@@ -1,8 +1,8 @@
 /*
  * What a stream does when the columns of its source change.
  */
-#ifndef INCSYNC_EVOLVE_H
-#define INCSYNC_EVOLVE_H
+#ifndef INCSYNC_ENGINE_EVOLVE_H
+#define INCSYNC_ENGINE_EVOLVE_H
 
 #include "engine/plan.h"
 #include "engine/warning.h"

@@ -1,8 +1,8 @@
 /*
  * Making the errors of a stream say where they happened, and what to do.
  */
-#ifndef INCSYNC_FAILURE_H
-#define INCSYNC_FAILURE_H
+#ifndef INCSYNC_ENGINE_FAILURE_H
+#define INCSYNC_ENGINE_FAILURE_H
 
 #include "catalog/streams.h"
 #include "common/batch.h"

@@ -1,8 +1,8 @@
 /*
  * The transactions that may yet commit below the checkpoint, and which rows to read for them.
  */
-#ifndef INCSYNC_HORIZON_H
-#define INCSYNC_HORIZON_H
+#ifndef INCSYNC_ENGINE_HORIZON_H
+#define INCSYNC_ENGINE_HORIZON_H
 
 #include "engine/plan.h"
 #include "source/state.h"

@@ -1,8 +1,8 @@
 /*
  * Deciding which cursor range a run reads.
  */
-#ifndef INCSYNC_PASS_H
-#define INCSYNC_PASS_H
+#ifndef INCSYNC_ENGINE_PASS_H
+#define INCSYNC_ENGINE_PASS_H
 
 #include "engine/plan.h"
 #include "engine/warning.h"

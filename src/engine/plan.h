@@ -1,8 +1,8 @@
 /*
  * How a stream reads and writes, worked out from the tables as they are now.
  */
-#ifndef INCSYNC_PLAN_H
-#define INCSYNC_PLAN_H
+#ifndef INCSYNC_ENGINE_PLAN_H
+#define INCSYNC_ENGINE_PLAN_H
 
 #include "catalog/checkpoints.h"
 #include "sink/table.h"

@@ -1,8 +1,8 @@
 /*
  * How far a run is, for its caller and for other connections.
  */
-#ifndef INCSYNC_PROGRESS_H
-#define INCSYNC_PROGRESS_H
+#ifndef INCSYNC_ENGINE_PROGRESS_H
+#define INCSYNC_ENGINE_PROGRESS_H
 
 #include "datatype/timestamp.h"
 #include "nodes/pg_list.h"

@@ -1,8 +1,8 @@
 /*
  * A run: the chunks of one pass, each saved with its position.
  */
-#ifndef INCSYNC_RUN_H
-#define INCSYNC_RUN_H
+#ifndef INCSYNC_ENGINE_RUN_H
+#define INCSYNC_ENGINE_RUN_H
 
 #include "catalog/runs.h"
 

@@ -2,8 +2,8 @@
  * The steps of a run, and the state that they share.  For run.c, and for the steps that write
  * files.
  */
-#ifndef INCSYNC_STEPS_H
-#define INCSYNC_STEPS_H
+#ifndef INCSYNC_ENGINE_STEPS_H
+#define INCSYNC_ENGINE_STEPS_H
 
 #include "engine/ledger.h"
 #include "engine/plan.h"

@@ -1,8 +1,8 @@
 /*
  * Something that a run reports and records, and that does not stop it.
  */
-#ifndef INCSYNC_WARNING_H
-#define INCSYNC_WARNING_H
+#ifndef INCSYNC_ENGINE_WARNING_H
+#define INCSYNC_ENGINE_WARNING_H
 
 typedef struct Warning
 {

@@ -1,8 +1,8 @@
 /*
  * Saying what the next run would do, without doing it.
  */
-#ifndef INCSYNC_ENGINE_EXPLAIN_H
-#define INCSYNC_ENGINE_EXPLAIN_H
+#ifndef INCSYNC_INSPECT_EXPLAIN_H
+#define INCSYNC_INSPECT_EXPLAIN_H
 
 #include "catalog/streams.h"
 

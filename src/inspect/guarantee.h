@@ -1,8 +1,8 @@
 /*
  * Judging whether a stream is sure to deliver rows that commit late.
  */
-#ifndef INCSYNC_GUARANTEE_H
-#define INCSYNC_GUARANTEE_H
+#ifndef INCSYNC_INSPECT_GUARANTEE_H
+#define INCSYNC_INSPECT_GUARANTEE_H
 
 #include "inspect/validate.h"
 

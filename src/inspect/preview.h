@@ -1,8 +1,8 @@
 /*
  * Showing rows as they would be written.
  */
-#ifndef INCSYNC_ENGINE_PREVIEW_H
-#define INCSYNC_ENGINE_PREVIEW_H
+#ifndef INCSYNC_INSPECT_PREVIEW_H
+#define INCSYNC_INSPECT_PREVIEW_H
 
 #include "utils/tuplestore.h"
 

@@ -1,8 +1,8 @@
 /*
  * Checking that a stream can run.
  */
-#ifndef INCSYNC_VALIDATE_H
-#define INCSYNC_VALIDATE_H
+#ifndef INCSYNC_INSPECT_VALIDATE_H
+#define INCSYNC_INSPECT_VALIDATE_H
 
 #include "engine/plan.h"
 

@@ -1,8 +1,8 @@
 /*
  * Counting and mending the differences between a source and its destination.
  */
-#ifndef INCSYNC_VERIFY_H
-#define INCSYNC_VERIFY_H
+#ifndef INCSYNC_INSPECT_VERIFY_H
+#define INCSYNC_INSPECT_VERIFY_H
 
 #include "catalog/streams.h"
 

@@ -1,8 +1,8 @@
 /*
  * A libpq connection that never blocks the backend.
  */
-#ifndef INCSYNC_CONNECTION_H
-#define INCSYNC_CONNECTION_H
+#ifndef INCSYNC_REMOTE_CONNECTION_H
+#define INCSYNC_REMOTE_CONNECTION_H
 
 #include "lib/stringinfo.h"
 #include "libpq-fe.h"

@@ -1,8 +1,8 @@
 /*
  * Connection options: parsing them, and which ones belong where.
  */
-#ifndef INCSYNC_CONNINFO_H
-#define INCSYNC_CONNINFO_H
+#ifndef INCSYNC_REMOTE_CONNINFO_H
+#define INCSYNC_REMOTE_CONNINFO_H
 
 #include "nodes/pg_list.h"
 

@@ -1,8 +1,8 @@
 /*
  * When each stream of this database is due.  The scheduler and incsync.status both ask this.
  */
-#ifndef INCSYNC_AGENDA_H
-#define INCSYNC_AGENDA_H
+#ifndef INCSYNC_SCHEDULE_AGENDA_H
+#define INCSYNC_SCHEDULE_AGENDA_H
 
 #include "catalog/schedules.h"
 #include "schedule/graph.h"

@@ -2,8 +2,8 @@
  * The shared memory through which the launcher hears from schedulers, workers and sessions.
  * Without shared_preload_libraries there is none, and what would be posted is dropped.
  */
-#ifndef INCSYNC_BOARD_H
-#define INCSYNC_BOARD_H
+#ifndef INCSYNC_SCHEDULE_BOARD_H
+#define INCSYNC_SCHEDULE_BOARD_H
 
 #include "datatype/timestamp.h"
 #include "nodes/pg_list.h"

@@ -1,8 +1,8 @@
 /*
  * Five-field cron expressions.
  */
-#ifndef INCSYNC_CRON_H
-#define INCSYNC_CRON_H
+#ifndef INCSYNC_SCHEDULE_CRON_H
+#define INCSYNC_SCHEDULE_CRON_H
 
 #include "pgtime.h"
 

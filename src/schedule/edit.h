@@ -1,8 +1,8 @@
 /*
  * Setting and removing a stream's schedule.
  */
-#ifndef INCSYNC_EDIT_H
-#define INCSYNC_EDIT_H
+#ifndef INCSYNC_SCHEDULE_EDIT_H
+#define INCSYNC_SCHEDULE_EDIT_H
 
 #include "catalog/streams.h"
 

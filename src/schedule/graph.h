@@ -1,8 +1,8 @@
 /*
  * Streams in an order in which each comes after those that it depends on.
  */
-#ifndef INCSYNC_GRAPH_H
-#define INCSYNC_GRAPH_H
+#ifndef INCSYNC_SCHEDULE_GRAPH_H
+#define INCSYNC_SCHEDULE_GRAPH_H
 
 #include "nodes/pg_list.h"
 

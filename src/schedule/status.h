@@ -1,8 +1,8 @@
 /*
  * A stream's state in a word, and why it is not being kept fresh.
  */
-#ifndef INCSYNC_STATUS_H
-#define INCSYNC_STATUS_H
+#ifndef INCSYNC_SCHEDULE_STATUS_H
+#define INCSYNC_SCHEDULE_STATUS_H
 
 #include "schedule/agenda.h"
 

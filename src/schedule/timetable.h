@@ -1,8 +1,8 @@
 /*
  * When a schedule fires: its rule, its time zone and its window.
  */
-#ifndef INCSYNC_TIMETABLE_H
-#define INCSYNC_TIMETABLE_H
+#ifndef INCSYNC_SCHEDULE_TIMETABLE_H
+#define INCSYNC_SCHEDULE_TIMETABLE_H
 
 #include "datatype/timestamp.h"
 

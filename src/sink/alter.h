@@ -1,8 +1,8 @@
 /*
  * Changing the columns of a destination table, which must not be open.
  */
-#ifndef INCSYNC_ALTER_H
-#define INCSYNC_ALTER_H
+#ifndef INCSYNC_SINK_ALTER_H
+#define INCSYNC_SINK_ALTER_H
 
 #include "sink/create.h"
 

@@ -1,8 +1,8 @@
 /*
  * Finding a destination table by name, or creating it.
  */
-#ifndef INCSYNC_CREATE_H
-#define INCSYNC_CREATE_H
+#ifndef INCSYNC_SINK_CREATE_H
+#define INCSYNC_SINK_CREATE_H
 
 #include "nodes/pg_list.h"
 

@@ -1,8 +1,8 @@
 /*
  * Finding the stored rows that the source lacks, and removing them.
  */
-#ifndef INCSYNC_EXTRAS_H
-#define INCSYNC_EXTRAS_H
+#ifndef INCSYNC_SINK_EXTRAS_H
+#define INCSYNC_SINK_EXTRAS_H
 
 #include "sink/sink.h"
 #include "sink/statements.h"

@@ -1,8 +1,8 @@
 /*
  * Advancing a destination's sequences past the values that were copied.
  */
-#ifndef INCSYNC_SEQUENCES_H
-#define INCSYNC_SEQUENCES_H
+#ifndef INCSYNC_SINK_SEQUENCES_H
+#define INCSYNC_SINK_SEQUENCES_H
 
 #include "sink/target.h"
 

@@ -1,8 +1,8 @@
 /*
  * The interface of a sink: it takes the batches of one chunk, in one transaction.
  */
-#ifndef INCSYNC_SINK_H
-#define INCSYNC_SINK_H
+#ifndef INCSYNC_SINK_SINK_H
+#define INCSYNC_SINK_SINK_H
 
 #include "common/batch.h"
 

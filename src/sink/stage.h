@@ -1,8 +1,8 @@
 /*
  * Rows held in a tuplestore, for a statement to read.
  */
-#ifndef INCSYNC_STAGE_H
-#define INCSYNC_STAGE_H
+#ifndef INCSYNC_SINK_STAGE_H
+#define INCSYNC_SINK_STAGE_H
 
 #include "tcop/dest.h"
 #include "utils/tuplestore.h"

@@ -1,8 +1,8 @@
 /*
  * The SQL that writes a destination table.
  */
-#ifndef INCSYNC_STATEMENTS_H
-#define INCSYNC_STATEMENTS_H
+#ifndef INCSYNC_SINK_STATEMENTS_H
+#define INCSYNC_SINK_STATEMENTS_H
 
 #include "common/checksum.h"
 #include "sink/stage.h"

@@ -1,8 +1,8 @@
 /*
  * A destination table: which columns receive rows, and which index identifies them.
  */
-#ifndef INCSYNC_TARGET_H
-#define INCSYNC_TARGET_H
+#ifndef INCSYNC_SINK_TARGET_H
+#define INCSYNC_SINK_TARGET_H
 
 #include "utils/rel.h"
 

@@ -1,8 +1,8 @@
 /*
  * Listing the transactions that are open at a source.
  */
-#ifndef INCSYNC_ACTIVITY_H
-#define INCSYNC_ACTIVITY_H
+#ifndef INCSYNC_SOURCE_ACTIVITY_H
+#define INCSYNC_SOURCE_ACTIVITY_H
 
 #include "source/cursor.h"
 #include "source/state.h"

@@ -1,8 +1,8 @@
 /*
  * Turning a source's values into the types of a RowShape.
  */
-#ifndef INCSYNC_CONVERT_H
-#define INCSYNC_CONVERT_H
+#ifndef INCSYNC_SOURCE_CONVERT_H
+#define INCSYNC_SOURCE_CONVERT_H
 
 #include "fmgr.h"
 

@@ -1,8 +1,8 @@
 /*
  * A cursor column: its kind, its lookback, and the bounds of a read.
  */
-#ifndef INCSYNC_CURSOR_H
-#define INCSYNC_CURSOR_H
+#ifndef INCSYNC_SOURCE_CURSOR_H
+#define INCSYNC_SOURCE_CURSOR_H
 
 #include "common/options.h"
 #include "source/table.h"

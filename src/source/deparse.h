@@ -1,8 +1,8 @@
 /*
  * The SQL that reads a source table.  The table's alias is always "s".
  */
-#ifndef INCSYNC_DEPARSE_H
-#define INCSYNC_DEPARSE_H
+#ifndef INCSYNC_SOURCE_DEPARSE_H
+#define INCSYNC_SOURCE_DEPARSE_H
 
 #include "source/table.h"
 

@@ -1,8 +1,8 @@
 /*
  * Listing the tables of a source, each with a likely cursor.
  */
-#ifndef INCSYNC_DISCOVER_H
-#define INCSYNC_DISCOVER_H
+#ifndef INCSYNC_SOURCE_DISCOVER_H
+#define INCSYNC_SOURCE_DISCOVER_H
 
 #include "source/table.h"
 

@@ -1,8 +1,8 @@
 /*
  * The interface of a reader: a database that answers queries and streams rows.
  */
-#ifndef INCSYNC_READER_H
-#define INCSYNC_READER_H
+#ifndef INCSYNC_SOURCE_READER_H
+#define INCSYNC_SOURCE_READER_H
 
 #include "common/batch.h"
 #include "common/query.h"

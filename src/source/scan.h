@@ -1,8 +1,8 @@
 /*
  * Reading a slice of a source table in a fixed order, from a saved position on.
  */
-#ifndef INCSYNC_SCAN_H
-#define INCSYNC_SCAN_H
+#ifndef INCSYNC_SOURCE_SCAN_H
+#define INCSYNC_SOURCE_SCAN_H
 
 #include "source/table.h"
 

@@ -1,8 +1,8 @@
 /*
  * How a cursor column gets its values, as far as the source's catalogs tell.
  */
-#ifndef INCSYNC_STAMP_H
-#define INCSYNC_STAMP_H
+#ifndef INCSYNC_SOURCE_STAMP_H
+#define INCSYNC_SOURCE_STAMP_H
 
 #include "source/cursor.h"
 

@@ -1,8 +1,8 @@
 /*
  * What a pass saw of its source as it began.  The next one compares it with its own.
  */
-#ifndef INCSYNC_STATE_H
-#define INCSYNC_STATE_H
+#ifndef INCSYNC_SOURCE_STATE_H
+#define INCSYNC_SOURCE_STATE_H
 
 #include "source/table.h"
 #include "source/xids.h"

@@ -1,8 +1,8 @@
 /*
  * How a source's types and collations correspond to those of this database.
  */
-#ifndef INCSYNC_TYPES_H
-#define INCSYNC_TYPES_H
+#ifndef INCSYNC_SOURCE_TYPES_H
+#define INCSYNC_SOURCE_TYPES_H
 
 #include "source/table.h"
 

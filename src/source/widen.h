@@ -1,8 +1,8 @@
 /*
  * Finding a type that holds the values of two others.
  */
-#ifndef INCSYNC_WIDEN_H
-#define INCSYNC_WIDEN_H
+#ifndef INCSYNC_SOURCE_WIDEN_H
+#define INCSYNC_SOURCE_WIDEN_H
 
 #include "source/types.h"
 

@@ -1,8 +1,8 @@
 /*
  * Choosing a witness row, and asking later what became of it.
  */
-#ifndef INCSYNC_WITNESS_H
-#define INCSYNC_WITNESS_H
+#ifndef INCSYNC_SOURCE_WITNESS_H
+#define INCSYNC_SOURCE_WITNESS_H
 
 #include "source/cursor.h"
 #include "source/state.h"

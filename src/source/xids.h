@@ -1,8 +1,8 @@
 /*
  * Which of a source's transactions had ended at some moment, and SQL that picks rows by that.
  */
-#ifndef INCSYNC_XIDS_H
-#define INCSYNC_XIDS_H
+#ifndef INCSYNC_SOURCE_XIDS_H
+#define INCSYNC_SOURCE_XIDS_H
 
 #include "source/reader.h"
 

@@ -1,8 +1,8 @@
 /*
  * The line from a worker to the caller that waits for it.
  */
-#ifndef INCSYNC_CHANNEL_H
-#define INCSYNC_CHANNEL_H
+#ifndef INCSYNC_WORKER_CHANNEL_H
+#define INCSYNC_WORKER_CHANNEL_H
 
 #include "storage/shm_mq.h"
 

@@ -1,8 +1,8 @@
 /*
  * Doing a run that was called for: in a worker if possible, else in the caller's transaction.
  */
-#ifndef INCSYNC_DISPATCH_H
-#define INCSYNC_DISPATCH_H
+#ifndef INCSYNC_WORKER_DISPATCH_H
+#define INCSYNC_WORKER_DISPATCH_H
 
 #include "worker/handoff.h"
 

@@ -1,8 +1,8 @@
 /*
  * Having a background worker do a run.
  */
-#ifndef INCSYNC_HANDOFF_H
-#define INCSYNC_HANDOFF_H
+#ifndef INCSYNC_WORKER_HANDOFF_H
+#define INCSYNC_WORKER_HANDOFF_H
 
 #include "catalog/runs.h"
 #include "worker/channel.h"

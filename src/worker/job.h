@@ -1,8 +1,8 @@
 /*
  * Starting background workers, and what a waiting caller shares with its own.
  */
-#ifndef INCSYNC_JOB_H
-#define INCSYNC_JOB_H
+#ifndef INCSYNC_WORKER_JOB_H
+#define INCSYNC_WORKER_JOB_H
 
 #include "port/atomics.h"
 #include "postmaster/bgworker.h"

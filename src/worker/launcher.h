@@ -1,8 +1,8 @@
 /*
  * The one permanent process, which starts schedulers and scheduled runs.
  */
-#ifndef INCSYNC_LAUNCHER_H
-#define INCSYNC_LAUNCHER_H
+#ifndef INCSYNC_WORKER_LAUNCHER_H
+#define INCSYNC_WORKER_LAUNCHER_H
 
 #include "fmgr.h"
 

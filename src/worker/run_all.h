@@ -1,8 +1,8 @@
 /*
  * Running several streams, one after the other, in the order of their dependencies.
  */
-#ifndef INCSYNC_RUN_ALL_H
-#define INCSYNC_RUN_ALL_H
+#ifndef INCSYNC_WORKER_RUN_ALL_H
+#define INCSYNC_WORKER_RUN_ALL_H
 
 #include "catalog/streams.h"
 
