@@ -80,14 +80,15 @@ sub catch_up_subscription
 }
 
 # As incsync does, it copies with two workers, and builds only the primary key.
+# It gets a process group of its own, since it ends the whole group when it fails.
 sub clone_with_pgcopydb
 {
 	open my $filters, '>', 'filters.ini' or die "filters.ini: $!";
-	print {$filters} "[exclude-index]\npublic.orders_updated_at_idx\n";
+	print {$filters} "[include-only-table]\npublic.orders\n[exclude-index]\npublic.orders_updated_at_idx\n";
 	close $filters;
 	my @options = ('--source', $conninfo, '--target', "host=$socket_directory port=$destination user=postgres dbname=cloned", '--dir', "$socket_directory/pgcopydb");
 	my $output;
-	run([ qw(pgcopydb clone --restart --filters filters.ini --table-jobs 2 --split-tables-larger-than 200MB), @options ], '>&', \$output) or die $output;
+	run([ qw(setsid --wait pgcopydb clone --restart --filters filters.ini --table-jobs 2 --split-tables-larger-than 200MB), @options ], '>&', \$output) or die $output;
 }
 
 sub copy_with_mimeo

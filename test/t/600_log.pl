@@ -16,6 +16,13 @@ sub events
 	return sql($dst, "SELECT string_agg(concat_ws(':', _incsync_op, $columns), ' ' ORDER BY _incsync_seq) FROM dst.$table");
 }
 
+sub run_all_after
+{
+	my ($changes) = @_;
+	sql($src, $changes);
+	run_all();
+}
+
 subtest 'each write mode' => sub {
 	begin_case("CREATE TABLE src.t (id int PRIMARY KEY, v text); INSERT INTO src.t VALUES (1, 'a'), (2, 'b')",
 		merged => '', kept => '"deletes": "ignore"', marked => '"deletes": "soft"', history => '"write_mode": "append"', periods => '"write_mode": "scd2"');
@@ -67,11 +74,11 @@ subtest 'values that an update leaves unchanged' => sub {
 
 	sql($dst, "CREATE FUNCTION dst.mark() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.body := \$\$X\$\$ || NEW.body; RETURN NEW; END';
 		CREATE TRIGGER mark BEFORE UPDATE ON dst.merged FOR EACH ROW EXECUTE FUNCTION dst.mark()");
-	sql($src, 'UPDATE src.t SET n = n + 1 WHERE id = 1'), run_all() for 1, 2;
+	run_all_after('UPDATE src.t SET n = n + 1 WHERE id = 1') for 1, 2;
 	is(sql($dst, 'SELECT left(body, 2) FROM dst.merged WHERE id = 1'), 'X1', 'a trigger does not get back what it has made');
 
 	sql($src, "INSERT INTO src.t SELECT n, 2, repeat(n::text, 1000000) FROM generate_series(10, 16) n");
-	sql($src, 'UPDATE src.t SET n = n + 1'), run_all() for 1, 2;
+	run_all_after('UPDATE src.t SET n = n + 1') for 1, 2;
 	same_rows($src, '(SELECT id, md5(body) FROM src.t)', $dst, 'dst.hashed', 'those that fill several buffers come in parts');
 };
 
@@ -254,7 +261,7 @@ subtest 'a group' => sub {
 	is(at_source(), '1 slots, 3 publications', 'the members share a slot');
 
 	sql($src, 'INSERT INTO src.late VALUES (2)');
-	run_stream($dst, $_) for ('g/src.parent', 'g/src.child') x 2, 'g/src.late';
+	run_stream($dst, "g/src.$_") for qw(parent child parent child late);
 	same_rows($src, 'src.late', $dst, 'dst.late', 'which waits for the slowest');
 	sql($dst, "SELECT incsync_drop_stream('g/src.late')");
 	is(at_source(), '1 slots, 2 publications', 'and outlives a member');
@@ -273,7 +280,7 @@ subtest 'files' => sub {
 	begin_case("CREATE TABLE src.t (id int PRIMARY KEY, v text); INSERT INTO src.t VALUES (1, 'a'), (2, $large)");
 	create_log_stream($_, "\"destination\": \"file://$folder/$_\", \"format\": \"$_\", \"chunk_rows\": 1") for qw(parquet csv);
 	run_all();
-	sql($src, $_), run_all() for "UPDATE src.t SET id = 3 WHERE id = 2; UPDATE src.t SET v = 'b' WHERE id = 1", 'DELETE FROM src.t WHERE id = 1; TRUNCATE src.t';
+	run_all_after($_) for "UPDATE src.t SET id = 3 WHERE id = 2; UPDATE src.t SET v = 'b' WHERE id = 1", 'DELETE FROM src.t WHERE id = 1; TRUNCATE src.t';
 	for my $format (qw(parquet csv))
 	{
 		is(duckdb("SELECT string_agg(concat_ws(':', _incsync_seq, _incsync_op, id, length(v)), ' ' ORDER BY _incsync_seq), count(_incsync_committed_at) FROM read_$format('$folder/$format/*', union_by_name = true)"),

@@ -153,7 +153,11 @@ subtest 'retained WAL' => sub {
 	begin_case($table, s => '"retained_wal_warning": "8MB"');
 	write_elsewhere() for 1, 2;
 	like(sql($dst, 'SELECT retained_wal > 16e6, reason FROM incsync.status'), qr/^t\|.*holds \d+ MB of WAL/, 'the status shows it grow while the stream does not run');
-	sql($src, 'CHECKPOINT'), run_stream($dst, 's') for 1, 2;
+	for (1, 2)
+	{
+		sql($src, 'CHECKPOINT');
+		run_stream($dst, 's');
+	}
 	is(sql($dst, "SELECT retained_wal < 1e6, reason FROM incsync.status"), 't|it has no schedule', 'a quiet table lets it go');
 
 	my $proxy = Proxy->start(socket => $src->host . '/.s.PGSQL.' . $src->port, stall_after => 1);

@@ -43,7 +43,11 @@ subtest 'an updated install equals a fresh one' => sub {
 	for my $file (glob 'test/releases/incsync--*.sql')
 	{
 		my ($old) = $file =~ /--(.*)\.sql/;
-		is(slurp_file($file), $script, "the script of $old is as it was released"), next if $old eq $version;
+		if ($old eq $version)
+		{
+			is(slurp_file($file), $script, "the script of $old is as it was released");
+			next;
+		}
 		install_as($old, slurp_file($file));
 		is(definitions('from_' . $old =~ tr/./_/r, "CREATE EXTENSION incsync VERSION '$old'; ALTER EXTENSION incsync UPDATE"), $fresh, "from $old");
 	}

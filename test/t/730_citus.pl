@@ -66,7 +66,11 @@ subtest 'as destination' => sub {
 subtest 'as source' => sub {
 	sql($dst, "$table; SELECT create_distributed_table('src.t', 'id'); $rows");
 	my @readers = ([ $src, "'cluster'" ], [ $dst, 'NULL' ]);
-	create_stream(@$_, 't', 'options => \'{"deletes": "hard", "chunk_rows": 300}\''), run_stream($_->[0], 't') for @readers;
+	for my $reader (@readers)
+	{
+		create_stream(@$reader, 't', 'options => \'{"deletes": "hard", "chunk_rows": 300}\'');
+		run_stream($reader->[0], 't');
+	}
 	my $late = begin_session($dst, 'INSERT INTO src.t (id) VALUES (-1), (-2), (-3), (-4)');
 	sql($dst, "SELECT pg_sleep(1.1); $change");
 	run_stream($_->[0], 't') for @readers;
