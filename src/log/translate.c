@@ -16,6 +16,10 @@
 #include "transform/apply.h"
 #include "wal/input.h"
 
+/* Parsing takes several times the size of a value. Memory that is given back has to be faulted in
+ * again. */
+#define KEPT_EVENT_MEMORY (4 * BUFFER_BYTES)
+
 /* What one change becomes. */
 typedef struct Outcome
 {
@@ -103,6 +107,9 @@ translator_create(const TranslationRequest *request)
 		.keys_may_repeat = log_keys_may_repeat(plan, request->setup),
 		.trusts_sink = request->sink->recall != NULL && plan->transform == NULL &&
 					   !(plan->table->filter != NULL && ignores_deletes),
+		.event_memory =
+			AllocSetContextCreate(CurrentMemoryContext, "incsync events", KEPT_EVENT_MEMORY,
+								  ALLOCSET_DEFAULT_INITSIZE, ALLOCSET_DEFAULT_MAXSIZE),
 	};
 	choose_key(translator);
 	prepare_inputs(translator);
@@ -428,9 +435,7 @@ void
 translator_write(Translator *translator, List *changes)
 {
 	const int64 *sizes = measure_values_to_fetch(translator, changes);
-	MemoryContext memory =
-		AllocSetContextCreate(CurrentMemoryContext, "incsync events", ALLOCSET_DEFAULT_SIZES);
-	MemoryContext context = MemoryContextSwitchTo(memory);
+	MemoryContext context = MemoryContextSwitchTo(translator->event_memory);
 
 	for (int next = 0; next < list_length(changes);)
 	{
@@ -443,8 +448,7 @@ translator_write(Translator *translator, List *changes)
 		}
 		write_changes(translator, part);
 		*translator->request.focus = (RowFocus){0};
-		MemoryContextReset(memory);
+		MemoryContextReset(translator->event_memory);
 	}
 	MemoryContextSwitchTo(context);
-	MemoryContextDelete(memory);
 }

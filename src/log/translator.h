@@ -20,6 +20,7 @@ struct Translator
 	bool needs_old_rows;
 	bool keys_may_repeat;
 	bool trusts_sink; /* to have the unchanged values */
+	MemoryContext event_memory;
 };
 
 /* In complete.c. */
