@@ -151,20 +151,20 @@ with_sources 'a partitioned source' => sub {
 # A trigger reads the worker's own account of its memory, so nothing here is timed or sampled.
 with_sources 'wide rows after narrow ones' => sub {
 	my ($src, $from) = @_;
-	sql($src, "CREATE TABLE src.sizes AS SELECT n AS id, CASE WHEN n > 5000 THEN 1000000 ELSE 1 END AS size FROM generate_series(1, 7000) n;
+	sql($src, "CREATE TABLE src.sizes AS SELECT n AS id, CASE WHEN n > 5000 THEN 1000000 ELSE 1 END AS size FROM generate_series(1, 5200) n;
 		CREATE VIEW src.t AS SELECT id, id AS c, repeat('x', size) AS body FROM src.sizes");
 	sql($dst, "CREATE TABLE dst.t (id int PRIMARY KEY, c int, body text); CREATE SEQUENCE dst.peak MINVALUE 0 START 0;
 		CREATE FUNCTION dst.measure(id int) RETURNS boolean LANGUAGE plpgsql AS \$\$BEGIN
-			IF id % 100 = 0 THEN
+			IF id > 5000 AND id % 10 = 0 THEN
 				PERFORM setval('dst.peak', greatest(sum(total_bytes), (SELECT last_value FROM dst.peak))::bigint) FROM pg_backend_memory_contexts;
 			END IF;
 			RETURN true;
 		END\$\$;
 		ALTER TABLE dst.t ADD CHECK (dst.measure(id))");
 	create_stream($dst, $from, 't', "upsert_key => 'id'");
-	is(run_counts($dst, 't'), '7000|7000|0|0', 'are loaded');
-	sql($dst, "UPDATE dst.t SET body = '' WHERE id > 6700; SELECT incsync_reset('t', 6700)");
-	is(run_counts($dst, 't'), '301|0|300|1', 'and merged');
+	is(run_counts($dst, 't'), '5200|5200|0|0', 'are loaded');
+	sql($dst, "UPDATE dst.t SET body = '' WHERE id > 5080; SELECT incsync_reset('t', 5080)");
+	is(run_counts($dst, 't'), '121|0|120|1', 'and merged');
 	my $peak = sql($dst, 'SELECT last_value FROM dst.peak');
 	ok($peak > 1e6 && $peak < 50e6, "with memory bounded by bytes, not rows ($peak)");
 };

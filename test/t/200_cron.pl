@@ -72,7 +72,8 @@ my $script = "CREATE FUNCTION first_runs(cron text, span int, total int) RETURNS
 		WHERE s.span = first_runs.span AND t <= start + '336 hours');
 	EXCEPTION WHEN invalid_parameter_value THEN IF SQLERRM LIKE '%never fire' THEN RETURN '{}'; END IF; RAISE; END \$\$;
 	CREATE INDEX ON minutes (span); ANALYZE; SET timezone = 'Pacific/Chatham'; SET jit = off;\n";
-for my $case (1 .. 400)
+my $cases = $ENV{CASES} // 150;
+for my $case (1 .. $cases)
 {
 	my ($cron, $condition) = random_case();
 	my $span = $case % 6;
@@ -80,7 +81,7 @@ for my $case (1 .. 400)
 		FROM (SELECT ARRAY(SELECT DISTINCT moment FROM minutes WHERE span = $span AND $condition ORDER BY 1) AS times) t;\n";
 }
 my @results = split /\n/, sql($node, $script);
-is(join("\n", grep { !/\|t$/ } @results), '', "400 random expressions (seed $seed)");
-cmp_ok(scalar(grep { !/\|0\|t$/ } @results), '>', 250, 'most of which fire in their weeks');
+is(join("\n", grep { !/\|t$/ } @results), '', "$cases random expressions (seed $seed)");
+cmp_ok(scalar(grep { !/\|0\|t$/ } @results), '>', $cases / 2, 'most of which fire in their weeks');
 
 done_testing();

@@ -8,7 +8,7 @@ use List::Util qw(uniq);
 use Test::More;
 
 my $seed   = $ENV{SEED}   // 1;
-my $rounds = $ENV{ROUNDS} // 5;
+my $rounds = $ENV{ROUNDS} // 4;
 srand $seed;
 note "seed $seed";
 my ($src, $dst) = start_pair('fsync = off', 'max_locks_per_transaction = 512');

@@ -61,7 +61,9 @@ for my $page (@pages)
 }
 
 my $library  = slurp_file(sql($node, "SELECT setting || '/incsync.so' FROM pg_config WHERE name = 'PKGLIBDIR'"));
-my @messages = map { /`([^`]+)`/g } slurp_file('docs/troubleshooting.md') =~ /^\| (`[^|]+)\|/mg;
+my $major    = sql($node, "SELECT current_setting('server_version_num')::int / 10000");
+my @rows     = grep { !/\| Before PostgreSQL (\d+)/ || $major < $1 } split /\n/, slurp_file('docs/troubleshooting.md');
+my @messages = map { /`([^`]+)`/g } map { /^\| (`[^|]+)\|/ } @rows;
 ok(scalar @messages, 'troubleshooting quotes messages');
 is(join('; ', grep { index($library, $_) < 0 } @messages), '', 'each message under troubleshooting is one');
 
