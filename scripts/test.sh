@@ -59,7 +59,7 @@ if compgen -G "$sandbox/sanitizer.*" >/dev/null || grep -rsa 'runtime error:' "$
 fi
 
 [ -z "$skipped" ] || echo "$skipped"
-grep -o 'SKIPPED: .*' "$sandbox/report" || true
+grep -o 'SKIPPED: .*' "$sandbox/report" | sort -u || true
 
 # pg_regress and prove each have their own way to count.
 awk -v status="$status" -v output="${output#"$project"/}" '

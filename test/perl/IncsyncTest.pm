@@ -12,7 +12,7 @@ use Test::More;
 our @EXPORT_OK = qw(
   start_node start_pair with_sources sql try_sql wait_for rows_of same_rows
   create_stream run_stream run_counts run_fails start_in_background gate_on_table
-  begin_session verify start_standby has_extension
+  begin_session verify start_standby has_extension natural_collation
 );
 our %EXPORT_TAGS = (all => \@EXPORT_OK);
 
@@ -88,6 +88,15 @@ sub has_extension
 {
 	my ($node, $name) = @_;
 	return sql($node, "SELECT count(*) FROM pg_available_extensions WHERE name = '$name'");
+}
+
+# One that sorts unlike "C", as SQL.
+sub natural_collation
+{
+	my ($node) = @_;
+	return '"und-x-icu"' if sql($node, "SELECT count(*) FROM pg_collation WHERE collname = 'und-x-icu'");
+	diag 'SKIPPED: collations that sort differently, since this PostgreSQL has no ICU';
+	return '"POSIX"';
 }
 
 sub rows_of

@@ -6,6 +6,7 @@ use IncsyncTest ':all';
 use Test::More;
 
 my ($source, $dst) = start_pair();
+my $natural = natural_collation($source);
 sql($_, 'CREATE SCHEMA ext; CREATE EXTENSION citext SCHEMA ext; CREATE EXTENSION hstore SCHEMA ext; CREATE EXTENSION postgres_fdw') for $source, $dst;
 
 sub chunks_of
@@ -14,7 +15,7 @@ sub chunks_of
 	return qq{options => '{"chunk_rows": $rows}'};
 }
 
-for my $type ('text COLLATE "en-x-icu"', 'ext.citext')
+for my $type ("text COLLATE $natural", 'ext.citext')
 {
 	with_sources "keys of $type at the source, C at the destination" => sub {
 		my ($src, $from) = @_;
@@ -164,7 +165,7 @@ with_sources 'names that need quotes' => sub {
 };
 
 subtest 'postgres_fdw' => sub {
-	sql($source, q{CREATE TABLE far (k text COLLATE "en-x-icu" PRIMARY KEY, c int);
+	sql($source, qq{CREATE TABLE far (k text COLLATE $natural PRIMARY KEY, c int);
 		INSERT INTO far SELECT unnest('{a,B,é,_x,Z}'::text[]), 1});
 	sql($dst, "CREATE SERVER fdw FOREIGN DATA WRAPPER postgres_fdw
 			OPTIONS (host '@{[ $source->host ]}', port '@{[ $source->port ]}', dbname 'postgres', fetch_size '7');

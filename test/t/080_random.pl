@@ -9,6 +9,7 @@ my $seed = $ENV{SEED} // 1;
 srand $seed;
 note "seed $seed";
 my ($source, $dst) = start_pair();
+my $natural = natural_collation($source);
 
 sub pick
 {
@@ -19,7 +20,7 @@ sub pick
 sub random_case
 {
 	my ($src, $from, $keyed, $partitioned) = @_;
-	my $columns = 'a text COLLATE "en-x-icu", b int, c int, v int';
+	my $columns = "a text COLLATE $natural, b int, c int, v int";
 	sql($src, "CREATE TABLE src.t ($columns" . ($keyed ? ', PRIMARY KEY (a, b))' : ')'));
 	sql($dst, 'CREATE TABLE dst.t (v int, c bigint, b int, a text, PRIMARY KEY (b, a))'
 		  . ($partitioned ? ' PARTITION BY LIST (b); CREATE TABLE dst.rest PARTITION OF dst.t DEFAULT' : ''));

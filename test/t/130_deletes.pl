@@ -7,6 +7,7 @@ use Proxy;
 use Test::More;
 
 my ($source, $dst) = start_pair();
+my $natural = natural_collation($source);
 sql($_, 'CREATE EXTENSION citext') for $source, $dst;
 
 sub start_synced
@@ -95,7 +96,7 @@ with_sources 'a unique value that passes to a new row' => sub {
 with_sources 'keys of any kind' => sub {
 	my ($src, $from) = @_;
 	for my $case (
-		[ 'text COLLATE "und-x-icu"', 'text COLLATE "C"', "(ARRAY['a', 'B', 'é', '_x', 'Z'])[n % 5 + 1] || n" ],
+		[ "text COLLATE $natural",    'text COLLATE "C"', "(ARRAY['a', 'B', 'é', '_x', 'Z'])[n % 5 + 1] || n" ],
 		[ 'citext',                   'citext',           "'Key' || n", 'upper(k)' ],
 		[ 'numeric',                  'numeric',          'n',          'k * 1.00' ],
 		[ 'numeric',                  'numeric(9, 2)',    'n' ],

@@ -166,12 +166,13 @@ subtest 'chains' => sub {
 
 subtest 'unusual queries' => sub {
 	begin_case();
-	sql($node, q{CREATE PUBLICATION everything FOR ALL TABLES; ALTER TABLE s.t ADD a text COLLATE "C" DEFAULT 'Z', ADD b text COLLATE "und-x-icu" DEFAULT 'a', ADD "Long ""one" text;
+	my $natural = natural_collation($node);
+	sql($node, qq{CREATE PUBLICATION everything FOR ALL TABLES; ALTER TABLE s.t ADD a text COLLATE "C" DEFAULT 'Z', ADD b text COLLATE $natural DEFAULT 'a', ADD "Long ""one" text;
 		UPDATE s.t SET "Long ""one" = (SELECT string_agg(md5(i || '.' || id), '') FROM generate_series(1, 400) i)});
 	for my $query (
-		q{SELECT z FROM (SELECT a z FROM s.t UNION ALL SELECT b COLLATE "und-x-icu" FROM s.t) u WHERE z < 'b'},
+		qq{SELECT z FROM (SELECT a z FROM s.t UNION ALL SELECT b COLLATE $natural FROM s.t) u WHERE z < 'b'},
 		q{SELECT a COLLATE "C" AS z FROM s.t UNION SELECT b FROM s.t},
-		q{SELECT k, max(a COLLATE "und-x-icu") < max(a) AS less FROM s.t GROUP BY 1},
+		qq{SELECT k, max(a COLLATE $natural) < max(a) AS less FROM s.t GROUP BY 1},
 		q{SELECT a COLLATE "C" AS z, count(*) FROM s.t GROUP BY 1 HAVING a COLLATE "C" < max(b)},
 		q{SELECT k, percentile_cont(k / 10.0) WITHIN GROUP (ORDER BY v) FROM s.t GROUP BY k},
 		q{SELECT count(*), v, max(k) FROM s.t GROUP BY id},
