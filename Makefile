@@ -19,6 +19,9 @@ OBJS = $(patsubst %.c,%.o,$(wildcard src/*.c src/*/*.c))
 DATA = $(wildcard sql/updates/*.sql)
 DATA_built = sql/incsync--$(EXTVERSION).sql
 
+BUILD_STAMP = .built-$(EXTVERSION)-for-$(MAJORVERSION)
+EXTRA_CLEAN = .built-*
+
 PG_CPPFLAGS = -Isrc -I$(libpq_srcdir) -DINCSYNC_VERSION='"$(EXTVERSION)"'
 SHLIB_LINK = -lcurl -lsnappy -lyaml -lz -lzstd
 SHLIB_LINK_INTERNAL = $(libpq)
@@ -43,7 +46,11 @@ ifeq ($(PORTNAME),linux)
 SHLIB_LINK += -Wl,--version-script=src/exports.map
 endif
 
-$(OBJS): $(wildcard src/*/*.h)
+$(OBJS): $(wildcard src/*/*.h) $(BUILD_STAMP)
+
+# Objects of another version of incsync or of PostgreSQL are made anew.
+$(BUILD_STAMP):
+	@rm -f .built-* && touch $@
 
 $(DATA_built): $(sort $(wildcard sql/install/*.sql))
 	sed 's/@VERSION@/$(EXTVERSION)/' $^ > $@

@@ -12,6 +12,7 @@
 #include "common/names.h"
 #include "dynamic/groups.h"
 #include "dynamic/rows.h"
+#include "source/types.h"
 
 /* A column that is the sum of something over the rows of a group. */
 typedef struct Total
@@ -30,12 +31,40 @@ add_total(List *totals, char *name, Oid type, char *addend)
 	return lappend(totals, total);
 }
 
+/* Those of numeric, float and citext need not. */
+static bool
+equal_values_look_alike(const NewColumn *key)
+{
+	Oid type = getBaseType(key->type);
+
+	if (type == TEXTOID || type == VARCHAROID)
+		return OidIsValid(key->collation) && get_collation_isdeterministic(key->collation);
+	return type_is_integer(type) || type_is_enum(type) || type == BOOLOID || type == DATEOID ||
+		   type == TIMESTAMPOID || type == TIMESTAMPTZOID || type == UUIDOID;
+}
+
+/* A number for how a row's keys look, small enough to be summed. NULL if equal keys look alike. */
+static char *
+spelling_sql(const Operation *group)
+{
+	List *keys = NIL;
+	ListCell *cell;
+
+	foreach (cell, group->keys)
+		if (!equal_values_look_alike(&((Column *) lfirst(cell))->definition))
+			keys = lappend(keys, lfirst(cell));
+	return keys ? psprintf("(incsync.row_hash(%s) >> 36)", row_of(column_names(keys))) : NULL;
+}
+
 static List *
 totals_of(const Operation *group)
 {
 	List *totals = add_total(NIL, "members", INT8OID, "w");
+	const char *spelling = spelling_sql(group);
 	ListCell *cell;
 
+	if (spelling != NULL)
+		totals = add_total(totals, "spellings", INT8OID, psprintf("%s * w", spelling));
 	foreach (cell, group->aggregates)
 	{
 		const Aggregate *aggregate = lfirst(cell);
@@ -171,41 +200,11 @@ group_rebuild(Workspace *workspace, const Operation *group)
 		workspace_write(workspace, psprintf("INSERT INTO %s TABLE %s", group->state, rows));
 }
 
-/* Those whose equal values need not look alike, as with numeric and citext. */
-static List *
-keys_with_spellings(const Operation *group)
-{
-	List *keys = NIL;
-	ListCell *cell;
-
-	foreach (cell, group->keys)
-	{
-		const NewColumn *key = &((Column *) lfirst(cell))->definition;
-		bool is_plain_text = (key->type == TEXTOID || key->type == VARCHAROID) &&
-							 OidIsValid(key->collation) &&
-							 get_collation_isdeterministic(key->collation);
-
-		if (!is_plain_text && key->type != INT4OID && key->type != INT8OID &&
-			key->type != DATEOID && key->type != TIMESTAMPTZOID && key->type != UUIDOID)
-			keys = lappend(keys, lfirst(cell));
-	}
-	return column_names(keys);
-}
-
-static char *
-spelling_sql(const Operation *group, const char *prefix)
-{
-	List *keys = keys_with_spellings(group);
-
-	return keys ? psprintf("incsync.row_hash(%s)", row_of(prefixed(prefix, keys))) : "0";
-}
-
 /* What the changes of a group add up to, and what tells whether adding them is enough. */
 static char *
 changed_groups_sql(const Operation *group, const char *changes)
 {
-	List *more = list_make1(
-		psprintf("min(%1$s) AS least_image, max(%1$s) AS greatest_image", spelling_sql(group, "")));
+	List *more = NIL;
 	ListCell *cell;
 
 	foreach (cell, group->aggregates)
@@ -223,16 +222,20 @@ changed_groups_sql(const Operation *group, const char *changes)
 /*
  * Adding does not undo NaN or infinity.  Nor does it lower the scale of a sum, which is the
  * highest of any row's: if such a row has gone, only the total of the scales proves that
- * another is left.
+ * another is left.  Likewise, only the total of the spellings proves that a key looks as in all
+ * rows.
  */
 static char *
 needs_recomputing_sql(const Operation *group)
 {
-	List *reasons = list_make2("members < 0", "has_other_spelling");
+	List *reasons = list_make1("members < 0");
+	const char *spelling = spelling_sql(group);
 	ListCell *cell;
 
 	if (recomputed_columns(group) != NIL)
 		return pstrdup("true");
+	if (spelling != NULL)
+		reasons = lappend(reasons, psprintf("spellings <> members * %s", spelling));
 	foreach (cell, group->aggregates)
 	{
 		const Aggregate *aggregate = lfirst(cell);
@@ -256,11 +259,6 @@ merged_groups_sql(const Operation *group, const char *changes)
 	List *items = list_concat(list_make2("s.ctid AS place", "d.hash"), prefixed("d.", keys));
 	ListCell *cell;
 
-	items = lappend(
-		items,
-		psprintf(
-			"least_image <> greatest_image OR s.hash IS NOT NULL AND least_image <> %s AS has_other_spelling",
-			spelling_sql(group, "s.")));
 	foreach (cell, totals_of(group))
 	{
 		const Total *total = lfirst(cell);

@@ -168,7 +168,8 @@ find_change_of_partitions(const Horizon *horizon)
 		attached = lappend(attached, int_to_text(atooid(lfirst(cell))));
 		was_rewritten |= !has_its_first_file(lfirst(cell));
 	}
-	if (attached != NIL && partitions_came_with_rows(plan->reader, attached))
+	if (attached != NIL &&
+		partitions_came_with_rows(plan->reader, plan->table, attached, horizon->before->storage))
 		return "has gained a partition with rows in it";
 	if (was_rewritten)
 		return "has had a partition truncated or rewritten";

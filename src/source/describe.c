@@ -77,19 +77,22 @@ static const char unique_keys_query[] =
 	" WHERE indrelid = %s AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL"
 	" ORDER BY indisprimary DESC, indnkeyatts, indkey::text";
 
-/* Follows views and children down to the tables that hold rows. */
+/*
+ * Follows views and children down to the tables that hold rows. Their attachment has each
+ * transaction that linked a child on the way, between commas.
+ */
 static const char relations_query[] =
-	"WITH RECURSIVE reads(oid) AS (SELECT unnest('%s'::oid[]) UNION"
-	"  SELECT next.oid FROM reads r, LATERAL ("
-	"   SELECT inhrelid FROM pg_inherits WHERE inhparent = r.oid UNION ALL"
-	"   SELECT d.refobjid FROM pg_rewrite w"
+	"WITH RECURSIVE reads(oid, links) AS (SELECT unnest('%s'::oid[]), ',' UNION"
+	"  SELECT next.oid, r.links || next.link FROM reads r, LATERAL ("
+	"   SELECT inhrelid, xmin::text || ',' FROM pg_inherits WHERE inhparent = r.oid UNION ALL"
+	"   SELECT d.refobjid, '' FROM pg_rewrite w"
 	"   JOIN pg_class v ON v.oid = w.ev_class AND v.relkind = 'v' AND w.ev_type = '1'"
 	"   JOIN pg_depend d ON d.objid = w.oid"
 	"    AND d.classid = 'pg_rewrite'::regclass AND d.refclassid = 'pg_class'::regclass"
-	"   WHERE w.ev_class = r.oid) next(oid))"
-	" SELECT " RELATION_COLUMNS
-	", (SELECT min(i.xmin::text) FROM pg_inherits i WHERE inhrelid = c.oid)"
-	" FROM reads JOIN pg_class c USING (oid) ORDER BY 1";
+	"   WHERE w.ev_class = r.oid) next(oid, link))"
+	" SELECT " RELATION_COLUMNS ", attachment"
+	" FROM (SELECT oid, string_agg(nullif(links, ','), '' ORDER BY links) FROM reads GROUP BY oid) r(oid, attachment)"
+	" JOIN pg_class c USING (oid) ORDER BY 1";
 
 static void
 report_missing_table(const Reader *reader, const char *name)

@@ -3,6 +3,8 @@
  */
 #include "postgres.h"
 
+#include "utils/builtins.h"
+
 #include "common/query.h"
 #include "wal/rewrites.h"
 
@@ -21,19 +23,28 @@ table_was_rewritten_since_snapshot(Reader *reader, const SourceTable *table)
 }
 
 /*
- * Takes their OIDs as text. One that was created as a partition has only logged rows. That makes
- * its columns in the same command as its row type, whereas ATTACH updates them.
+ * Takes their OIDs as text, and the table's earlier storage. A table that was created as a
+ * partition has only logged rows, unless a parent of it was attached since. Creating makes its
+ * columns in the same command as its row type, whereas ATTACH updates them. One that is empty may
+ * have lost logged rows while it was detached.
  */
 bool
-partitions_came_with_rows(Reader *reader, const List *partitions)
+partitions_came_with_rows(Reader *reader, const SourceTable *table, const List *partitions,
+						  const List *storage_before)
 {
 	return rows_bool(
 		reader_query(
 			reader, QUERY_CATALOG,
 			psprintf(
-				"SELECT bool_or(pg_relation_size(t.typrelid) > 0 AND NOT EXISTS (SELECT FROM pg_attribute a WHERE a.attrelid = t.typrelid"
-				" AND a.attinhcount > 0 AND a.xmin = t.xmin AND a.cmin = t.cmin)) FROM pg_type t WHERE t.typrelid = ANY ('%s'::oid[])",
-				list_to_array_text(partitions))),
+				"SELECT EXISTS (SELECT FROM unnest('%s'::oid[]) leaf, pg_partition_ancestors(leaf) p"
+				" JOIN pg_inherits i ON i.inhrelid = p.relid JOIN pg_type t ON t.typrelid = p.relid"
+				" WHERE (pg_relation_size(leaf) > 0 OR pg_stat_get_tuples_inserted(leaf) > 0)"
+				" AND p.relid NOT IN (SELECT relid FROM pg_partition_ancestors(%u))"
+				" AND strpos(%s, concat(',', i.xmin, ',')) = 0"
+				" AND NOT EXISTS (SELECT FROM pg_attribute a WHERE a.attrelid = t.typrelid"
+				" AND a.attinhcount > 0 AND a.xmin = t.xmin AND a.cmin = t.cmin))",
+				list_to_array_text(partitions), table->oid,
+				quote_literal_cstr(join_strings(storage_before, " ")))),
 		0, 0);
 }
 

@@ -8,7 +8,8 @@
 #include "source/xids.h"
 
 extern bool table_was_rewritten_since_snapshot(Reader *reader, const SourceTable *table);
-extern bool partitions_came_with_rows(Reader *reader, const List *partitions);
+extern bool partitions_came_with_rows(Reader *reader, const SourceTable *table,
+									  const List *partitions, const List *storage_before);
 extern bool table_was_altered_unlogged(Reader *reader, const SourceTable *table,
 									   const XidSnapshot *since);
 

@@ -153,6 +153,26 @@ with_sources 'partitions' => sub {
 	same_rows($src, 'src.t', $dst, 'dst.t', 'so do those of one that was away for part of a pass');
 };
 
+with_sources 'a child that was away with its parent' => sub {
+	my ($src, $from) = @_;
+	my $columns = '(id int NOT NULL, c int)';
+	for my $case (
+		[ "$columns PARTITION BY RANGE (id); CREATE TABLE src.mid PARTITION OF src.t DEFAULT PARTITION BY RANGE (id); CREATE TABLE src.leaf PARTITION OF src.mid DEFAULT",
+			'src.t DETACH PARTITION src.mid', 'src.t ATTACH PARTITION src.mid DEFAULT' ],
+		[ "$columns; CREATE TABLE src.mid () INHERITS (src.t); CREATE TABLE src.leaf () INHERITS (src.mid)", 'src.mid NO INHERIT src.t', 'src.mid INHERIT src.t' ])
+	{
+		my ($definition, $leave, $return) = @$case;
+		sql($src, "CREATE TABLE src.t $definition; INSERT INTO src.leaf VALUES (1, 10)");
+		create_stream($dst, $from, 't', "upsert_key => 'id'");
+		run_stream($dst, 't');
+		sql($src, "ALTER TABLE $leave; INSERT INTO src.leaf VALUES (2, 5); ALTER TABLE $return");
+		like(run_stream($dst, 't'), qr/WARNING: .*gained a partition/, "$return is reported");
+		same_rows($src, 'src.t', $dst, 'dst.t', 'and its old rows arrive');
+		sql($dst, "SELECT incsync_drop_stream('t'); DROP TABLE dst.t");
+		sql($src, 'DROP TABLE src.t CASCADE');
+	}
+};
+
 with_sources 'a destination that lost its rows' => sub {
 	my ($src, $from) = @_;
 	my $crash = sub { $dst->stop('immediate'); $dst->start };

@@ -100,6 +100,8 @@ subtest 'partitions' => sub {
 	refreshes('ALTER TABLE s.t DETACH PARTITION s.t3; UPDATE s.t3 SET v = 10; ALTER TABLE s.t ATTACH PARTITION s.t3 DEFAULT', 'rebuild', 'a write while it was away');
 	refreshes('ALTER TABLE s.t DETACH PARTITION s.t1', 'rebuild', 'DETACH');
 	refreshes('DROP TABLE s.t2',                       'rebuild', 'DROP');
+	refreshes('CREATE TABLE s.mid PARTITION OF s.t FOR VALUES FROM (0) TO (9) PARTITION BY LIST (k); CREATE TABLE s.leaf PARTITION OF s.mid DEFAULT', 'rebuild', 'a partition of a partition');
+	refreshes('ALTER TABLE s.t DETACH PARTITION s.mid; INSERT INTO s.mid VALUES (1, 1, 1); ALTER TABLE s.t ATTACH PARTITION s.mid FOR VALUES FROM (0) TO (9)', 'rebuild', 'a write while its parent was away');
 };
 
 subtest 'renamed, dropped and widened sources' => sub {
@@ -189,6 +191,11 @@ subtest 'unusual queries' => sub {
 	my $spelled = 'SELECT n, count(*) FROM s.t GROUP BY n';
 	sql($node, "ALTER TABLE s.t ADD n numeric DEFAULT 1.0; SELECT incsync_alter_stream('s.d', jsonb_build_object('query', '$spelled'))");
 	refreshes('UPDATE s.t SET n = 1.00', 'incremental', 'an equal key that looks different', $spelled);
+	for my $spelling (qw(1.000 1.0))
+	{
+		sql($node, "INSERT INTO s.t (id, n) VALUES (-100, $spelling); SELECT incsync_run('s.d')");
+		refreshes('DELETE FROM s.t WHERE scale(n) = (SELECT scale(n) FROM s.d); UPDATE s.t SET id = -101 WHERE id = -100', 'incremental', 'the rows that looked like the stored key go', $spelled);
+	}
 	sql($node, 'DROP PUBLICATION everything');
 };
 

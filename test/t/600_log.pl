@@ -186,6 +186,31 @@ subtest 'a copy that is made again' => sub {
 	like(events('history', 'id'), qr/ c:999 d:196 d:999$/, 'and so does a repair');
 };
 
+subtest 'partitions of partitions' => sub {
+	my $attach = 'ALTER TABLE src.t ATTACH PARTITION src.mid FOR VALUES FROM (10) TO (50)';
+	my $leaf   = sub { "CREATE TABLE src.p$_[0] PARTITION OF src.mid FOR VALUES IN ($_[0]); INSERT INTO src.mid VALUES ($_[0])" };
+	begin_case('CREATE TABLE src.t (id int PRIMARY KEY) PARTITION BY RANGE (id); CREATE TABLE src.low PARTITION OF src.t FOR VALUES FROM (0) TO (10);
+		INSERT INTO src.t VALUES (1); CREATE TABLE src.mid (id int NOT NULL) PARTITION BY LIST (id)', merged => '');
+	for my $case (
+		[ 1, $leaf->(11) . "; $attach" ],
+		[ 0, $leaf->(12) ],
+		[ 1, 'ALTER TABLE src.t DETACH PARTITION src.mid; DELETE FROM src.p11; ' . $leaf->(13) . "; $attach" ],
+		[ 1, "ALTER TABLE src.t DETACH PARTITION src.mid; INSERT INTO src.mid VALUES (11); $attach" ],
+		[ 0, 'CREATE TABLE src.p14 (LIKE src.t); ALTER TABLE src.mid ATTACH PARTITION src.p14 FOR VALUES IN (14)' ],
+		[ 0, 'CREATE TABLE src.high PARTITION OF src.t DEFAULT PARTITION BY LIST (id); CREATE TABLE src.rest PARTITION OF src.high DEFAULT; INSERT INTO src.t VALUES (99)' ])
+	{
+		my ($reads_all, $change) = @$case;
+		sql($src, $change);
+		is(0 + (run_stream($dst, 'merged') =~ /all rows are read again/), $reads_all, $change);
+		same_rows($src, 'src.t', $dst, 'dst.merged', 'the copy follows');
+	}
+
+	sql($src, $leaf->(15) . '; ALTER TABLE src.mid DETACH PARTITION src.p15; DELETE FROM src.p15; VACUUM src.p15; ALTER TABLE src.mid ATTACH PARTITION src.p15 FOR VALUES IN (15)');
+	wait_for($src, "pg_stat_get_tuples_inserted('src.p15'::regclass) > 0");
+	run_all();
+	same_rows($src, 'src.t', $dst, 'dst.merged', 'a new one that comes back empty leaves no row');
+};
+
 subtest 'partitions' => sub {
 	begin_case("CREATE TABLE src.t (id int PRIMARY KEY, v text) PARTITION BY RANGE (id); CREATE TABLE src.low PARTITION OF src.t FOR VALUES FROM (0) TO (10);
 		CREATE TABLE src.mid (v text, id int NOT NULL); ALTER TABLE src.t ATTACH PARTITION src.mid FOR VALUES FROM (10) TO (20); INSERT INTO src.t VALUES (1, 'a'), (2, 'b'), (11, 'c')",

@@ -9,6 +9,8 @@ use PostgreSQL::Test::Utils;
 use Test::More;
 use Time::HiRes qw(sleep);
 
+plan skip_all => 'SKIPPED: mysql_fdw cannot load its library under the sanitizers' if $ENV{SANITIZE};
+
 my $node = start_node('destination');
 local $ENV{PATH} = "$ENV{PATH}:/usr/sbin";
 plan skip_all => 'SKIPPED: MariaDB or mysql_fdw is not installed' unless has_extension($node, 'mysql_fdw') && grep { -x "$_/mariadbd" } split /:/, $ENV{PATH};
