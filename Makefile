@@ -18,9 +18,7 @@ MODULE_big = incsync
 OBJS = $(patsubst %.c,%.o,$(wildcard src/*.c src/*/*.c))
 DATA = $(wildcard sql/updates/*.sql)
 DATA_built = sql/incsync--$(EXTVERSION).sql
-
-BUILD_STAMP = .built-$(EXTVERSION)-for-$(MAJORVERSION)
-EXTRA_CLEAN = .built-*
+EXTRA_CLEAN = .built-for
 
 PG_CPPFLAGS = -Isrc -I$(libpq_srcdir) -DINCSYNC_VERSION='"$(EXTVERSION)"'
 SHLIB_LINK = -lcurl -lsnappy -lyaml -lz -lzstd
@@ -46,11 +44,12 @@ ifeq ($(PORTNAME),linux)
 SHLIB_LINK += -Wl,--version-script=src/exports.map
 endif
 
-$(OBJS): $(wildcard src/*/*.h) $(BUILD_STAMP)
+$(OBJS): $(wildcard src/*/*.h) .built-for
 
 # Objects of another version of incsync or of PostgreSQL are made anew.
-$(BUILD_STAMP):
-	@rm -f .built-* && touch $@
+.PHONY: always
+.built-for: always
+	@echo $(EXTVERSION) $(MAJORVERSION) | cmp -s - $@ || echo $(EXTVERSION) $(MAJORVERSION) > $@
 
 $(DATA_built): $(sort $(wildcard sql/install/*.sql))
 	sed 's/@VERSION@/$(EXTVERSION)/' $^ > $@
