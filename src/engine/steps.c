@@ -6,7 +6,6 @@
  */
 #include "postgres.h"
 
-#include "access/xlog.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
@@ -194,8 +193,7 @@ warn_of_repeated_keys(Run *run)
 void
 run_note_batch(Run *run, int64 rows_read)
 {
-	/* Wake the WAL writer, or this process would stop to write and sync its own WAL. */
-	XLogSetAsyncXactLSN(XactLastRecEnd);
+	wake_wal_writer();
 	run->progress.rows_read = rows_read;
 	progress_publish(&run->progress, run->stream->destination);
 	if (run->host != NULL)

@@ -65,6 +65,7 @@ events_write_rows(const List *events, const RowShape *shape, Sink *sink, RowFocu
 		CHECK_FOR_INTERRUPTS();
 		sink->write(sink, batch);
 		batch_clear(batch);
+		wake_wal_writer();
 	}
 	MemoryContextDelete(batch->memory);
 }

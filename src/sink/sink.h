@@ -4,6 +4,8 @@
 #ifndef INCSYNC_SINK_SINK_H
 #define INCSYNC_SINK_SINK_H
 
+#include "access/xlog.h"
+
 #include "common/batch.h"
 
 /* Rows of one kind, with the keys of the first few. */
@@ -31,6 +33,13 @@ struct Sink
 static inline void
 sink_holds_nothing_back(Sink *sink)
 {
+}
+
+/* Between batches, or this process would stop to write and sync its own WAL. */
+static inline void
+wake_wal_writer(void)
+{
+	XLogSetAsyncXactLSN(XactLastRecEnd);
 }
 
 #endif

@@ -155,6 +155,16 @@ sub fingerprint
 	return sql($port, $database ? "\\connect $database" : (), "SELECT count(*), sum(hashtextextended(t::text, 0)) FROM $table t");
 }
 
+# The system drops idle files from its cache, which would favour a method that follows one like it.
+sub warm_caches
+{
+	my ($table) = @_;
+	my $prewarm = "SELECT pg_prewarm(oid, 'read') FROM pg_class WHERE relkind IN ('r', 'i') AND relname ~ ";
+	sql($destination, "$prewarm '^$table(\$|_)'");
+	sql($source, "$prewarm '^orders'", "SELECT length(pg_read_binary_file('pg_wal/' || name)) FROM pg_ls_waldir()
+		WHERE name BETWEEN (SELECT pg_walfile_name(min(restart_lsn)) FROM pg_replication_slots) AND pg_walfile_name(pg_current_wal_lsn())");
+}
+
 sub time_phase
 {
 	my ($phase) = @_;
@@ -163,6 +173,7 @@ sub time_phase
 	{
 		sql($destination, "VACUUM ANALYZE $method->{table}") unless $phase eq 'first_copy';
 		sql($_, 'CHECKPOINT') for $source, $destination;
+		warm_caches($method->{table});
 		my $position = sql($destination, 'SELECT pg_current_wal_insert_lsn()');
 		my $start    = time;
 		$method->{$phase}->();
@@ -290,6 +301,7 @@ sub report_times
 	  map { median(@{ $figures{"$_ reread WAL"} }) } 'incsync', 'postgres_fdw upsert';
 }
 
+sql($_, 'CREATE EXTENSION pg_prewarm') for $source, $destination;
 sql($destination, 'CREATE EXTENSION incsync', 'CREATE EXTENSION postgres_fdw',
 	"SELECT incsync_create_source('shop', '$conninfo')",
 	"CREATE SERVER fdw FOREIGN DATA WRAPPER postgres_fdw
