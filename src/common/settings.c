@@ -4,6 +4,7 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
+#include "storage/proc.h"
 #include "utils/guc.h"
 #include "utils/timestamp.h"
 
@@ -41,6 +42,18 @@ settings_push_standard_strings(void)
 	int level = settings_push();
 
 	settings_set("standard_conforming_strings", "on");
+	return level;
+}
+
+/* While DDL waits for one long reader, all other readers wait for it.  A user's own limit stands.
+ */
+int
+settings_push_lock_timeout(const char *timeout)
+{
+	int level = settings_push();
+
+	if (LockTimeout == 0)
+		settings_set("lock_timeout", timeout);
 	return level;
 }
 

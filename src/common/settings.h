@@ -18,6 +18,7 @@ extern const Setting fixed_text_settings[];
 extern int settings_push(void);
 extern int settings_push_fixed_text(void);
 extern int settings_push_standard_strings(void);
+extern int settings_push_lock_timeout(const char *timeout);
 extern void settings_set(const char *name, const char *value);
 extern void settings_pop(int level);
 

@@ -9,6 +9,9 @@
 #include "catalog/dynamic.h"
 #include "dynamic/result.h"
 
+/* How long a run may keep the users of a table waiting, to change its triggers or columns. */
+#define MENDING_LOCK_TIMEOUT "2s"
+
 extern RoleSwitch dynamic_act_as_owner(const Stream *stream);
 extern Query *binding_parse(const char *sql);
 extern List *binding_columns(const Query *query);

@@ -5,7 +5,6 @@
 
 #include "commands/trigger.h"
 #include "miscadmin.h"
-#include "storage/proc.h"
 #include "utils/builtins.h"
 #include "utils/inval.h"
 
@@ -22,9 +21,6 @@
 #define RUN_INCREMENTAL "incremental"
 #define RUN_REBUILD "rebuild"
 #define RUN_FULL "full"
-
-/* While it waits for one long reader of a source, all others wait for it. */
-#define MENDING_LOCK_TIMEOUT "2s"
 
 typedef struct Refresh
 {
@@ -50,12 +46,15 @@ bind_if_asked(Refresh *refresh)
 {
 	const Stream *stream = refresh->run->stream;
 	DynamicRecord *record = refresh->record;
+	int level;
 
 	require_result_table(stream);
 	if (OidIsValid(object_find(stream->id, NULL, 0)) ||
 		!(record->binds_itself || refresh->run->must_overwrite) || record->definition == NULL)
 		return;
+	level = settings_push_lock_timeout(MENDING_LOCK_TIMEOUT);
 	binding_create(stream, binding_parse(record->definition), false);
+	settings_pop(level);
 	call_for_rebuild(refresh, "its query was bound to its tables again");
 	refresh->is_newly_bound = true;
 }
@@ -138,9 +137,7 @@ mend_capture(Refresh *refresh)
 					 same_text(layout, refresh->record->layout)
 						 ? "a trigger on a source was disabled or dropped"
 						 : "a view that it reads has changed, or the database was restored");
-	level = settings_push();
-	if (LockTimeout == 0)
-		settings_set("lock_timeout", MENDING_LOCK_TIMEOUT);
+	level = settings_push_lock_timeout(MENDING_LOCK_TIMEOUT);
 	capture_drop(plan->stream);
 	if (plan->algebra != NULL)
 		capture_create(plan->stream, plan->algebra);

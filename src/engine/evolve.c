@@ -8,6 +8,7 @@
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
+#include "common/settings.h"
 #include "dynamic/binding.h"
 #include "engine/evolve.h"
 #include "sink/alter.h"
@@ -176,6 +177,7 @@ widen_column(const StreamPlan *plan, const ColumnChange *change)
 	Oid table = plan->stream->destination;
 	NewColumn wider;
 	bool is_narrow = needs_widening(plan, change, &wider);
+	int level;
 
 	if (!column_can_be_assigned(change->column, getBaseType(wider.type)))
 		ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
@@ -185,7 +187,9 @@ widen_column(const StreamPlan *plan, const ColumnChange *change)
 	if (!is_narrow)
 		return NULL;
 
+	level = settings_push_lock_timeout(MENDING_LOCK_TIMEOUT);
 	binding_release_table(table);
+	settings_pop(level);
 	destination_widen_column(table, &wider, plan->reader->writers_zone);
 	return make_routine_warning(psprintf("widened column \"%s\" of %s to %s", wider.name,
 										 relation_sql_name(table),

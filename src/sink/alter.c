@@ -5,7 +5,6 @@
 
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
-#include "storage/proc.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
@@ -15,7 +14,6 @@
 #include "common/settings.h"
 #include "sink/alter.h"
 
-/* While ALTER TABLE waits for one long reader, all other readers wait for it. */
 #define DEFAULT_LOCK_TIMEOUT "10s"
 
 void
@@ -28,8 +26,7 @@ run_as_table_owner(Oid table, const char *command)
 						errmsg("the stream's owner may not alter destination %s",
 							   relation_sql_name(table)),
 						errhint("As the table's owner, run: %s;", command)));
-	if (LockTimeout == 0)
-		settings_set("lock_timeout", DEFAULT_LOCK_TIMEOUT);
+	(void) settings_push_lock_timeout(DEFAULT_LOCK_TIMEOUT);
 	spi_query(command, 0, NULL);
 	settings_pop(level);
 }

@@ -124,6 +124,20 @@ subtest 'renamed, dropped and widened sources' => sub {
 	refreshes('CREATE OR REPLACE VIEW s.v AS SELECT * FROM s.t WHERE k = 1', 'rebuild.*view', 'a replaced view', 'SELECT k, v FROM s.v');
 };
 
+subtest 'a long reader does not make a run hold up the others for ever' => sub {
+	begin_case('', "CREATE TABLE s.up (id int PRIMARY KEY, k int, v int); SELECT incsync_create_stream('up', NULL, 's.up', 's.t', 'xmin')");
+	sql($node, 'ALTER TABLE s.up ALTER v TYPE bigint; INSERT INTO s.up VALUES (99, 1, 1e15)');
+	for my $case ([ 'up', 's.t' ], [ 's.d', 's.d' ])
+	{
+		my ($stream, $table) = @$case;
+		my $end_reading = begin_session($node, "LOCK $table IN ACCESS SHARE MODE");
+		run_fails($node, $stream, 'lock timeout', "widening $table gives up");
+		$end_reading->();
+		run_stream($node, $stream);
+	}
+	refreshes('DELETE FROM s.t WHERE id = 1', 'incremental', 'and succeeds later');
+};
+
 subtest 'a paused table' => sub {
 	for my $case ([ '"max_pending_changes": 10', 'max_pending_changes' ], [ '"change_retention": "1ms"', 'change_retention' ])
 	{
