@@ -151,6 +151,29 @@ subtest 'other kinds of streams' => sub {
 	is(duckdb("SELECT count(*), count(DISTINCT id) FROM read_parquet('$folder/**/*.parquet')"), '3000|3000', 'and each is written once');
 };
 
+subtest 'DDL at the source that comes before a helper' => sub {
+	sql($src, 'CREATE TABLE src.altered (LIKE src.t INCLUDING ALL); INSERT INTO src.altered TABLE src.t; ANALYZE src.altered');
+	create_stream($dst, "'remote'", 'altered', "mode => 'log', options => '{$parallel, \"parallel\": 2}'");
+	my $locks        = "EXISTS (SELECT FROM pg_locks l JOIN pg_stat_activity USING (pid) WHERE relation = 'src.altered'::regclass";
+	my $let_row_in   = begin_session($dst, 'INSERT INTO dst.altered (id) VALUES (5)');
+	my $let_slot_end = begin_session($src, 'SELECT pg_current_xact_id()');
+	my $finish_run   = start_in_background($dst, "SELECT rows_read FROM incsync_run('altered')");
+	wait_for($src, "EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'walsender' AND wait_event = 'transactionid')");
+
+	# Each process reads this table as it starts.
+	my $let_helper_start = begin_session($dst, 'LOCK pg_db_role_setting');
+	$let_slot_end->();
+	wait_for($src, "$locks AND query ~ 'COPY')");
+	my $finish_ddl = start_in_background($src, 'ALTER TABLE src.altered ALTER c SET NOT NULL');
+	wait_for($src, "$locks AND NOT granted)");
+	my $offset = -s $dst->logfile;
+	$let_helper_start->();
+	ok($dst->wait_for_log(qr/lock timeout/, $offset), 'the helper does not wait behind it');
+	$let_row_in->('DELETE FROM dst.altered WHERE id = 5');
+	is(($finish_run->())[0], 3000, 'the leader copies its range');
+	is(($finish_ddl->())[1], '',   'and the DDL goes through');
+};
+
 subtest 'an idle run' => sub {
 	my %tables = (
 		plain       => 'TABLE src.plain (id int PRIMARY KEY, c timestamptz NOT NULL DEFAULT now())',
