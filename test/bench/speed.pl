@@ -10,7 +10,7 @@ use Time::HiRes qw(time);
 
 my ($socket_directory, $source, $destination, $password) = @ARGV;
 my $rows       = $ENV{ROWS}       // 2_000_000;
-my $rounds     = $ENV{ROUNDS}     // 3;
+my $rounds     = $ENV{ROUNDS}     // 5;
 my $large_rows = $ENV{LARGE_ROWS} // 10 * $rows;
 
 Bench::use_servers($socket_directory, $source, $password);
@@ -31,10 +31,11 @@ sub wait_until
 		RAISE 'timed out'; END \$\$");
 }
 
+# With no output to wait for, IPC::Run would notice the end up to half a second late.
 sub pipe_from_source
 {
 	my ($copy_out, @receive) = @_;
-	run(psql_command('tcp', $copy_out), '|', psql_command($destination, @receive)) or die "pipe failed\n";
+	run(psql_command('tcp', $copy_out), '|', psql_command($destination, @receive), '>', \my $output) or die "pipe failed\n";
 }
 
 # A tenth of the table: three quarters scattered updates, one quarter inserts.
@@ -288,15 +289,29 @@ sub time_cell
 	return sprintf '%.2f s (%.2fx)', median(@$times), median(@$times) / median(@{ $seconds{incsync}{$phase} });
 }
 
-sub report_times
+sub rounds_cell
 {
-	printf "\nMedian of %d rounds; in brackets, as a multiple of incsync's time.\n\n", $rounds;
+	my ($name, $phase) = @_;
+	return join ', ', map { sprintf '%.2f', $_ } @{ $seconds{$name}{$phase} // [] };
+}
+
+sub print_table
+{
+	my ($cell) = @_;
 	printf "| Method | First copy, %d rows | %d changes | The same again, unchanged |\n|---|---|---|---|\n",
 	  $rows, $rows / 10;
 	for my $name (map { $_->{name} } @methods)
 	{
-		printf "| %s | %s |\n", $name, join ' | ', map { time_cell($name, $_) } qw(first_copy changes reread);
+		printf "| %s | %s |\n", $name, join ' | ', map { $cell->($name, $_) } qw(first_copy changes reread);
 	}
+}
+
+sub report_times
+{
+	print "\nSeconds in each round.\n\n";
+	print_table(\&rounds_cell);
+	printf "\nMedian of %d rounds; in brackets, as a multiple of incsync's time.\n\n", $rounds;
+	print_table(\&time_cell);
 	printf "\nWAL written for the unchanged rows: incsync %.2f MB, postgres_fdw upsert %.2f MB.\n",
 	  map { median(@{ $figures{"$_ reread WAL"} }) } 'incsync', 'postgres_fdw upsert';
 }
@@ -311,7 +326,7 @@ sql($destination, 'CREATE EXTENSION incsync', 'CREATE EXTENSION postgres_fdw',
 	"INSERT INTO mimeo.dblink_mapping_mimeo VALUES (1, 'host=127.0.0.1 port=$source dbname=postgres', 'postgres', '$password')",
 	"CREATE FOREIGN TABLE remote_orders ($definition) SERVER fdw OPTIONS (table_name 'orders')");
 
-my $turn = 4;
+my $turn = 5;
 print sql($destination, 'SELECT version()'), "\n";
 for my $round (1 .. $rounds)
 {
