@@ -254,10 +254,15 @@ find_index(const Stream *stream)
 void
 binding_index_result(const Stream *stream, const ResultTable *table)
 {
-	if (!OidIsValid(find_index(stream)))
-		spi_query(psprintf("CREATE INDEX %s ON %s (%s)", index_name(stream), table->name,
-						   result_hash_sql(table->columns)),
-				  0, NULL);
+	int level;
+
+	if (OidIsValid(find_index(stream)))
+		return;
+	level = settings_push_lock_timeout(MENDING_LOCK_TIMEOUT);
+	spi_query(psprintf("CREATE INDEX %s ON %s (%s)", index_name(stream), table->name,
+					   result_hash_sql(table->columns)),
+			  0, NULL);
+	settings_pop(level);
 }
 
 void

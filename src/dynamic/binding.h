@@ -9,7 +9,8 @@
 #include "catalog/dynamic.h"
 #include "dynamic/result.h"
 
-/* How long a run may keep the users of a table waiting, to change its triggers or columns. */
+/* How long a run may keep the users of a table waiting, to change its triggers, columns or index.
+ */
 #define MENDING_LOCK_TIMEOUT "2s"
 
 extern RoleSwitch dynamic_act_as_owner(const Stream *stream);

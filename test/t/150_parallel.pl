@@ -153,6 +153,7 @@ subtest 'other kinds of streams' => sub {
 
 subtest 'DDL at the source that comes before a helper' => sub {
 	sql($src, 'CREATE TABLE src.altered (LIKE src.t INCLUDING ALL); INSERT INTO src.altered TABLE src.t; ANALYZE src.altered');
+	sql($src, "ALTER DATABASE postgres SET lock_timeout = '1h'");
 	create_stream($dst, "'remote'", 'altered', "mode => 'log', options => '{$parallel, \"parallel\": 2}'");
 	my $locks        = "EXISTS (SELECT FROM pg_locks l JOIN pg_stat_activity USING (pid) WHERE relation = 'src.altered'::regclass";
 	my $let_row_in   = begin_session($dst, 'INSERT INTO dst.altered (id) VALUES (5)');

@@ -124,7 +124,7 @@ subtest 'renamed, dropped and widened sources' => sub {
 	refreshes('CREATE OR REPLACE VIEW s.v AS SELECT * FROM s.t WHERE k = 1', 'rebuild.*view', 'a replaced view', 'SELECT k, v FROM s.v');
 };
 
-subtest 'a long reader does not make a run hold up the others for ever' => sub {
+subtest 'a long transaction does not make a run hold up the others for ever' => sub {
 	begin_case('', "CREATE TABLE s.up (id int PRIMARY KEY, k int, v int); SELECT incsync_create_stream('up', NULL, 's.up', 's.t', 'xmin')");
 	sql($node, 'ALTER TABLE s.up ALTER v TYPE bigint; INSERT INTO s.up VALUES (99, 1, 1e15)');
 	for my $case ([ 'up', 's.t' ], [ 's.d', 's.d' ])
@@ -135,7 +135,12 @@ subtest 'a long reader does not make a run hold up the others for ever' => sub {
 		$end_reading->();
 		run_stream($node, $stream);
 	}
-	refreshes('DELETE FROM s.t WHERE id = 1', 'incremental', 'and succeeds later');
+
+	sql($node, 'DROP INDEX ' . sql($node, "SELECT indexrelid::regclass FROM pg_index WHERE indrelid = 's.d'::regclass"));
+	my $end_writing = begin_session($node, 'LOCK s.d IN ROW EXCLUSIVE MODE');
+	run_fails($node, 's.d', 'lock timeout', 'so does making its index again');
+	$end_writing->();
+	refreshes('DELETE FROM s.t WHERE id = 1', 'incremental', 'and all succeed later');
 };
 
 subtest 'a paused table' => sub {
