@@ -15,7 +15,7 @@ $(STANDALONE_GOALS):
 else
 
 MODULE_big = incsync
-OBJS = $(patsubst %.c,%.o,$(wildcard src/*.c src/*/*.c))
+OBJS = $(patsubst %.c,%.o,$(wildcard src/*.c src/*/*.c src/*/*/*.c))
 DATA = $(wildcard sql/updates/*.sql)
 DATA_built = sql/incsync--$(EXTVERSION).sql
 EXTRA_CLEAN = .built-for
@@ -44,7 +44,7 @@ ifeq ($(PORTNAME),linux)
 SHLIB_LINK += -Wl,--version-script=src/exports.map
 endif
 
-$(OBJS): $(wildcard src/*/*.h) .built-for
+$(OBJS): $(wildcard src/*/*.h src/*/*/*.h) .built-for
 
 # Objects of another version of incsync or of PostgreSQL are made anew.
 .PHONY: always

@@ -7,4 +7,4 @@ cd "$(dirname "$0")/.."
 . scripts/packages.sh
 
 install_missing clang-format
-clang-format -i src/*.c src/*/*.[ch]
+find src -name '*.[ch]' -exec clang-format -i {} +

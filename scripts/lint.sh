@@ -9,7 +9,8 @@ cd "$(dirname "$0")/.."
 install_postgres
 install_missing clang-format clang-tidy shellcheck libperl-critic-perl
 
-sources=(src/*.c src/*/*.c)
+shopt -s globstar
+sources=(src/**/*.c)
 flags=(-Isrc -D_GNU_SOURCE '-DINCSYNC_VERSION="0"' -isystem "$("$PG_CONFIG" --includedir-server)"
 	-isystem "$("$PG_CONFIG" --includedir)")
 
@@ -18,7 +19,7 @@ each_source() {
 }
 
 echo clang-format
-clang-format --dry-run --Werror "${sources[@]}" src/*/*.h
+clang-format --dry-run --Werror "${sources[@]}" src/**/*.h
 echo gcc
 each_source gcc -c -o /dev/null -O2 -fno-strict-aliasing -Wall -Werror -Wmissing-prototypes \
 	-Wdeclaration-after-statement -Wshadow=compatible-local -Wvla "${flags[@]}" '{}'

@@ -8,7 +8,7 @@
 
 #include "common/compat.h"
 #include "common/config.h"
-#include "schedule/board.h"
+#include "schedule/shmem.h"
 #include "worker/launcher.h"
 
 PG_MODULE_MAGIC;
@@ -19,7 +19,7 @@ _PG_init(void)
 	config_define();
 	if (process_shared_preload_libraries_in_progress && !IsBinaryUpgrade)
 	{
-		board_request_memory();
+		shmem_request_memory();
 		launcher_register();
 	}
 }

@@ -12,15 +12,15 @@
 #include "utils/timestamp.h"
 
 #include "api/arguments.h"
+#include "capture/log/status.h"
 #include "common/settings.h"
 #include "dynamic/inspect.h"
-#include "engine/failure.h"
-#include "engine/progress.h"
-#include "inspect/explain.h"
-#include "inspect/preview.h"
-#include "inspect/validate.h"
-#include "log/status.h"
+#include "run/failure.h"
+#include "run/progress.h"
 #include "schedule/status.h"
+#include "stream/explain.h"
+#include "stream/preview.h"
+#include "stream/validate.h"
 
 #define DEFAULT_PREVIEW_ROWS 10
 
@@ -190,10 +190,10 @@ incsync_agenda(PG_FUNCTION_ARGS)
 		const AgendaItem *item = lfirst(cell);
 		StreamStatus status;
 
-		if (!may_see_streams_of(item->standing->owner))
+		if (!may_see_streams_of(item->health->owner))
 			continue;
 		status = stream_status(item, agenda, now);
-		return_text_row(fcinfo, (const char *[]){int_to_text(item->standing->id), status.state,
+		return_text_row(fcinfo, (const char *[]){int_to_text(item->health->id), status.state,
 												 status.next_run_at == NEVER
 													 ? NULL
 													 : value_to_fixed_text(

@@ -8,12 +8,12 @@
 #include "funcapi.h"
 
 #include "api/arguments.h"
+#include "capture/cursor/backfill.h"
 #include "catalog/locks.h"
 #include "catalog/schedules.h"
 #include "common/query.h"
 #include "common/settings.h"
-#include "engine/backfill.h"
-#include "inspect/verify.h"
+#include "stream/verify.h"
 #include "worker/dispatch.h"
 #include "worker/run_all.h"
 
@@ -206,7 +206,7 @@ incsync_verify(PG_FUNCTION_ARGS)
 
 	stream = stream_get(required_text(fcinfo, 0, "stream"));
 	foreach (cell, streams_meant_by(stream))
-		if (!stream->is_group || !standing_of(((const Stream *) lfirst(cell))->id)->table_missing)
+		if (!stream->is_group || !stream_health(((const Stream *) lfirst(cell))->id)->table_missing)
 			add_verification(&total, stream_name(lfirst(cell)), repair, stream->is_group);
 	return verification_row(fcinfo, &total);
 }

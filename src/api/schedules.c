@@ -16,8 +16,8 @@
 #include "api/arguments.h"
 #include "catalog/schedules.h"
 #include "common/names.h"
-#include "schedule/board.h"
 #include "schedule/edit.h"
+#include "schedule/shmem.h"
 #include "schedule/timetable.h"
 
 #define DEFAULT_NEXT_RUNS 5
@@ -131,7 +131,7 @@ check_row(const TriggerData *trigger, HeapTuple old, HeapTuple row)
 	char *stream = column_text(trigger, row, "stream");
 	char *schedule = column_text(trigger, row, "schedule");
 	char *options = column_text(trigger, row, "options");
-	const char *obstacle = board_obstacle();
+	const char *obstacle = launcher_obstacle();
 
 	/* The constraints refuse these. */
 	if (stream == NULL || schedule == NULL || options == NULL)
@@ -163,7 +163,7 @@ incsync_check_schedule(PG_FUNCTION_ARGS)
 		ereport(ERROR, (errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
 						errmsg("incsync.check_schedule is only for incsync.schedules")));
 
-	board_post_change_at_commit();
+	launcher_wakeup_at_commit();
 	if (TRIGGER_FIRED_BY_UPDATE(trigger->tg_event))
 		return PointerGetDatum(check_row(trigger, trigger->tg_trigtuple, trigger->tg_newtuple));
 	return PointerGetDatum(check_function_bodies ? check_row(trigger, NULL, trigger->tg_trigtuple)

@@ -8,12 +8,12 @@
 #include "utils/memutils.h"
 
 #include "api/arguments.h"
+#include "api/sling/translate.h"
 #include "catalog/schedules.h"
 #include "common/document.h"
 #include "common/query.h"
-#include "define/streams.h"
 #include "schedule/edit.h"
-#include "sling/translate.h"
+#include "stream/define.h"
 
 PG_FUNCTION_INFO_V1(incsync_import_sling);
 
@@ -80,7 +80,7 @@ apply(const Import *import, Translation *translation)
 	{
 		char *changes = changes_to(stream, &translation->options);
 
-		if (standing_of(stream->id)->is_paused)
+		if (stream_health(stream->id)->is_paused)
 			translation->notes =
 				lappend(translation->notes, "it stays paused until incsync_resume");
 		if (!import->is_dry_run)

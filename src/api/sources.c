@@ -9,11 +9,11 @@
 #include "api/arguments.h"
 #include "catalog/locks.h"
 #include "catalog/streams.h"
-#include "define/streams.h"
-#include "remote/conninfo.h"
-#include "remote/server.h"
-#include "s3/storage.h"
+#include "io/libpq/conninfo.h"
+#include "io/libpq/server.h"
+#include "io/s3/storage.h"
 #include "source/discover.h"
+#include "stream/define.h"
 
 PG_FUNCTION_INFO_V1(incsync_create_source);
 PG_FUNCTION_INFO_V1(incsync_alter_source);

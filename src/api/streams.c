@@ -6,12 +6,12 @@
 #include "funcapi.h"
 
 #include "api/arguments.h"
-#include "common/attempt.h"
-#include "define/rediscover.h"
-#include "define/reset.h"
-#include "define/streams.h"
-#include "dynamic/define.h"
-#include "engine/failure.h"
+#include "common/error.h"
+#include "run/failure.h"
+#include "stream/define.h"
+#include "stream/dynamic.h"
+#include "stream/rediscover.h"
+#include "stream/reset.h"
 #include "worker/dispatch.h"
 
 PG_FUNCTION_INFO_V1(incsync_create_stream);
@@ -148,7 +148,7 @@ static List *
 rediscover_or_report(const Stream *stream)
 {
 	Rediscovery rediscovery = {stream};
-	ErrorData *error = attempt(rediscover_one, &rediscovery);
+	ErrorData *error = catch_error(rediscover_one, &rediscovery);
 	Discovery *failure = palloc(sizeof(Discovery));
 
 	if (error == NULL)

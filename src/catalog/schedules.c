@@ -8,7 +8,7 @@
 #include "catalog/access.h"
 #include "catalog/schedules.h"
 
-/* What read_standing reads.  $1 is the OID of this database. */
+/* What read_health reads.  $1 is the OID of this database. */
 #define SELECT_STANDINGS \
 	"SELECT s.id, s.name, s.owner::oid, s.source, s.source_table, s.is_group, s.group_id," \
 	" CASE WHEN s.is_group THEN (SELECT count(*) FROM jsonb_each_text(s.left_out)" \
@@ -28,72 +28,72 @@
 	" LEFT JOIN incsync.schedules shared ON shared.stream = g.name "
 
 static void
-read_last_runs(Standing *standing, const TextRows *rows, int row, int column)
+read_last_runs(StreamHealth *health, const TextRows *rows, int row, int column)
 {
-	standing->last_status = rows_text(rows, row, column++);
-	standing->last_started_at = rows_time(rows, row, column++);
-	standing->last_finished_at = rows_time(rows, row, column++);
-	standing->last_scheduled_at = rows_time(rows, row, column++);
-	standing->last_deleted_at = rows_time(rows, row, column++);
-	standing->fresh_as_of = rows_time(rows, row, column++);
-	standing->retry_at = rows_time(rows, row, column++);
-	standing->rediscover_at = rows_time(rows, row, column++);
-	standing->failures = rows_int(rows, row, column++);
-	standing->successes = rows_int(rows, row, column++);
-	standing->upstream_seen = rows_int(rows, row, column++);
-	standing->has_pass = rows_bool(rows, row, column++);
-	standing->in_first_copy = rows_bool(rows, row, column++);
-	standing->overwriting = rows_bool(rows, row, column++);
-	standing->awaits_parents = rows_bool(rows, row, column++);
-	standing->deletes_pending = rows_bool(rows, row, column++);
-	standing->wants_run = rows_bool(rows, row, column++);
-	standing->table_missing = rows_bool(rows, row, column);
+	health->last_status = rows_text(rows, row, column++);
+	health->last_started_at = rows_time(rows, row, column++);
+	health->last_finished_at = rows_time(rows, row, column++);
+	health->last_scheduled_at = rows_time(rows, row, column++);
+	health->last_deleted_at = rows_time(rows, row, column++);
+	health->fresh_as_of = rows_time(rows, row, column++);
+	health->retry_at = rows_time(rows, row, column++);
+	health->rediscover_at = rows_time(rows, row, column++);
+	health->failures = rows_int(rows, row, column++);
+	health->successes = rows_int(rows, row, column++);
+	health->upstream_seen = rows_int(rows, row, column++);
+	health->has_pass = rows_bool(rows, row, column++);
+	health->in_first_copy = rows_bool(rows, row, column++);
+	health->overwriting = rows_bool(rows, row, column++);
+	health->awaits_parents = rows_bool(rows, row, column++);
+	health->deletes_pending = rows_bool(rows, row, column++);
+	health->wants_run = rows_bool(rows, row, column++);
+	health->table_missing = rows_bool(rows, row, column);
 }
 
-static Standing *
-read_standing(const TextRows *rows, int row)
+static StreamHealth *
+read_health(const TextRows *rows, int row)
 {
-	Standing *standing = palloc(sizeof(Standing));
+	StreamHealth *health = palloc(sizeof(StreamHealth));
 	int column = 0;
 
-	standing->id = (int32) rows_int(rows, row, column++);
-	standing->name = rows_text(rows, row, column++);
-	standing->owner = (Oid) rows_int(rows, row, column++);
-	standing->source = rows_text(rows, row, column++);
-	standing->source_table = rows_text(rows, row, column++);
-	standing->is_group = rows_bool(rows, row, column++);
-	standing->group_id = (int32) rows_int(rows, row, column++);
-	standing->tables_left_out = (int) rows_int(rows, row, column++);
-	standing->schedule = rows_text(rows, row, column++);
-	standing->schedule_options = rows_text(rows, row, column++);
-	standing->schedule_changed_at = rows_time(rows, row, column++);
-	standing->is_paused = rows_bool(rows, row, column++);
-	standing->is_held = rows_bool(rows, row, column++);
-	read_last_runs(standing, rows, row, column);
-	return standing;
+	health->id = (int32) rows_int(rows, row, column++);
+	health->name = rows_text(rows, row, column++);
+	health->owner = (Oid) rows_int(rows, row, column++);
+	health->source = rows_text(rows, row, column++);
+	health->source_table = rows_text(rows, row, column++);
+	health->is_group = rows_bool(rows, row, column++);
+	health->group_id = (int32) rows_int(rows, row, column++);
+	health->tables_left_out = (int) rows_int(rows, row, column++);
+	health->schedule = rows_text(rows, row, column++);
+	health->schedule_options = rows_text(rows, row, column++);
+	health->schedule_changed_at = rows_time(rows, row, column++);
+	health->is_paused = rows_bool(rows, row, column++);
+	health->is_held = rows_bool(rows, row, column++);
+	read_last_runs(health, rows, row, column);
+	return health;
 }
 
 /* By rising id, whoever owns them. */
 List *
-standings_of_all(void)
+health_of_all_streams(void)
 {
 	TextRows *rows =
 		catalog_read_latest(SELECT_STANDINGS "ORDER BY s.id", int_to_text(MyDatabaseId));
-	List *standings = NIL;
+	List *all = NIL;
 
 	for (int row = 0; row < rows->nrows; row++)
-		standings = lappend(standings, read_standing(rows, row));
-	return standings;
+		all = lappend(all, read_health(rows, row));
+	return all;
 }
 
 /* NULL if the stream is gone. */
-Standing *
-standing_of(int32 stream_id)
+StreamHealth *
+stream_health(int32 stream_id)
 {
 	TextRows *rows = catalog_read_latest(SELECT_STANDINGS "WHERE s.id = $2::integer",
 										 int_to_text(MyDatabaseId), int_to_text(stream_id));
 
-	return rows->nrows > 0 ? read_standing(rows, 0) : NULL;
+	return rows->nrows > 0 ? read_health(rows, 0) : NULL;
 }
 
 /* The stream's own.  Returns whether it has one. */

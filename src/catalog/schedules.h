@@ -9,7 +9,7 @@
 #include "catalog/streams.h"
 
 /* Times that are not set are DT_NOBEGIN.  incsync.checkpoints describes most fields. */
-typedef struct Standing
+typedef struct StreamHealth
 {
 	int32 id;
 	char *name;
@@ -45,10 +45,10 @@ typedef struct Standing
 	bool deletes_pending;
 	bool wants_run;
 	bool table_missing;
-} Standing;
+} StreamHealth;
 
-extern List *standings_of_all(void);
-extern Standing *standing_of(int32 stream_id);
+extern List *health_of_all_streams(void);
+extern StreamHealth *stream_health(int32 stream_id);
 
 extern bool schedule_load(const Stream *stream, Options *options);
 extern void schedule_save(const Stream *stream, const Options *options);

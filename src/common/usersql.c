@@ -253,28 +253,28 @@ user_sql_find(Node *tree, NodeTag tag)
 
 /* A user's function says too little, since it is volatile unless declared otherwise. */
 static bool
-built_in_is_fickle(const char *name)
+built_in_is_volatile(const char *name)
 {
 	static const char *const clocks[] = {"now", "statement_timestamp", "transaction_timestamp"};
 	CatCList *functions = SearchSysCacheList1(PROCNAMEARGSNSP, CStringGetDatum(name));
-	bool is_fickle = false;
+	bool is_volatile = false;
 
 	for (int i = 0; i < functions->n_members; i++)
 	{
 		Form_pg_proc form = (Form_pg_proc) GETSTRUCT(&functions->members[i]->tuple);
 
-		is_fickle |=
+		is_volatile |=
 			form->pronamespace == PG_CATALOG_NAMESPACE && form->provolatile == PROVOLATILE_VOLATILE;
 	}
 	ReleaseSysCacheList(functions);
 	for (int i = 0; i < lengthof(clocks); i++)
-		is_fickle |= strcmp(name, clocks[i]) == 0;
-	return is_fickle;
+		is_volatile |= strcmp(name, clocks[i]) == 0;
+	return is_volatile;
 }
 
 /* The name of a call whose result goes by the clock or by chance, or NULL. */
 const char *
-user_sql_fickle_call(Node *tree)
+user_sql_volatile_call(Node *tree)
 {
 	ListCell *cell;
 
@@ -283,7 +283,8 @@ user_sql_fickle_call(Node *tree)
 		const FuncCall *call = lfirst(cell);
 		const char *name = strVal(llast(call->funcname));
 
-		if (built_in_is_fickle(name) || (strcmp(name, "age") == 0 && list_length(call->args) == 1))
+		if (built_in_is_volatile(name) ||
+			(strcmp(name, "age") == 0 && list_length(call->args) == 1))
 			return psprintf("%s()", name);
 	}
 	foreach (cell, user_sql_find(tree, T_SQLValueFunction))
@@ -295,7 +296,7 @@ user_sql_fickle_call(Node *tree)
 /* The same, but only in select lists.  One in a condition, or without FROM, is taken for a cutoff.
  */
 const char *
-user_sql_fickle_output(Node *tree)
+user_sql_volatile_output(Node *tree)
 {
 	List *in_conditions = NIL;
 	List *outputs = NIL;
@@ -313,7 +314,7 @@ user_sql_fickle_output(Node *tree)
 						  T_SelectStmt));
 		outputs = list_concat(outputs, select->targetList);
 	}
-	return user_sql_fickle_call((Node *) outputs);
+	return user_sql_volatile_call((Node *) outputs);
 }
 
 /* Columns are matched by name.  A NULL name stands for a result without columns. */

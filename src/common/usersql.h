@@ -24,8 +24,8 @@ extern void user_sql_context_push(ErrorContextCallback *callback, const char *sq
 
 /* For raw parse trees. */
 extern List *user_sql_find(Node *tree, NodeTag tag);
-extern const char *user_sql_fickle_call(Node *tree);
-extern const char *user_sql_fickle_output(Node *tree);
+extern const char *user_sql_volatile_call(Node *tree);
+extern const char *user_sql_volatile_output(Node *tree);
 extern void require_output_name(const char *what, const List *earlier_names, const char *name);
 extern void report_temporary_input(const char *what, const char *table);
 

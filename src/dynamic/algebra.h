@@ -8,7 +8,7 @@
 
 #include "nodes/parsenodes.h"
 
-#include "sink/create.h"
+#include "schema/create.h"
 
 /* A table that the query reads, however often. */
 typedef struct Source

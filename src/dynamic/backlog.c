@@ -134,7 +134,7 @@ limit_passed(const Stream *stream, const List *logs)
 	int64 retention = option_milliseconds(&stream->options, OPT_CHANGE_RETENTION);
 
 	if (retention > 0 &&
-		standing_of(stream->id)->fresh_as_of < GetCurrentTimestamp() - retention * 1000 &&
+		stream_health(stream->id)->fresh_as_of < GetCurrentTimestamp() - retention * 1000 &&
 		logs_exceed(logs, 0))
 		return OPT_CHANGE_RETENTION;
 	return logs_exceed(logs, option_int(&stream->options, OPT_MAX_PENDING_CHANGES))

@@ -5,12 +5,12 @@
 
 #include "catalog/pg_type.h"
 
-#include "common/attempt.h"
+#include "common/error.h"
 #include "common/query.h"
 #include "dynamic/inspect.h"
 #include "dynamic/objects.h"
 #include "dynamic/refresh.h"
-#include "inspect/validate.h"
+#include "stream/validate.h"
 
 static char *
 describe_mode(const RefreshPlan *plan)
@@ -57,7 +57,7 @@ List *
 dynamic_validate(const Stream *stream)
 {
 	RefreshPlan plan = {stream};
-	ErrorData *error = attempt(open_plan, &plan);
+	ErrorData *error = catch_error(open_plan, &plan);
 
 	if (error != NULL && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
 		ReThrowError(error);

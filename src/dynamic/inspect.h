@@ -4,8 +4,8 @@
 #ifndef INCSYNC_DYNAMIC_INSPECT_H
 #define INCSYNC_DYNAMIC_INSPECT_H
 
-#include "inspect/preview.h"
-#include "inspect/verify.h"
+#include "stream/preview.h"
+#include "stream/verify.h"
 
 extern List *dynamic_explain(const Stream *stream);
 extern List *dynamic_validate(const Stream *stream);

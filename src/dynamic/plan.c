@@ -7,7 +7,7 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
-#include "common/attempt.h"
+#include "common/error.h"
 #include "common/query.h"
 #include "dynamic/capture.h"
 #include "dynamic/objects.h"
@@ -62,7 +62,7 @@ choose_mode(RefreshPlan *plan)
 		plan->why_full = "its refresh_mode is full";
 		return;
 	}
-	error = attempt(translate_view, plan);
+	error = catch_error(translate_view, plan);
 	if (error != NULL && (!error_raised_by(error, "refuse_construct") ||
 						  option_is(options, OPT_REFRESH_MODE, "incremental")))
 		ReThrowError(error);

@@ -9,7 +9,7 @@
 #include "utils/inval.h"
 
 #include "catalog/dependencies.h"
-#include "common/attempt.h"
+#include "common/error.h"
 #include "common/settings.h"
 #include "dynamic/backlog.h"
 #include "dynamic/capture.h"
@@ -264,7 +264,7 @@ bring_up_to_date(Refresh *refresh)
 	if (refresh->record->why_rebuild == NULL)
 	{
 		binding_index_result(plan->stream, &plan->result);
-		error = attempt(apply_changes, refresh);
+		error = catch_error(apply_changes, refresh);
 		if (error == NULL)
 			return RUN_INCREMENTAL;
 		if (!rebuild_may_succeed(error))
@@ -273,7 +273,7 @@ bring_up_to_date(Refresh *refresh)
 	}
 
 	/* All groups are stored, also one that the query would leave out before computing it. */
-	error = attempt(rebuild, refresh);
+	error = catch_error(rebuild, refresh);
 	if (error != NULL && !rebuild_may_succeed(error))
 		ReThrowError(error);
 	if (error != NULL)

@@ -4,7 +4,7 @@
 #ifndef INCSYNC_DYNAMIC_RUN_H
 #define INCSYNC_DYNAMIC_RUN_H
 
-#include "engine/steps.h"
+#include "run/steps.h"
 
 extern ErrorData *dynamic_run(Run *run);
 

@@ -7,79 +7,79 @@
 #include "postgres.h"
 
 #include "catalog/locks.h"
-#include "common/attempt.h"
+#include "common/error.h"
 #include "common/names.h"
 #include "schedule/agenda.h"
-#include "schedule/board.h"
+#include "schedule/shmem.h"
 
 static void
 parse_schedule(void *argument)
 {
 	AgendaItem *item = argument;
 
-	item->timetable = timetable_parse(item->standing->schedule, item->standing->schedule_options);
+	item->timetable = timetable_parse(item->health->schedule, item->health->schedule_options);
 }
 
 /* A restore checks no schedule, and a time zone can vanish.  Neighbours often share theirs. */
 static void
 find_timetable(AgendaItem *item, const AgendaItem *previous)
 {
-	const Standing *standing = item->standing;
+	const StreamHealth *health = item->health;
 	ErrorData *error;
 
-	if (standing->schedule == NULL)
+	if (health->schedule == NULL)
 		return;
 
-	if (previous != NULL && same_text(previous->standing->schedule, standing->schedule) &&
-		same_text(previous->standing->schedule_options, standing->schedule_options))
+	if (previous != NULL && same_text(previous->health->schedule, health->schedule) &&
+		same_text(previous->health->schedule_options, health->schedule_options))
 	{
 		item->timetable = previous->timetable;
 		item->schedule_error = previous->schedule_error;
 		return;
 	}
 
-	error = attempt(parse_schedule, item);
+	error = catch_error(parse_schedule, item);
 	if (error != NULL && error->sqlerrcode != ERRCODE_INVALID_PARAMETER_VALUE)
 		ReThrowError(error);
 	item->schedule_error = error ? error->message : NULL;
 }
 
-/* A run that has ended since the standing was read has let go of its lock too, so look again. */
+/* A run that has ended since the health was read has let go of its lock too, so look again. */
 static void
 find_activity(AgendaItem *item)
 {
-	item->is_running = stream_is_locked(item->standing->id, LOCK_RUNNING);
-	if (!item->is_running && same_text(item->standing->last_status, "running"))
+	item->is_running = stream_is_locked(item->health->id, LOCK_RUNNING);
+	if (!item->is_running && same_text(item->health->last_status, "running"))
 	{
-		const Standing *again = standing_of(item->standing->id);
+		const StreamHealth *again = stream_health(item->health->id);
 
 		if (again == NULL)
 			return;
 		item->was_cut_off = same_text(again->last_status, "running") &&
-							again->last_started_at == item->standing->last_started_at;
+							again->last_started_at == item->health->last_started_at;
 		item->is_running = same_text(again->last_status, "running") && !item->was_cut_off;
-		item->standing = again;
+		item->health = again;
 	}
 }
 
 static bool
 last_run_was(const AgendaItem *item, const char *status)
 {
-	return same_text(item->was_cut_off ? "interrupted" : item->standing->last_status, status);
+	return same_text(item->was_cut_off ? "interrupted" : item->health->last_status, status);
 }
 
 static TimestampTz
 next_tick(const AgendaItem *item, TimestampTz now)
 {
-	const Standing *standing = item->standing;
-	TimestampTz anchor = standing->schedule_changed_at;
+	const StreamHealth *health = item->health;
+	TimestampTz anchor = health->schedule_changed_at;
 	TimestampTz tick;
 
 	/* The clock has been set back. */
-	if (standing->last_scheduled_at > now + USECS_PER_MINUTE)
+	if (health->last_scheduled_at > now + USECS_PER_MINUTE)
 		return now;
 
-	tick = timetable_next(item->timetable, anchor, Max(anchor, standing->last_scheduled_at));
+	tick = timetable_next(item->timetable, anchor, Max(anchor, health->last_scheduled_at));
 	if (tick <= now && timetable_is_closed(item->timetable, now))
 		return timetable_next(item->timetable, anchor, now);
 	return tick;
@@ -89,25 +89,25 @@ next_tick(const AgendaItem *item, TimestampTz now)
 static bool
 has_unfinished_work(const AgendaItem *item)
 {
-	const Standing *standing = item->standing;
+	const StreamHealth *health = item->health;
 	bool was_interrupted = last_run_was(item, "interrupted");
 
-	if (standing->wants_run)
+	if (health->wants_run)
 		return true;
-	if (standing->table_missing)
+	if (health->table_missing)
 		return false;
 	if (item->timetable != NULL &&
-		(was_interrupted || (standing->has_pass && last_run_was(item, "succeeded"))))
+		(was_interrupted || (health->has_pass && last_run_was(item, "succeeded"))))
 		return true;
-	return standing->in_first_copy && (standing->has_pass || was_interrupted) &&
-		   !last_run_was(item, "cancelled") && standing->last_started_at < board_started_at();
+	return health->in_first_copy && (health->has_pass || was_interrupted) &&
+		   !last_run_was(item, "cancelled") && health->last_started_at < launcher_started_at();
 }
 
 /* As soon as its window allows.  Until then, it ranks by how long it has been idle. */
 static void
 call_for_run(AgendaItem *item, TimestampTz now)
 {
-	TimestampTz due = Max(item->standing->last_finished_at, item->standing->schedule_changed_at);
+	TimestampTz due = Max(item->health->last_finished_at, item->health->schedule_changed_at);
 
 	if (item->timetable != NULL && timetable_is_closed(item->timetable, now))
 		due = timetable_next_open(item->timetable, now);
@@ -122,8 +122,8 @@ follow_upstream(AgendaItem *item, TimestampTz now)
 	ListCell *cell;
 
 	foreach (cell, list_concat_copy(item->node.feeders, item->node.referenced))
-		item->upstream_successes += ((AgendaItem *) lfirst(cell))->standing->successes;
-	if (item->upstream_successes == item->standing->upstream_seen && !last_run_was(item, "failed"))
+		item->upstream_successes += ((AgendaItem *) lfirst(cell))->health->successes;
+	if (item->upstream_successes == item->health->upstream_seen && !last_run_was(item, "failed"))
 		return;
 
 	if (timetable_next_open(item->timetable, now) == now)
@@ -135,13 +135,12 @@ follow_upstream(AgendaItem *item, TimestampTz now)
 static void
 find_own_due_time(AgendaItem *item, TimestampTz now)
 {
-	const Standing *standing = item->standing;
+	const StreamHealth *health = item->health;
 
 	item->due = NEVER;
-	if (standing->is_group ? item->timetable != NULL
-						   : standing->table_missing && standing->group_id == 0)
-		item->due = standing->rediscover_at == DT_NOBEGIN ? now : standing->rediscover_at;
-	if (standing->is_group)
+	if (health->is_group ? item->timetable != NULL : health->table_missing && health->group_id == 0)
+		item->due = health->rediscover_at == DT_NOBEGIN ? now : health->rediscover_at;
+	if (health->is_group)
 		return;
 
 	/* Finding the table starts its first copy. */
@@ -159,7 +158,7 @@ find_own_due_time(AgendaItem *item, TimestampTz now)
 static bool
 is_stopped_for_parents(const AgendaItem *item)
 {
-	return item->standing->awaits_parents && last_run_was(item, "succeeded");
+	return item->health->awaits_parents && last_run_was(item, "succeeded");
 }
 
 /* A child may need newer rows of its parent, or may have let go of rows that the parent must
@@ -172,11 +171,11 @@ call_for_parents(const AgendaItem *child, TimestampTz now)
 	foreach (cell, child->node.referenced)
 	{
 		AgendaItem *parent = lfirst(cell);
-		TimestampTz started_at = parent->standing->last_started_at;
+		TimestampTz started_at = parent->health->last_started_at;
 
 		if (parent->timetable != NULL &&
-			((is_stopped_for_parents(child) && started_at < child->standing->last_finished_at) ||
-			 (parent->standing->deletes_pending && started_at < child->standing->last_deleted_at)))
+			((is_stopped_for_parents(child) && started_at < child->health->last_finished_at) ||
+			 (parent->health->deletes_pending && started_at < child->health->last_deleted_at)))
 			call_for_run(parent, now);
 	}
 }
@@ -185,7 +184,7 @@ call_for_parents(const AgendaItem *child, TimestampTz now)
 static const AgendaItem *
 find_parent_to_wait_for(const AgendaItem *item, TimestampTz now)
 {
-	const Standing *own = item->standing;
+	const StreamHealth *own = item->health;
 	bool follows_upstream = item->timetable != NULL && timetable_follows_upstream(item->timetable);
 	TimestampTz since = is_stopped_for_parents(item)
 							? own->last_finished_at
@@ -196,9 +195,9 @@ find_parent_to_wait_for(const AgendaItem *item, TimestampTz now)
 			 list_concat_copy(item->node.referenced, follows_upstream ? item->node.feeders : NIL))
 	{
 		const AgendaItem *parent = lfirst(cell);
-		const Standing *standing = parent->standing;
-		bool has_had_its_turn = standing->fresh_as_of > since ||
-								(standing->failures > 0 && standing->last_finished_at > since);
+		const StreamHealth *health = parent->health;
+		bool has_had_its_turn = health->fresh_as_of > since ||
+								(health->failures > 0 && health->last_finished_at > since);
 
 		if ((parent->is_running || agenda_is_due(parent, now)) && !has_had_its_turn)
 			return parent;
@@ -213,12 +212,12 @@ agenda_load(TimestampTz now)
 	List *items = NIL;
 	ListCell *cell;
 
-	foreach (cell, standings_of_all())
+	foreach (cell, health_of_all_streams())
 	{
 		AgendaItem *item = palloc0(sizeof(AgendaItem));
 
-		item->standing = lfirst(cell);
-		item->node.stream_id = item->standing->id;
+		item->health = lfirst(cell);
+		item->node.stream_id = item->health->id;
 		find_activity(item);
 		find_timetable(item, items ? llast(items) : NULL);
 		items = lappend(items, item);
@@ -235,7 +234,7 @@ agenda_load(TimestampTz now)
 		AgendaItem *item = lfirst(cell);
 
 		if (!item->is_running)
-			item->due = Max(item->due, item->standing->retry_at);
+			item->due = Max(item->due, item->health->retry_at);
 		item->waits_for = find_parent_to_wait_for(item, now);
 	}
 	return items;

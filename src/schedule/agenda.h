@@ -11,7 +11,7 @@
 typedef struct AgendaItem
 {
 	GraphNode node;
-	const Standing *standing;
+	const StreamHealth *health;
 	const Timetable *timetable; /* NULL without a valid schedule */
 	const char *schedule_error;
 	bool is_running;
@@ -25,7 +25,7 @@ typedef struct AgendaItem
 static inline bool
 agenda_is_due(const AgendaItem *item, TimestampTz now)
 {
-	return item->due <= now && !item->standing->is_paused && !item->standing->is_held;
+	return item->due <= now && !item->health->is_paused && !item->health->is_held;
 }
 
 extern List *agenda_load(TimestampTz now);

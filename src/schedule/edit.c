@@ -5,8 +5,8 @@
 
 #include "catalog/dependencies.h"
 #include "catalog/schedules.h"
-#include "schedule/board.h"
 #include "schedule/edit.h"
+#include "schedule/shmem.h"
 #include "schedule/timetable.h"
 
 void
@@ -18,19 +18,18 @@ schedule_check(const char *schedule, const char *options_json)
 static void
 remark_on_schedule(const Stream *stream)
 {
-	const Standing *standing = standing_of(stream->id);
+	const StreamHealth *health = stream_health(stream->id);
 
-	if (standing->is_held)
+	if (health->is_held)
 		ereport(
 			WARNING,
 			(errmsg("stream \"%s\" is held, since this database was restored or copied",
 					stream_name(stream)),
 			 errhint("To let the scheduler run its streams, run: SELECT incsync_resume('*');")));
-	else if (standing->is_paused)
+	else if (health->is_paused)
 		ereport(NOTICE,
 				(errmsg("stream \"%s\" stays paused until incsync_resume", stream_name(stream))));
-	if (timetable_follows_upstream(
-			timetable_parse(standing->schedule, standing->schedule_options)) &&
+	if (timetable_follows_upstream(timetable_parse(health->schedule, health->schedule_options)) &&
 		!stream->is_group && !stream_has_parent(stream, false))
 		ereport(WARNING,
 				(errmsg("no stream feeds stream \"%s\", so its schedule does not fire yet",
@@ -57,7 +56,7 @@ schedule_unset(const Stream *stream)
 				 stream->group_id != 0
 					 ? errhint("To stop one member of a group, use incsync_pause.")
 					 : 0));
-	board_post_change_at_commit();
+	launcher_wakeup_at_commit();
 }
 
 /* Apply those of a stream's given options that belong to its schedule. */
@@ -108,9 +107,9 @@ pause_streams(const char *pattern, bool is_paused)
 
 		schedule_release(stream);
 		if (stream->group_id != 0 && !list_member_int(groups, stream->group_id) &&
-			standing_of(stream->id)->is_paused)
+			stream_health(stream->id)->is_paused)
 			ereport(NOTICE,
 					(errmsg("stream \"%s\" stays paused with its group", stream_name(stream))));
 	}
-	board_post_change_at_commit();
+	launcher_wakeup_at_commit();
 }

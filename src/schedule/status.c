@@ -7,7 +7,7 @@
 #include "utils/acl.h"
 
 #include "common/names.h"
-#include "schedule/board.h"
+#include "schedule/shmem.h"
 #include "schedule/status.h"
 
 /* A run that is due normally starts within milliseconds. */
@@ -31,40 +31,40 @@ static const char *const state_names[] = {"waiting", "ok",	   "new", "running",
 static bool
 is_failing(const AgendaItem *item)
 {
-	return item->standing->failures > 0 || item->was_cut_off;
+	return item->health->failures > 0 || item->was_cut_off;
 }
 
 static bool
 is_held(const AgendaItem *item)
 {
-	return item->standing->is_held && (item->standing->schedule != NULL || item->due != NEVER);
+	return item->health->is_held && (item->health->schedule != NULL || item->due != NEVER);
 }
 
 static State
 own_state(const AgendaItem *item)
 {
-	const Standing *standing = item->standing;
+	const StreamHealth *health = item->health;
 
 	if (item->is_running)
 		return STATE_IS_RUNNING;
-	if (is_held(item) || standing->is_paused)
+	if (is_held(item) || health->is_paused)
 		return is_held(item) ? STATE_IS_HELD : STATE_IS_PAUSED;
 	if (is_failing(item))
 		return STATE_IS_FAILING;
-	if (standing->table_missing || standing->is_group)
+	if (health->table_missing || health->is_group)
 		return STATE_IS_WAITING;
-	return standing->fresh_as_of == DT_NOBEGIN ? STATE_IS_NEW : STATE_IS_OK;
+	return health->fresh_as_of == DT_NOBEGIN ? STATE_IS_NEW : STATE_IS_OK;
 }
 
 static char *
 reason_not_started(const AgendaItem *item, TimestampTz now)
 {
-	const Standing *standing = item->standing;
-	const char *obstacle = board_obstacle();
+	const StreamHealth *health = item->health;
+	const char *obstacle = launcher_obstacle();
 
 	if (is_held(item))
 		return "this database was restored or copied, so the stream is held until incsync_resume('*')";
-	if (standing->is_paused)
+	if (health->is_paused)
 		return "it is paused until incsync_resume";
 	if (item->schedule_error != NULL)
 		return psprintf("its schedule cannot be used: %s", item->schedule_error);
@@ -80,34 +80,34 @@ reason_not_started(const AgendaItem *item, TimestampTz now)
 		return NULL;
 	if (item->waits_for == NULL)
 		return "it is due, and waits for a worker or for a transaction that has used it";
-	if (!has_privs_of_role(GetUserId(), item->waits_for->standing->owner))
+	if (!has_privs_of_role(GetUserId(), item->waits_for->health->owner))
 		return "it is due, and waits for another role's stream";
-	return psprintf("it is due, and waits for stream \"%s\"", item->waits_for->standing->name);
+	return psprintf("it is due, and waits for stream \"%s\"", item->waits_for->health->name);
 }
 
 static List *
 own_reasons(const AgendaItem *item, TimestampTz now)
 {
-	const Standing *standing = item->standing;
+	const StreamHealth *health = item->health;
 	char *not_started = reason_not_started(item, now);
 	List *reasons = not_started ? list_make1(not_started) : NIL;
 
 	if (is_failing(item))
 		reasons = lappend(reasons, item->was_cut_off ? "its last run was interrupted"
 													 : "its last run failed: see last_error");
-	if (standing->table_missing)
+	if (health->table_missing)
 		reasons =
-			lappend(reasons, psprintf("source table %s does not exist", standing->source_table));
-	if (standing->overwriting)
+			lappend(reasons, psprintf("source table %s does not exist", health->source_table));
+	if (health->overwriting)
 		reasons = lappend(reasons, "an overwrite is unfinished, which incsync_reset would abandon");
-	else if (standing->has_pass && standing->in_first_copy)
+	else if (health->has_pass && health->in_first_copy)
 		reasons = lappend(reasons, "its first copy is unfinished");
-	if (standing->deletes_pending)
+	if (health->deletes_pending)
 		reasons = lappend(reasons, "deleted rows stay while another stream's rows refer to them");
-	if (standing->tables_left_out > 0)
+	if (health->tables_left_out > 0)
 		reasons = lappend(reasons,
 						  psprintf("it leaves out %d of its tables: see incsync.streams.left_out",
-								   standing->tables_left_out));
+								   health->tables_left_out));
 	return reasons;
 }
 
@@ -124,13 +124,13 @@ add_members(const AgendaItem *group, const List *agenda, State state, List **rea
 		const AgendaItem *member = lfirst(cell);
 		const char *reason;
 
-		if (member->standing->group_id != group->standing->id)
+		if (member->health->group_id != group->health->id)
 			continue;
 		counts[own_state(member)]++;
 		if (!is_explained && own_state(member) < STATE_IS_PAUSED &&
 			(reason = reason_not_started(member, now)) != NULL)
 		{
-			*reasons = lappend(*reasons, psprintf("%s: %s", member->standing->name, reason));
+			*reasons = lappend(*reasons, psprintf("%s: %s", member->health->name, reason));
 			is_explained = true;
 		}
 	}
@@ -154,9 +154,9 @@ stream_status(const AgendaItem *item, const List *agenda, TimestampTz now)
 {
 	List *reasons = own_reasons(item, now);
 	State state = own_state(item);
-	bool is_stopped = item->standing->is_paused || item->standing->is_held;
+	bool is_stopped = item->health->is_paused || item->health->is_held;
 
-	if (item->standing->is_group)
+	if (item->health->is_group)
 		state = add_members(item, agenda, state, &reasons, now);
 	return (StreamStatus){state_names[state], is_stopped ? NEVER : item->due,
 						  reasons ? join_strings(reasons, "; ") : NULL};

@@ -14,7 +14,7 @@
 #include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 
-#include "common/attempt.h"
+#include "common/error.h"
 #include "common/settings.h"
 #include "source/describe.h"
 #include "source/types.h"

@@ -10,7 +10,7 @@
 #include "miscadmin.h"
 #include "utils/builtins.h"
 
-#include "common/attempt.h"
+#include "common/error.h"
 #include "common/usersql.h"
 #include "source/deparse.h"
 #include "source/describe.h"
@@ -55,7 +55,7 @@ source_parse_user_sql(Reader *reader, const char *what, const char *sql)
 	ErrorData *error;
 
 	reader_require_same_reading(reader, what, sql);
-	error = attempt(parse, &parsing);
+	error = catch_error(parse, &parsing);
 	if (error != NULL && !(error_raised_by(error, "scanner_yyerror") &&
 						   reader->server_version / 10000 > PG_VERSION_NUM / 10000))
 		ReThrowError(error);
@@ -174,7 +174,7 @@ ask_with_any_value_type(Description *description)
 		ErrorData *error;
 
 		set_value_type(description, types[i]);
-		error = attempt(ask_for_result, description);
+		error = catch_error(ask_for_result, description);
 		if (error == NULL)
 			return;
 		if (ERRCODE_TO_CATEGORY(error->sqlerrcode) !=
@@ -392,7 +392,7 @@ describe_as_table(const Description *description, List *columns)
 	table->relations =
 		list_concat_unique_oid(list_copy(base->relations), found_relations(description));
 	table->changes_unseen = user_sql_find((Node *) description->tree, T_SubLink) != NIL ||
-							user_sql_fickle_call((Node *) description->tree) != NULL;
+							user_sql_volatile_call((Node *) description->tree) != NULL;
 	return table;
 }
 
@@ -504,7 +504,7 @@ source_query_describe(Reader *reader, const QueryRequest *request)
 	table->from = description.draft.from;
 	table->is_query = table->has_user_sql = true;
 	table->has_limit = description.tree != NULL && description.tree->limitCount != NULL;
-	table->fickle_output = user_sql_fickle_output((Node *) description.tree);
+	table->volatile_output = user_sql_volatile_output((Node *) description.tree);
 	if (request->cursor != NULL && list_length(table->from) > 1)
 		fit_gaps_to_cursor(&description, table);
 	return table;

@@ -15,7 +15,7 @@
 
 #include "common/names.h"
 #include "common/settings.h"
-#include "remote/connection.h"
+#include "io/libpq/connection.h"
 #include "source/convert.h"
 #include "source/deparse.h"
 #include "source/types.h"

@@ -174,8 +174,8 @@ take_filter(Reader *reader, SourceTable *table, const char *typed)
 
 	table->filter = filter;
 	table->has_user_sql = true;
-	table->changes_unseen |=
-		tree == NULL || user_sql_find(tree, T_SubLink) != NIL || user_sql_fickle_call(tree) != NULL;
+	table->changes_unseen |= tree == NULL || user_sql_find(tree, T_SubLink) != NIL ||
+							 user_sql_volatile_call(tree) != NULL;
 	return clause;
 }
 

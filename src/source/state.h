@@ -29,7 +29,7 @@ typedef struct Witness
 	char *version; /* changes whenever the row is written */
 } Witness;
 
-/* What the ledger of a pass holds: see engine/ledger.c. */
+/* What the ledger of a pass holds: see capture/cursor/ledger.c. */
 typedef struct LedgerNote
 {
 	char *pass;	   /* NULL if there is no ledger */

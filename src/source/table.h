@@ -96,12 +96,12 @@ typedef struct SourceTable
 	bool has_limit;
 	bool is_transformed;
 	bool has_user_sql;
-	char *filter;			   /* the condition of option where, or NULL */
-	bool changes_unseen;	   /* its rows also depend on other tables, or on the time */
-	const char *fickle_output; /* names a call that gives other values each time, or NULL */
-	List *unselected;		   /* of SourceColumn */
-	List *excluded;			   /* those of them that exclude_columns matches */
-	List *unmatched;		   /* typed names of the selection that are no column's */
+	char *filter;				 /* the condition of option where, or NULL */
+	bool changes_unseen;		 /* its rows also depend on other tables, or on the time */
+	const char *volatile_output; /* names a call that gives other values each time, or NULL */
+	List *unselected;			 /* of SourceColumn */
+	List *excluded;				 /* those of them that exclude_columns matches */
+	List *unmatched;			 /* typed names of the selection that are no column's */
 } SourceTable;
 
 /* What a subquery passes on, if the table shows xmin and no column has their names. */

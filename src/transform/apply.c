@@ -15,10 +15,10 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
-#include "common/attempt.h"
+#include "common/error.h"
 #include "common/settings.h"
-#include "sink/create.h"
-#include "sink/stage.h"
+#include "common/stage.h"
+#include "schema/create.h"
 #include "transform/apply.h"
 
 typedef struct TransformSink
@@ -189,7 +189,7 @@ try_rows(TransformSink *sink, int64 first, int64 count)
 	execution.base.rStartup = prepare_casts;
 	sink->request.focus->column = NULL;
 	tuplestore_clear(sink->results);
-	error = attempt(execute, &execution);
+	error = catch_error(execute, &execution);
 	if (error == NULL)
 		return NULL;
 

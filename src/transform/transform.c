@@ -196,7 +196,7 @@ transform_analyze(const Revision *revision, Reader *reader, const SourceTable *t
 	*transform = (Transform){revision, user_sql_without_variables(TRANSFORM, revision->sql), table,
 							 describe_inputs(reader, table)};
 	statement = user_sql_parse(TRANSFORM, transform->sql);
-	transform->fickle_output = user_sql_fickle_output(statement->stmt);
+	transform->volatile_output = user_sql_volatile_output(statement->stmt);
 	query = analyze_statement(transform, statement);
 
 	lineage = lineage_of_transform(query);

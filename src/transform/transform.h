@@ -5,7 +5,7 @@
 #define INCSYNC_TRANSFORM_TRANSFORM_H
 
 #include "catalog/transforms.h"
-#include "sink/sink.h"
+#include "common/sink.h"
 #include "source/table.h"
 
 #define TRANSFORM "transform"
@@ -21,7 +21,7 @@ typedef struct Transform
 	List *relations;  /* OIDs of the tables and views that it joins */
 	bool may_filter;
 	bool may_repeat;
-	const char *fickle_output; /* as in SourceTable */
+	const char *volatile_output; /* as in SourceTable */
 
 	/* Sets of attribute numbers of inputs. */
 	Bitmapset *always_used;

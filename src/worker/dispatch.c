@@ -9,8 +9,8 @@
 #include "utils/memutils.h"
 
 #include "common/compat.h"
-#include "engine/run.h"
-#include "schedule/board.h"
+#include "run/driver.h"
+#include "schedule/shmem.h"
 #include "worker/dispatch.h"
 
 static bool
@@ -73,7 +73,7 @@ run_here(const char *name, const RunMode *mode, const char *options)
 	result = pstrdup(result);
 	MemoryContextDelete(memory);
 
-	board_post_change_at_commit();
+	launcher_wakeup_at_commit();
 	return (Outcome){record.id, result};
 }
 

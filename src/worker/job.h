@@ -8,7 +8,7 @@
 #include "postmaster/bgworker.h"
 #include "storage/shm_mq.h"
 
-#include "schedule/board.h"
+#include "schedule/shmem.h"
 
 #define CALL_QUEUE_BYTES ((Size) 64 * 1024)
 

@@ -188,7 +188,7 @@ reap_scheduler(void)
 	pfree(scheduler);
 	scheduler = NULL;
 
-	if (board_take_plan(database->oid, &plan))
+	if (shmem_take_plan(database->oid, &plan))
 	{
 		accept_plan(database, &plan);
 		return;
@@ -334,7 +334,7 @@ incsync_launcher_main(Datum argument)
 	BackgroundWorkerInitializeConnection(NULL, NULL, 0);
 	process_set("default_transaction_isolation", "read committed");
 
-	board_attach_launcher();
+	shmem_attach_launcher();
 	plan_each_again(list_connectable_databases());
 
 	for (;;)
@@ -347,7 +347,7 @@ incsync_launcher_main(Datum argument)
 		if (ConfigReloadPending)
 			reload_settings();
 
-		plan_each_again(board_take_changes(&overflowed));
+		plan_each_again(shmem_take_changes(&overflowed));
 		if (overflowed)
 			plan_each_again(list_connectable_databases());
 		reap_jobs();

@@ -9,10 +9,10 @@
 #include "miscadmin.h"
 
 #include "catalog/schedules.h"
-#include "common/attempt.h"
+#include "common/error.h"
 #include "common/names.h"
 #include "common/query.h"
-#include "engine/failure.h"
+#include "run/failure.h"
 #include "schedule/graph.h"
 #include "worker/dispatch.h"
 #include "worker/run_all.h"
@@ -102,20 +102,20 @@ run_entry(Entry *entry, bool overwrite, bool has_peers)
 					  source != NULL && names_contain(entry->round->unreachable_sources, source)};
 	entry->last = (Outcome){0};
 
-	error = attempt(dispatch, entry);
+	error = catch_error(dispatch, entry);
 	if (error != NULL || entry->last.error != NULL)
 		note_failure(entry, error ? error : entry->last.error);
 	if (entry->last.run_id != 0)
 		entry->run_ids = lappend(entry->run_ids, int_to_text(entry->last.run_id));
 }
 
-static const Standing *
-standing_after_success(const Entry *entry)
+static const StreamHealth *
+health_after_success(const Entry *entry)
 {
-	static const Standing none = {0};
-	const Standing *standing = entry->last.error ? NULL : standing_of(entry->stream->id);
+	static const StreamHealth none = {0};
+	const StreamHealth *health = entry->last.error ? NULL : stream_health(entry->stream->id);
 
-	return standing ? standing : &none;
+	return health ? health : &none;
 }
 
 /* A pass that has stopped for its parents keeps its upper bound, so one more run of each does. */
@@ -125,7 +125,7 @@ run_after_parents(Entry *entry, bool overwrite)
 	ListCell *cell;
 
 	run_entry(entry, overwrite, true);
-	if (entry->node.referenced == NIL || !standing_after_success(entry)->awaits_parents)
+	if (entry->node.referenced == NIL || !health_after_success(entry)->awaits_parents)
 		return;
 
 	foreach (cell, entry->node.referenced)
@@ -160,9 +160,9 @@ run_round(Round *round, const List *streams, bool overwrite)
 
 	for (int i = list_length(entries) - 1; i >= 0; i--)
 	{
-		const Standing *standing = standing_after_success(list_nth(entries, i));
+		const StreamHealth *health = health_after_success(list_nth(entries, i));
 
-		if (standing->deletes_pending || standing->awaits_parents)
+		if (health->deletes_pending || health->awaits_parents)
 			run_entry(list_nth(entries, i), false, false);
 	}
 	return entries;

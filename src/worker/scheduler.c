@@ -13,7 +13,7 @@
 #include "utils/timestamp.h"
 
 #include "catalog/locks.h"
-#include "common/attempt.h"
+#include "common/error.h"
 #include "common/names.h"
 #include "common/settings.h"
 #include "dynamic/backlog.h"
@@ -40,7 +40,7 @@ record_start_failure(void *argument)
 	const StartFailure *failure = argument;
 	RunRecord record = {0};
 
-	if (standing_of(failure->job.stream_id) == NULL)
+	if (stream_health(failure->job.stream_id) == NULL)
 		return;
 	record.id =
 		run_record_start(stream_reload(failure->job.stream_id), STARTED_BY, &failure->job.mode);
@@ -71,7 +71,7 @@ write_for_stream(int32 stream_id, void (*write)(void *), void *argument)
 
 	level = settings_push();
 	settings_set("lock_timeout", ROW_LOCK_TIMEOUT);
-	error = attempt(write, argument);
+	error = catch_error(write, argument);
 	settings_pop(level);
 	if (error != NULL && error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
 		ReThrowError(error);
@@ -89,30 +89,30 @@ record_start_failures(void)
 {
 	ListCell *cell;
 
-	foreach (cell, board_take_failures())
+	foreach (cell, shmem_take_failures())
 	{
 		StartFailure *failure = lfirst(cell);
 
 		if (!write_for_stream(failure->job.stream_id, record_start_failure, failure))
-			board_post_failure(&failure->job, failure->sqlstate, failure->message);
+			shmem_post_failure(&failure->job, failure->sqlstate, failure->message);
 	}
 }
 
 static bool
 has_several_sources(const List *agenda)
 {
-	const Standing *first = NULL;
+	const StreamHealth *first = NULL;
 	ListCell *cell;
 
 	foreach (cell, agenda)
 	{
 		const AgendaItem *item = lfirst(cell);
 
-		if (item->timetable == NULL || item->standing->is_paused)
+		if (item->timetable == NULL || item->health->is_paused)
 			continue;
-		if (first != NULL && !same_text(first->source, item->standing->source))
+		if (first != NULL && !same_text(first->source, item->health->source))
 			return true;
-		first = item->standing;
+		first = item->health;
 	}
 	return false;
 }
@@ -120,15 +120,15 @@ has_several_sources(const List *agenda)
 static PlannedJob
 plan_job(const AgendaItem *item)
 {
-	const Standing *standing = item->standing;
-	const char *source = standing->source ? standing->source : "";
+	const StreamHealth *health = item->health;
+	const char *source = health->source ? health->source : "";
 	PlannedJob planned = {
-		.job = {JOB_SCHEDULED, MyDatabaseId, standing->owner, standing->id,
-				.last_started_at = standing->last_started_at},
+		.job = {JOB_SCHEDULED, MyDatabaseId, health->owner, health->id,
+				.last_started_at = health->last_started_at},
 		.job.mode.is_scheduled = true,
 		.job.mode.has_peers = true,
 		.job.mode.until_done = item->timetable == NULL,
-		.job.mode.is_second_try = standing->failures > 0,
+		.job.mode.is_second_try = health->failures > 0,
 		.job.mode.upstream_seen = item->upstream_successes,
 		.due = item->due,
 		.source = hash_bytes((const unsigned char *) source, (int) strlen(source)),
@@ -173,13 +173,12 @@ make_plan(DatabasePlan *plan)
 		const AgendaItem *item = lfirst(cell);
 
 		if (item->was_cut_off)
-			(void) write_for_stream(item->standing->id, close_record_after_crash,
-									item->standing->name);
-		if (item->standing->is_paused || item->standing->is_held)
+			(void) write_for_stream(item->health->id, close_record_after_crash, item->health->name);
+		if (item->health->is_paused || item->health->is_held)
 			continue;
 		if (item->due > now)
 			plan->next_due = Min(plan->next_due, item->due);
-		else if (item->waits_for != NULL || stream_is_locked(item->standing->id, LOCK_STREAM))
+		else if (item->waits_for != NULL || stream_is_locked(item->health->id, LOCK_STREAM))
 			plan->next_due = Min(plan->next_due, now + LOOK_AT_LOCKED_STREAM_AFTER);
 		else
 		{
@@ -203,7 +202,7 @@ cap_change_logs(const List *stream_ids)
 
 		if (!stream_try_lock_for_session(lfirst_int(cell)))
 			continue;
-		error = attempt(backlog_enforce_limits, &lfirst_int(cell));
+		error = catch_error(backlog_enforce_limits, &lfirst_int(cell));
 		if (error != NULL)
 			ereport(LOG, (errmsg("incsync could not cap the change log of stream %d: %s",
 								 lfirst_int(cell), error->message)));
@@ -237,7 +236,7 @@ incsync_scheduler_main(Datum argument)
 	}
 	if (capturing != NIL)
 		plan.next_due = Min(plan.next_due, GetCurrentTimestamp() + LOOK_AT_CHANGE_LOGS_AFTER);
-	board_post_plan(&plan);
+	shmem_post_plan(&plan);
 
 	if (plan.has_extension && tidies)
 		run_records_prune(NULL);

@@ -15,10 +15,10 @@
 
 #include "catalog/locks.h"
 #include "catalog/schedules.h"
-#include "common/attempt.h"
+#include "common/error.h"
 #include "common/query.h"
-#include "engine/failure.h"
-#include "engine/run.h"
+#include "run/driver.h"
+#include "run/failure.h"
 #include "worker/channel.h"
 #include "worker/helpers.h"
 #include "worker/job.h"
@@ -65,12 +65,12 @@ static const RunHost host = {commit_step, exchange_with_caller, start_helpers, h
 static bool
 scheduled_job_still_stands(void)
 {
-	const Standing *standing =
-		stream_try_lock_for_session(job.stream_id) ? standing_of(job.stream_id) : NULL;
+	const StreamHealth *health =
+		stream_try_lock_for_session(job.stream_id) ? stream_health(job.stream_id) : NULL;
 
-	return standing != NULL && standing->owner == job.owner &&
-		   standing->last_started_at == job.last_started_at && !standing->is_paused &&
-		   (standing->schedule != NULL || job.mode.until_done);
+	return health != NULL && health->owner == job.owner &&
+		   health->last_started_at == job.last_started_at && !health->is_paused &&
+		   (health->schedule != NULL || job.mode.until_done);
 }
 
 static bool
@@ -173,7 +173,7 @@ post_early_failure(ErrorData *report)
 	if (report->elevel >= ERROR && !record_is_committed && report->message != NULL)
 	{
 		emit_log_hook = next_log_hook;
-		board_post_failure(&job, report->sqlerrcode, report->message);
+		shmem_post_failure(&job, report->sqlerrcode, report->message);
 	}
 	if (next_log_hook != NULL)
 		next_log_hook(report);
@@ -183,7 +183,7 @@ post_early_failure(ErrorData *report)
 static void
 post_end_of_job(int code, Datum argument)
 {
-	board_post_change();
+	launcher_wakeup();
 }
 
 /* Returns false if the caller has given up. */

@@ -1,0 +1,20 @@
+/*
+ * What a stream of a Sling replication file is in incsync's options.
+ */
+#ifndef INCSYNC_API_SLING_TRANSLATE_H
+#define INCSYNC_API_SLING_TRANSLATE_H
+
+#include "api/sling/replication.h"
+#include "common/options.h"
+
+typedef struct Translation
+{
+	char *name;
+	bool is_disabled;
+	Options options; /* given are those that a file decides, also by leaving them out */
+	List *notes;
+} Translation;
+
+extern Translation *translate_stream(const Replication *replication, int index, const char *prefix);
+
+#endif

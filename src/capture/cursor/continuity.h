@@ -1,0 +1,26 @@
+/*
+ * Noticing that a source or a destination is no longer the one that a checkpoint describes.
+ */
+#ifndef INCSYNC_CAPTURE_CURSOR_CONTINUITY_H
+#define INCSYNC_CAPTURE_CURSOR_CONTINUITY_H
+
+#include "capture/cursor/horizon.h"
+#include "run/warning.h"
+#include "source/witness.h"
+
+typedef struct Continuity
+{
+	bool must_start_over;
+	Warning *warning; /* may be NULL */
+} Continuity;
+
+extern char *overwrite_hint(const Stream *stream);
+extern Continuity continuity_of_source(const Horizon *horizon, const CursorMarks *marks,
+									   const WitnessColumns *columns, RowFocus *focus);
+extern bool continuity_allows_resume(const SourceState *at_start, const SourceState *now,
+									 const WitnessColumns *columns);
+extern bool destination_may_have_lost_rows(const Checkpoint *checkpoint, const Target *target);
+extern Continuity continuity_of_destination(const Horizon *horizon, const Checkpoint *checkpoint,
+											const Target *target, RowFocus *focus);
+
+#endif

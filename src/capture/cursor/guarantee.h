@@ -1,0 +1,11 @@
+/*
+ * Judging whether a stream is sure to deliver rows that commit late.
+ */
+#ifndef INCSYNC_CAPTURE_CURSOR_GUARANTEE_H
+#define INCSYNC_CAPTURE_CURSOR_GUARANTEE_H
+
+#include "stream/validate.h"
+
+extern Finding *judge_guarantee(const StreamPlan *plan);
+
+#endif

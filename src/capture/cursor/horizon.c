@@ -1,0 +1,418 @@
+/*
+ * The transactions that may yet commit below the checkpoint, and which rows to read for them.
+ *
+ * A pass takes its marks, then lists the open transactions, then reads.  One that it lists
+ * for the first time began after the previous list, and so after the previous checkpoint was
+ * taken: that is its floor.  Once it is gone from the list, a pass reads from its floor.
+ * docs/guarantee.md has the whole argument.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+
+#include "capture/cursor/horizon.h"
+#include "common/pause.h"
+#include "run/order.h"
+#include "source/activity.h"
+#include "source/deparse.h"
+
+#define SHORT_TRANSACTION_MS 5
+
+/* Without a limit, the floor of an ever busy connection would never rise. */
+#define MAX_GENERATIONS 5
+
+/* Where some transactions may have written. */
+typedef struct LateRows
+{
+	bool exist;
+	char *floor;
+	uint64 lowest_xid;
+} LateRows;
+
+Horizon
+horizon_after(const StreamPlan *plan, const Checkpoint *checkpoint, SourceState *now)
+{
+	Horizon horizon = {plan, checkpoint->value, NULL, now};
+
+	if (checkpoint->value == NULL)
+		return horizon;
+
+	horizon.before = source_state_from_json(checkpoint->source_state);
+	if (horizon.before == NULL)
+	{
+		horizon.before = palloc0(sizeof(SourceState));
+		horizon.before->floor = checkpoint->value;
+	}
+	return horizon;
+}
+
+/* Whether any transaction may write at any cursor value, so that only xmin finds its rows. */
+bool
+horizon_follows_xids(const StreamPlan *plan)
+{
+	return plan->cursor->kind == CURSOR_XMIN || plan->cursor->kind == CURSOR_LOG ||
+		   (plan->setter.kind == SETTER_COPIED && plan->table->shows_xmin);
+}
+
+static OpenTransaction *
+find_by_id(const List *transactions, const char *id)
+{
+	ListCell *cell;
+
+	foreach (cell, transactions)
+		if (same_text(((OpenTransaction *) lfirst(cell))->id, id))
+			return lfirst(cell);
+	return NULL;
+}
+
+static OpenTransaction *
+find_by_pid(const List *transactions, int pid)
+{
+	ListCell *cell;
+
+	foreach (cell, transactions)
+		if (((OpenTransaction *) lfirst(cell))->pid == pid)
+			return lfirst(cell);
+	return NULL;
+}
+
+static List *
+earlier_transactions(const Horizon *horizon)
+{
+	return horizon->before ? horizon->before->transactions : NIL;
+}
+
+static bool
+follows_clock(const StreamPlan *plan)
+{
+	return plan->cursor->kind == CURSOR_TIME || plan->setter.kind == SETTER_CLOCK;
+}
+
+/* A number that is yet to be drawn will be above the checkpoint, but a time may be fixed already.
+ */
+static bool
+may_write_late(const StreamPlan *plan, const OpenTransaction *transaction)
+{
+	if (transaction->is_writer)
+		return true;
+	if (transaction->is_own || plan->setter.kind == SETTER_SEQUENCE)
+		return false;
+	return follows_clock(plan) || !transaction->is_caller;
+}
+
+static List *
+list_possible_writers(const Horizon *horizon, int waiting_pid)
+{
+	List *listed = activity_list_transactions(horizon->plan->cursor, &horizon->now->xids);
+	ListCell *cell;
+
+	foreach (cell, listed)
+	{
+		OpenTransaction *transaction = lfirst(cell);
+
+		transaction->is_caller = horizon->plan->table->is_in_this_database &&
+								 !transaction->is_writer && transaction->pid == waiting_pid;
+		if (!may_write_late(horizon->plan, transaction))
+			listed = foreach_delete_current(listed, cell);
+	}
+	return listed;
+}
+
+/* Left to the next pass, it would cost a scan of the table or a re-read without xmin's help. */
+static bool
+is_worth_waiting_for(const Horizon *horizon, const List *listed)
+{
+	ListCell *cell;
+
+	if (horizon->before != NULL && horizon->plan->table->shows_xmin)
+		return false;
+	foreach (cell, listed)
+		if (find_by_id(earlier_transactions(horizon), ((OpenTransaction *) lfirst(cell))->id) ==
+			NULL)
+			return true;
+	return false;
+}
+
+static List *
+list_lasting_writers(const Horizon *horizon, int waiting_pid)
+{
+	List *first = list_possible_writers(horizon, waiting_pid);
+	List *second;
+	ListCell *cell;
+
+	if (!is_worth_waiting_for(horizon, first))
+		return first;
+
+	pause_for(SHORT_TRANSACTION_MS);
+	second = list_possible_writers(horizon, waiting_pid);
+	foreach (cell, second)
+	{
+		const OpenTransaction *transaction = lfirst(cell);
+
+		if (transaction->pid != 0 && find_by_pid(first, transaction->pid) == NULL)
+			second = foreach_delete_current(second, cell);
+	}
+	return second;
+}
+
+/* The transactions of one query string all have the now() of the first. */
+static void
+set_first_floor(const Horizon *horizon, OpenTransaction *transaction)
+{
+	const Cursor *cursor = horizon->plan->cursor;
+	const OpenTransaction *predecessor =
+		find_by_pid(earlier_transactions(horizon), transaction->pid);
+	char *by_start = transaction->floor;
+
+	transaction->floor = horizon->before ? horizon->before->floor : NULL;
+	if (by_start != NULL && horizon->before == NULL && !transaction->is_writer &&
+		cursor->column->base_type == TIMESTAMPTZOID)
+		transaction->floor = by_start;
+	else if (by_start != NULL)
+		transaction->floor = cursor_lower_floor(cursor, transaction->floor, by_start);
+	else if (follows_clock(horizon->plan) && transaction->pid != 0 && predecessor != NULL &&
+			 predecessor->generation < MAX_GENERATIONS)
+	{
+		transaction->floor = cursor_lower_floor(cursor, transaction->floor, predecessor->floor);
+		transaction->generation = predecessor->generation + 1;
+	}
+}
+
+static void
+set_bounds(const Horizon *horizon, OpenTransaction *transaction)
+{
+	const OpenTransaction *earlier = find_by_id(earlier_transactions(horizon), transaction->id);
+	bool trusts_xids =
+		horizon->before != NULL && source_state_continues_xids(horizon->before, horizon->now);
+
+	if (earlier != NULL)
+	{
+		transaction->floor = earlier->floor;
+		transaction->generation = earlier->generation;
+	}
+	else
+		set_first_floor(horizon, transaction);
+
+	/* After a restart the same id may be that of another transaction. */
+	if (earlier != NULL && transaction->pid != 0)
+		transaction->lowest_xid = trusts_xids ? earlier->lowest_xid : 0;
+	else if (transaction->pid != 0)
+		transaction->lowest_xid = Max(horizon->now->xids.oldest,
+									  trusts_xids ? xids_first_unseen(&horizon->before->xids) : 0);
+}
+
+/* A session's transaction that has gone from the list may only have been prepared. */
+static void
+hand_floors_to_prepared(const Horizon *horizon, const List *listed)
+{
+	ListCell *earlier;
+	ListCell *cell;
+
+	foreach (earlier, earlier_transactions(horizon))
+	{
+		const OpenTransaction *gone = lfirst(earlier);
+
+		if (gone->pid == 0 || find_by_id(listed, gone->id) != NULL)
+			continue;
+		foreach (cell, listed)
+		{
+			OpenTransaction *prepared = lfirst(cell);
+
+			if (prepared->pid == 0)
+				prepared->floor =
+					cursor_lower_floor(horizon->plan->cursor, prepared->floor, gone->floor);
+		}
+	}
+}
+
+/*
+ * Complete the new state, after the marks are taken and before any row is read.
+ * waiting_pid is the process that waits for this run, or 0.
+ */
+void
+horizon_list_transactions(const Horizon *horizon, int waiting_pid)
+{
+	const StreamPlan *plan = horizon->plan;
+	List *listed;
+	ListCell *cell;
+
+	if (!cursor_is_time_or_number(plan->cursor) || horizon_follows_xids(plan) ||
+		plan->table->is_on_standby || !plan->table->may_list_transactions)
+		return;
+
+	/* Those here do not write such a table, and would only cause it to be read again. */
+	if (plan->table->reads_foreign && plan->table->storage == NIL)
+		return;
+
+	listed = list_lasting_writers(horizon, waiting_pid);
+	foreach (cell, listed)
+		set_bounds(horizon, lfirst(cell));
+	hand_floors_to_prepared(horizon, listed);
+	horizon->now->transactions = listed;
+}
+
+static void
+add_late_rows(const Horizon *horizon, LateRows *late, char *floor, uint64 lowest_xid)
+{
+	const Cursor *cursor = horizon->plan->cursor;
+
+	/* Every pass reads from the checkpoint on. */
+	if (cursor_lower_floor(cursor, horizon->checkpoint, floor) == horizon->checkpoint)
+		return;
+
+	late->floor = late->exist ? cursor_lower_floor(cursor, late->floor, floor) : floor;
+	late->lowest_xid = late->exist ? Min(late->lowest_xid, lowest_xid) : lowest_xid;
+	late->exist = true;
+}
+
+typedef bool (*TransactionFilter)(const Horizon *horizon, const OpenTransaction *earlier);
+
+static bool
+has_ended(const Horizon *horizon, const OpenTransaction *earlier)
+{
+	const OpenTransaction *listed = find_by_id(horizon->now->transactions, earlier->id);
+
+	return listed == NULL || listed->is_own;
+}
+
+static bool
+was_open(const Horizon *horizon, const OpenTransaction *earlier)
+{
+	return true;
+}
+
+static bool
+was_not_the_caller(const Horizon *horizon, const OpenTransaction *earlier)
+{
+	return !earlier->is_caller;
+}
+
+/* Those of the transactions that pass filter, and of any that were too young to be listed. */
+static LateRows
+late_rows(const Horizon *horizon, TransactionFilter filter)
+{
+	const SourceState *before = horizon->before;
+	LateRows late = {0};
+	ListCell *cell;
+
+	/* A table that has just stopped being a copy may still have its last copied rows. */
+	if (horizon_follows_xids(horizon->plan) || before->follows_xids)
+		return (LateRows){true, before->skipped_below,
+						  filter == has_ended
+							  ? xids_lowest_ended(&before->xids, &horizon->now->xids)
+							  : before->xids.oldest};
+	if (!cursor_is_time_or_number(horizon->plan->cursor))
+		return late;
+
+	if (filter != was_not_the_caller)
+		add_late_rows(horizon, &late, before->floor, xids_first_unseen(&before->xids));
+	foreach (cell, before->transactions)
+	{
+		const OpenTransaction *earlier = lfirst(cell);
+
+		if (filter(horizon, earlier))
+			add_late_rows(horizon, &late, earlier->floor, earlier->lowest_xid);
+	}
+	return late;
+}
+
+/* No transaction writes below this any more.  NULL is the lowest value. */
+char *
+horizon_lowest_floor(const Horizon *horizon)
+{
+	LateRows late = late_rows(horizon, was_open);
+
+	return late.exist ? late.floor : horizon->checkpoint;
+}
+
+/* SQL for late rows and those in range.  It leads with a bound that an index can serve. */
+static char *
+rows_late_or_in_range(const Horizon *horizon, LateRows late, char *in_range, bool trusts_xids)
+{
+	const StreamPlan *plan = horizon->plan;
+	bool can_filter = trusts_xids && plan->table->shows_xmin &&
+					  source_state_continues_xids(horizon->before, horizon->now);
+	char *is_recent;
+
+	/* A late row must come with the newer ones of its key, or it would replace them. */
+	can_filter &= plan_key_is_unique(plan) || stream_keeping(plan->stream) == KEEP_PARTITIONS ||
+				  horizon_follows_xids(plan);
+	is_recent = xids_written_since(plan->reader, can_filter ? late.lowest_xid : 0);
+
+	if (!cursor_has_values(plan->cursor))
+		return is_recent;
+	if (!late.exist)
+		return in_range;
+	return psprintf("%s AND (%s OR %s)", cursor_floor_condition(plan->cursor, late.floor), in_range,
+					is_recent);
+}
+
+static LateRows
+late_rows_to_read(const Horizon *horizon, const char *from)
+{
+	const Cursor *cursor = horizon->plan->cursor;
+	LateRows late = late_rows(horizon, has_ended);
+
+	/* A resumed pass may have had a longer lookback than this run. */
+	if (late.exist && cursor_is_time_or_number(cursor))
+		late.floor = cursor_lower_floor(cursor, late.floor, unconstify(char *, from));
+	return late;
+}
+
+/* SQL for the lower bound of a pass that is no first copy, and starts at from. */
+char *
+horizon_rows_to_read(const Horizon *horizon, const char *from, bool trusts_xids)
+{
+	const Cursor *cursor = horizon->plan->cursor;
+	char *in_range =
+		cursor_has_values(cursor) ? linitial(cursor_range_conditions(cursor, from, NULL)) : NULL;
+
+	return rows_late_or_in_range(horizon, late_rows_to_read(horizon, from), in_range, trusts_xids);
+}
+
+/* SQL for the lowest cursor value that such a pass reads, or NULL for any. */
+char *
+horizon_lowest_to_read(const Horizon *horizon, const char *from)
+{
+	const Cursor *cursor = horizon->plan->cursor;
+	LateRows late = late_rows_to_read(horizon, from);
+
+	if (!late.exist)
+		return deparse_literal(cursor->column, from);
+	return late.floor ? cursor_less_lookback(cursor, deparse_literal(cursor->column, late.floor))
+					  : NULL;
+}
+
+/* SQL for the rows that this pass or a later one will read in any case. */
+char *
+horizon_unsettled_rows(const Horizon *horizon)
+{
+	const Cursor *cursor = horizon->plan->cursor;
+	char *in_range =
+		cursor_has_values(cursor) ? cursor_floor_condition(cursor, horizon->checkpoint) : NULL;
+
+	return rows_late_or_in_range(horizon, late_rows(horizon, was_open), in_range, true);
+}
+
+/* SQL for the changes that are newer than the checkpoint: above it, or committed late. */
+char *
+horizon_newer_rows(const Horizon *horizon)
+{
+	const StreamPlan *plan = horizon->plan;
+	const Cursor *cursor = plan->cursor;
+	LateRows late = late_rows(horizon, was_not_the_caller);
+	char *is_late = "false";
+
+	/* All of a day's changes have the same date. */
+	if (!late.exist && cursor->column != NULL && cursor->column->base_type == DATEOID)
+		late = (LateRows){true, horizon->checkpoint};
+	if (late.exist && plan->table->shows_xmin &&
+		source_state_continues_xids(horizon->before, horizon->now))
+		is_late = xids_written_after(plan->reader, &horizon->before->xids);
+	if (!cursor_has_values(cursor))
+		return is_late;
+	return psprintf(
+		"%s OR (%s AND %s)",
+		deparse_compare(cursor->column, ">", deparse_literal(cursor->column, horizon->checkpoint)),
+		cursor_floor_condition(cursor, late.floor), is_late);
+}

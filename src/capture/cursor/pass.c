@@ -1,0 +1,424 @@
+/*
+ * Deciding which cursor range a run reads.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "utils/builtins.h"
+
+#include "capture/cursor/continuity.h"
+#include "capture/cursor/ledger.h"
+#include "capture/cursor/pass.h"
+#include "capture/cursor/split.h"
+#include "catalog/ledgers.h"
+#include "common/settings.h"
+#include "dest/files/export.h"
+#include "run/deletes.h"
+#include "run/order.h"
+#include "source/deparse.h"
+
+typedef struct Preparation
+{
+	const StreamPlan *plan;
+	PassRequest *request;
+	Checkpoint *checkpoint;
+	Target *target; /* NULL for files */
+	SourceState *now;
+	WitnessColumns witness_columns;
+} Preparation;
+
+Warning *
+warn_of_null_cursors(const StreamPlan *plan)
+{
+	return make_warning(
+		psprintf(stream_keeping(plan->stream) == KEEP_PARTITIONS
+					 ? "changes to rows whose cursor column \"%s\" is NULL go unnoticed"
+					 : "rows whose cursor column \"%s\" is NULL are skipped",
+				 plan->cursor->column->name),
+		"At the source, give them a current value and make the column NOT NULL.");
+}
+
+Warning *
+warn_of_unsafe_cursors(const StreamPlan *plan, const CursorMarks *marks)
+{
+	return make_warning(
+		psprintf("cursor column \"%s\" has the future or non-finite %s", plan->cursor->column->name,
+				 cursor_describe_unsafe(plan->cursor, marks)),
+		psprintf("Such rows are delivered, but every run reads them again. Correct them at the "
+				 "source%s.",
+				 plan->cursor->kind == CURSOR_TIME &&
+						 plan->cursor->column->base_type != TIMESTAMPTZOID
+					 ? ", or set cursor_timezone to the time zone of its writers"
+					 : ""));
+}
+
+static List *
+key_warnings(const StreamPlan *plan)
+{
+	const Stream *stream = plan->stream;
+
+	if (stream_option(stream, OPT_UPSERT_KEY) != NULL || !stream_finds_by_key(stream) ||
+		!plan_key_is_traced(plan) ||
+		(plan->table->unique_keys == NIL && plan->table->primary_key == NIL) ||
+		plan_key_is_unique(plan))
+		return NIL;
+	return list_make1(make_warning(
+		psprintf(
+			"upsert key (%s) is not kept unique at the source, so rows that share it become one",
+			join_identifiers(stream->key_columns)),
+		"Give the destination the source's key, or set upsert_key to accept that."));
+}
+
+static void
+add_warning(const Preparation *preparation, Warning *warning)
+{
+	preparation->request->warnings = lappend(preparation->request->warnings, warning);
+}
+
+/* Returns whether the checkpoint still holds. */
+static bool
+heed(const Preparation *preparation, Continuity continuity)
+{
+	if (continuity.warning != NULL)
+		add_warning(preparation, continuity.warning);
+	if (continuity.must_start_over)
+		checkpoint_start_over(preparation->checkpoint);
+	return !continuity.must_start_over;
+}
+
+static Horizon
+current_horizon(const Preparation *preparation)
+{
+	return horizon_after(preparation->plan, preparation->checkpoint, preparation->now);
+}
+
+static WitnessColumns
+witness_columns(const StreamPlan *plan, List *content)
+{
+	WitnessColumns columns = {plan->cursor, source_row_identity(plan->table)};
+
+	if (columns.key == NIL)
+		columns.key = plan_source_key(plan);
+	columns.content = content;
+	return columns;
+}
+
+/* Those whose coming makes a pass read all rows again.  Rows without a key would come twice. */
+static List *
+watched_columns(const Preparation *preparation)
+{
+	const StreamPlan *plan = preparation->plan;
+	List *columns = list_copy(preparation->witness_columns.content);
+	ListCell *cell;
+
+	if (!stream_finds_by_key(plan->stream))
+		return NIL;
+	foreach (cell, plan->transform ? shape_read_names(&preparation->target->shape) : NIL)
+		columns = lappend(columns, source_column_find(plan->output, lfirst(cell)));
+	return columns;
+}
+
+/* Without a key, reading rows again under the same pass would append them again. */
+static bool
+pass_can_go_on(const Preparation *preparation, const Pass *pass)
+{
+	const StreamPlan *plan = preparation->plan;
+
+	if (pass->split != NULL && !split_can_resume(plan, preparation->target, pass))
+		return false;
+	if (plan_uses_ledger(plan) && !ledger_can_resume(plan, pass))
+		return false;
+	return stream_finds_by_key(plan->stream) || stream_keeping(plan->stream) == KEEP_PARTITIONS ||
+		   plan_can_resume(plan, preparation->target, pass);
+}
+
+/* Drop whatever of the saved state no longer holds, as far as that shows without the marks. */
+static void
+check_saved_state(const Preparation *preparation)
+{
+	const StreamPlan *plan = preparation->plan;
+	Checkpoint *checkpoint = preparation->checkpoint;
+	Horizon horizon;
+
+	if (checkpoint->value == NULL && checkpoint->pass == NULL)
+		return;
+
+	if (!same_text(checkpoint->cursor_type, cursor_type_name(plan->cursor)))
+	{
+		(void) heed(
+			preparation,
+			(Continuity){
+				true,
+				make_warning(
+					psprintf(
+						"cursor column %s changed its type or collation, so all rows are read again",
+						stream_option(plan->stream, OPT_CURSOR_COLUMN)),
+					NULL)});
+		return;
+	}
+	if (!preparation->request->checks_continuity)
+		return;
+
+	if (checkpoint->pass != NULL && checkpoint->pass->source_state != NULL &&
+		!continuity_allows_resume(source_state_from_json(checkpoint->pass->source_state),
+								  preparation->now, &preparation->witness_columns))
+	{
+		add_warning(
+			preparation,
+			make_warning(
+				psprintf(
+					"source table %s was replaced, reloaded or restored during an unfinished pass, which starts over",
+					plan->table->sql_name),
+				overwrite_hint(plan->stream)));
+		checkpoint->pass = NULL;
+	}
+
+	/* The rows that it has delivered lack the new column. */
+	if (checkpoint->pass != NULL && checkpoint->pass->source_state != NULL &&
+		source_state_gained_column(source_state_from_json(checkpoint->pass->source_state),
+								   preparation->now))
+		checkpoint->pass = NULL;
+
+	horizon = current_horizon(preparation);
+	if (preparation->target != NULL)
+		(void) heed(preparation,
+					continuity_of_destination(&horizon, checkpoint, preparation->target,
+											  preparation->request->focus));
+}
+
+/* Returns false if the source has changed so that the pass must be a first copy. */
+static bool
+source_continues(const Preparation *preparation, const CursorMarks *marks)
+{
+	Horizon horizon = current_horizon(preparation);
+
+	return horizon.before == NULL || !preparation->request->checks_continuity ||
+		   heed(preparation, continuity_of_source(&horizon, marks, &preparation->witness_columns,
+												  preparation->request->focus));
+}
+
+/* The order matters: the marks, then the list of transactions, and only then the rows. */
+static void
+bound_by_values(const Preparation *preparation, Pass *pass)
+{
+	const StreamPlan *plan = preparation->plan;
+	SourceState *now = preparation->now;
+	Horizon horizon = current_horizon(preparation);
+	CursorMarks marks;
+	char *top;
+
+	if (horizon.before != NULL && plan->table->shows_xmin && !horizon_follows_xids(plan))
+		witness_ask_early(&preparation->witness_columns, &horizon.before->witness,
+						  horizon_lowest_floor(&horizon));
+	marks = cursor_read_marks(plan->cursor, preparation->checkpoint->value);
+	if (!source_continues(preparation, &marks))
+		marks = cursor_read_marks(plan->cursor, NULL);
+	pass->from = marks.from;
+	pass->to = marks.to;
+	pass->next_checkpoint = marks.checkpoint;
+
+	horizon = current_horizon(preparation);
+	horizon_list_transactions(&horizon, preparation->request->waiting_pid);
+	now->floor = marks.floor;
+	now->skipped_below = horizon.before ? horizon.before->skipped_below : NULL;
+
+	top = marks.largest_is_safe ? marks.largest : marks.checkpoint;
+	if (!same_text(now->witness.cursor, top) && !horizon_follows_xids(plan))
+		now->witness = witness_choose(&preparation->witness_columns, top);
+
+	if (marks.has_nulls && !preparation->checkpoint->overwriting)
+		add_warning(preparation, warn_of_null_cursors(plan));
+	if (marks.largest != NULL && !marks.largest_is_safe)
+		add_warning(preparation, warn_of_unsafe_cursors(plan, &marks));
+}
+
+static void
+bound_by_xids(const Preparation *preparation, Pass *pass)
+{
+	const XidSnapshot *xids = &preparation->now->xids;
+	Horizon horizon;
+
+	(void) source_continues(preparation, NULL);
+	horizon = current_horizon(preparation);
+	if (horizon.before != NULL)
+		pass->from = xid_to_text(xids_lowest_ended(&horizon.before->xids, xids));
+	pass->to = pass->next_checkpoint = xid_to_text(xids->next);
+}
+
+static Pass *
+begin_pass(const Preparation *preparation, char *started_at)
+{
+	const Cursor *cursor = preparation->plan->cursor;
+	Pass *pass = palloc0(sizeof(Pass));
+
+	pass->started_at = started_at;
+	if (cursor_has_values(cursor))
+		bound_by_values(preparation, pass);
+	else if (cursor->kind == CURSOR_XMIN)
+		bound_by_xids(preparation, pass);
+	else if (cursor->kind == CURSOR_LOG && source_continues(preparation, NULL))
+		pass->from = preparation->checkpoint->value;
+
+	if (plan_uses_ledger(preparation->plan))
+	{
+		Horizon horizon = current_horizon(preparation);
+
+		ledger_plan(&horizon, preparation->witness_columns.content, pass);
+	}
+	if (cursor->kind != CURSOR_NONE)
+		pass->source_state = source_state_to_json(preparation->now);
+	pass->into_empty = preparation->checkpoint->value == NULL &&
+					   (preparation->target == NULL || target_is_empty(preparation->target));
+	return pass;
+}
+
+/* From saved values only, so that a resumed pass reads what it set out to. */
+static void
+choose_rows(const Preparation *preparation, Pass *pass)
+{
+	const Cursor *cursor = preparation->plan->cursor;
+	const Checkpoint *checkpoint = preparation->checkpoint;
+	SourceState *at_start = source_state_from_json(pass->source_state);
+	Horizon horizon =
+		horizon_after(preparation->plan, checkpoint, at_start ? at_start : preparation->now);
+
+	pass->reads_all =
+		checkpoint->value == NULL && (checkpoint->overwriting || !cursor_has_values(cursor));
+
+	/* Newer rows may need newer parents again.  What this leaves out, the next pass reads. */
+	if (cursor->kind == CURSOR_XMIN && pass->awaits_parents && at_start != NULL &&
+		at_start->xids.own == 0 && !checkpoint->overwriting)
+		pass->conditions = list_make1(psprintf(
+			"NOT %s", xids_written_since(cursor->reader, xids_first_unseen(&at_start->xids))));
+	if (plan_uses_ledger(preparation->plan))
+		ledger_choose_rows(&horizon, pass);
+	if (checkpoint->value != NULL && !(plan_uses_ledger(preparation->plan) &&
+									   stream_keeping(preparation->plan->stream) == KEEP_ROWS))
+	{
+		pass->lowest =
+			cursor_has_values(cursor) ? horizon_lowest_to_read(&horizon, pass->from) : NULL;
+
+		pass->conditions = lappend(
+			pass->conditions,
+			horizon_rows_to_read(&horizon, pass->from,
+								 source_state_continues_xids(horizon.now, preparation->now)));
+	}
+	if (cursor_has_values(cursor) && !pass->reads_all)
+		pass->conditions =
+			list_concat(pass->conditions, pass->to ? cursor_range_conditions(cursor, NULL, pass->to)
+												   : list_make1("false"));
+}
+
+/* The stream's checkpoint, with its unfinished pass or else a new one.  Saves nothing. */
+Checkpoint *
+pass_prepare(const StreamPlan *plan, PassRequest *request)
+{
+	char *started_at = now_as_fixed_text();
+	Checkpoint *checkpoint = checkpoint_load(plan->stream);
+	const Export *export = stream_writes_files(plan->stream) ? export_open(plan) : NULL;
+	Target *target = export ? NULL : plan_open_target(plan, AccessShareLock);
+	Preparation preparation = {
+		plan,
+		request,
+		checkpoint,
+		target,
+		source_state_observe(plan->reader, plan->table),
+		witness_columns(plan, export ? export_read_columns(export)
+									 : plan_read_columns(plan, &target->shape))};
+
+	request->warnings = key_warnings(plan);
+	source_state_note_columns(preparation.now, watched_columns(&preparation));
+	if (export != NULL && stream_keeping(plan->stream) == KEEP_PARTITIONS)
+		preparation.now->file_form = export->schema->form;
+	preparation.now->follows_xids = horizon_follows_xids(plan);
+	if (request->overwrite)
+	{
+		checkpoint_start_over(checkpoint);
+		checkpoint->overwriting = true;
+	}
+	if (checkpoint->overwriting || stream_removes_rows(plan->stream))
+		deletes_check_possible(plan->stream, target, checkpoint->overwriting);
+
+	check_saved_state(&preparation);
+	if (checkpoint->pass == NULL || !pass_can_go_on(&preparation, checkpoint->pass))
+		checkpoint->pass = begin_pass(&preparation, started_at);
+	choose_rows(&preparation, checkpoint->pass);
+	reader_forget_early_queries(plan->reader);
+
+	checkpoint->cursor_type = cursor_type_name(plan->cursor);
+	if (target == NULL)
+		return checkpoint;
+
+	checkpoint->destination_storage = target_storage(target);
+	checkpoint->destination_has_rows &=
+		checkpoint->value != NULL || pass_has_begun(checkpoint->pass);
+	target_close(target);
+	return checkpoint;
+}
+
+/* The planner knows a table's size, but not how many of its rows have just changed. */
+int64
+pass_estimate_rows(const StreamPlan *plan, const Pass *pass)
+{
+	char *from = deparse_from(plan_table_of_pass(plan, pass));
+	const char *found;
+	char *sql;
+
+	if (pass->from != NULL)
+	{
+		sql = psprintf("SELECT pg_catalog.count(*) FROM %s WHERE %s", from,
+					   join_conditions(pass->conditions));
+		return rows_int(reader_query(plan->reader, QUERY_DATA, sql), 0, 0);
+	}
+
+	sql = psprintf("EXPLAIN (FORMAT json) SELECT FROM %s", from);
+	found =
+		strstr(rows_required(reader_query(plan->reader, QUERY_DATA, sql), 0, 0), "\"Plan Rows\":");
+	return found ? strtoll(strchr(found, ':') + 1, NULL, 10) : 0;
+}
+
+/* What the stamps of the pass's rows say.  All rows of a snapshot have one time. */
+Provenance
+pass_provenance(const Stream *stream, const Checkpoint *checkpoint, int64 run_id)
+{
+	if (stream_keeping(stream) == KEEP_SNAPSHOTS)
+		return (Provenance){run_id, true, checkpoint->pass->started_at};
+	return (Provenance){run_id, checkpoint->fresh_as_of == NULL};
+}
+
+/* Saves the checkpoint, for a repair or backfill whose rows no pass knows of. */
+void
+pass_note_other_writes(const Stream *stream, Checkpoint *checkpoint)
+{
+	if (checkpoint->pass != NULL)
+		checkpoint->pass->into_empty = false;
+	checkpoint_save(stream, checkpoint);
+	ledgers_drop_others(stream, NULL);
+}
+
+static char *
+without_columns(const char *json)
+{
+	SourceState *state = source_state_from_json(json);
+
+	if (state == NULL)
+		return NULL;
+	state->column_types = state->column_numbers = NIL;
+	state->file_form = NULL;
+	return source_state_to_json(state);
+}
+
+/* For a new transform whose columns are not to be filled in for the stored rows. */
+void
+pass_accept_new_columns(const Stream *stream)
+{
+	Checkpoint *checkpoint = checkpoint_load(stream);
+
+	checkpoint->source_state = without_columns(checkpoint->source_state);
+	if (checkpoint->pass != NULL)
+	{
+		checkpoint->pass->source_state = without_columns(checkpoint->pass->source_state);
+		checkpoint->pass->into_empty &= !stream_keeps_history(stream);
+	}
+	checkpoint_save(stream, checkpoint);
+}

@@ -1,0 +1,28 @@
+/*
+ * Deciding which cursor range a run reads.
+ */
+#ifndef INCSYNC_CAPTURE_CURSOR_PASS_H
+#define INCSYNC_CAPTURE_CURSOR_PASS_H
+
+#include "run/plan.h"
+#include "run/warning.h"
+
+typedef struct PassRequest
+{
+	bool overwrite;
+	bool checks_continuity; /* which may scan both tables */
+	int waiting_pid;		/* the process that waits for the run, or 0 */
+	RowFocus *focus;
+	List *warnings; /* the result */
+} PassRequest;
+
+extern Checkpoint *pass_prepare(const StreamPlan *plan, PassRequest *request);
+extern int64 pass_estimate_rows(const StreamPlan *plan, const Pass *pass);
+extern Provenance pass_provenance(const Stream *stream, const Checkpoint *checkpoint, int64 run_id);
+extern void pass_note_other_writes(const Stream *stream, Checkpoint *checkpoint);
+extern void pass_accept_new_columns(const Stream *stream);
+
+extern Warning *warn_of_null_cursors(const StreamPlan *plan);
+extern Warning *warn_of_unsafe_cursors(const StreamPlan *plan, const CursorMarks *marks);
+
+#endif

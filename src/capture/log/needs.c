@@ -1,0 +1,296 @@
+/*
+ * What a stream in mode log needs of its source. Each check raises the problem with its fix.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_class.h"
+#include "utils/builtins.h"
+
+#include "capture/cursor/continuity.h"
+#include "capture/log/needs.h"
+#include "run/order.h"
+
+static void
+report_need(const char *problem, const char *detail, const char *fix)
+{
+	ereport(ERROR,
+			(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE), errmsg_internal("%s", problem),
+			 detail ? errdetail_internal("%s", detail) : 0, errhint("%s", fix)));
+}
+
+static List *
+original_names(const List *columns)
+{
+	List *names = NIL;
+	ListCell *cell;
+
+	foreach (cell, columns)
+		names = lappend(names, ((SourceColumn *) lfirst(cell))->original_name);
+	return names;
+}
+
+/* The source's names for those by which a row is known. NIL if it has no key. */
+List *
+log_finding_columns(const StreamPlan *plan, const LogSetup *setup)
+{
+	const TablePart *root = linitial(setup->parts);
+
+	if (stream_finds_by_key(plan->stream) && plan_key_is_traced(plan))
+		return original_names(plan_source_key(plan));
+	return root->identity ? root->identity : original_names(source_row_identity(plan->table));
+}
+
+/* For a moment at least, so that a row may give up a key that another has. */
+bool
+log_keys_may_repeat(const StreamPlan *plan, const LogSetup *setup)
+{
+	return stream_finds_by_key(plan->stream) && plan_key_is_traced(plan) &&
+		   (!plan_key_is_unique(plan) || setup->has_deferrable_key);
+}
+
+/* Why no key of a deleted or updated row is enough, or NULL. */
+const char *
+log_reason_for_old_rows(const StreamPlan *plan, const LogSetup *setup)
+{
+	List *key = log_finding_columns(plan, setup);
+	ListCell *cell;
+
+	if (stream_finds_by_key(plan->stream) && !plan_key_is_traced(plan))
+		return "The transform computes the key.";
+	if (!stream_finds_by_key(plan->stream) &&
+		(plan->transform != NULL || plan->table->filter != NULL))
+		return "The stream has a filter or transform, and cannot look up what it has delivered.";
+	foreach (cell, setup->columns)
+		if (((TableColumn *) lfirst(cell))->generation != NULL &&
+			names_contain(key, ((TableColumn *) lfirst(cell))->name))
+			return "The key has a generated column.";
+	return NULL;
+}
+
+static const char *
+reason_for_no_log(const StreamPlan *plan, const LogSetup *setup)
+{
+	const SourceTable *table = plan->table;
+	ListCell *cell;
+
+	if (table->reads_distributed)
+		return "Its rows are on the workers of Citus, which have logs of their own.";
+	if (table->kind == RELKIND_RELATION && list_length(table->relations) > 1)
+		return "Other tables inherit from it.";
+	foreach (cell, setup->parts)
+		if (!((TablePart *) lfirst(cell))->is_logged)
+			return psprintf("%s is unlogged or foreign.", ((TablePart *) lfirst(cell))->sql_name);
+	return NULL;
+}
+
+/* What no command at the source mends. */
+void
+log_require_fitting_source(const StreamPlan *plan, const LogSetup *setup)
+{
+	const char *reason = reason_for_no_log(plan, setup);
+
+	if (reason != NULL)
+		ereport(ERROR, (errcode(ERRCODE_WRONG_OBJECT_TYPE),
+						errmsg("mode log cannot follow %s", plan->table->sql_name),
+						errdetail("%s", reason), errhint("Use a cursor_column, or mode full.")));
+	if (stream_keeping(plan->stream) == KEEP_PERIODS && log_keys_may_repeat(plan, setup))
+		report_need(
+			psprintf(
+				"upsert key (%s) is not kept unique at the source, which write_mode scd2 needs in mode log",
+				join_identifiers(plan->stream->key_columns)),
+			NULL,
+			"Give it a unique index there, and the table no deferrable one; or use write_mode append.");
+}
+
+char *
+log_check_wal_level(const StreamPlan *plan, const LogSetup *setup, const SlotRecord *record)
+{
+	if (strcmp(setup->wal_level, "logical") != 0 || !setup->has_senders)
+		report_need(
+			psprintf("%s has %s", reader_label(plan->reader),
+					 strcmp(setup->wal_level, "logical") != 0
+						 ? psprintf("wal_level %s, and mode log needs logical", setup->wal_level)
+						 : "max_wal_senders 0"),
+			NULL,
+			psprintf("At the source, run: ALTER SYSTEM SET wal_level = logical;%s and restart it.",
+					 setup->has_senders ? "" : " ALTER SYSTEM SET max_wal_senders = 10;"));
+	return "it is logical";
+}
+
+char *
+log_check_privileges(const StreamPlan *plan, const LogSetup *setup, const SlotRecord *record)
+{
+	if (!setup->may_replicate)
+		report_need(psprintf("role %s of %s lacks the REPLICATION privilege", setup->user,
+							 reader_label(plan->reader)),
+					NULL, psprintf("At the source, run: ALTER ROLE %s REPLICATION;", setup->user));
+	return psprintf("role %s may read the log", setup->user);
+}
+
+/* Nothing can give a partition REPLICA IDENTITY FULL before its first update, but a key is
+ * inherited. */
+static const TablePart *
+part_without_identity(const LogSetup *setup)
+{
+	ListCell *cell;
+
+	foreach (cell, setup->parts)
+	{
+		const TablePart *part = lfirst(cell);
+
+		if (part->has_rows_of_its_own && part->identity == NIL && !part->logs_whole_rows)
+			return part;
+	}
+	return NULL;
+}
+
+/* A published table without a replica identity refuses updates and deletes. */
+bool
+log_publication_blocks_writers(const LogSetup *setup)
+{
+	return part_without_identity(setup) != NULL ||
+		   (setup->has_virtual_column && ((TablePart *) linitial(setup->parts))->logs_whole_rows);
+}
+
+static const char *
+reason_identity_is_short(const StreamPlan *plan, const LogSetup *setup, const TablePart *part)
+{
+	const char *reason = log_reason_for_old_rows(plan, setup);
+	ListCell *cell;
+
+	if (part->logs_whole_rows || reason != NULL)
+		return part->logs_whole_rows ? NULL : reason;
+	foreach (cell, part->has_rows_of_its_own ? log_finding_columns(plan, setup) : NIL)
+		if (!names_contain(part->identity, lfirst(cell)))
+			return psprintf("It lacks key column \"%s\".", (char *) lfirst(cell));
+	return NULL;
+}
+
+static char *
+full_identity_commands(const LogSetup *setup)
+{
+	List *commands = NIL;
+	ListCell *cell;
+
+	foreach (cell, setup->parts)
+		if (!((TablePart *) lfirst(cell))->logs_whole_rows)
+			commands = lappend(commands, psprintf("ALTER TABLE %s REPLICA IDENTITY FULL;",
+												  ((TablePart *) lfirst(cell))->sql_name));
+	return join_strings(commands, " ");
+}
+
+char *
+log_check_identity(const StreamPlan *plan, const LogSetup *setup, const SlotRecord *record)
+{
+	const TablePart *root = linitial(setup->parts);
+	const TablePart *bare = part_without_identity(setup);
+	const char *reason;
+	ListCell *cell;
+
+	if (bare != NULL)
+		report_need(
+			psprintf("%s has no replica identity", bare->sql_name),
+			"Once it is published, its updates and deletes would fail.",
+			psprintf("At the source, give it a primary key that is not deferrable, or run: %s",
+					 full_identity_commands(setup)));
+	if (log_publication_blocks_writers(setup))
+		report_need(psprintf("%s has a virtual column and REPLICA IDENTITY FULL", root->sql_name),
+					"Once it is published, its updates and deletes would fail.",
+					"At the source, make a key its replica identity.");
+	if (record->made_publication && !root->has_rows_of_its_own && !setup->has_primary_key)
+		report_need(
+			psprintf("partitioned table %s has no primary key", root->sql_name),
+			"Updates and deletes would fail in each new partition, until it has a replica identity.",
+			"At the source, give it one. Or accept that: publish the table yourself, and set option publication.");
+	foreach (cell, setup->parts)
+		if ((reason = reason_identity_is_short(plan, setup, lfirst(cell))) != NULL)
+			report_need(psprintf("the replica identity of %s is not enough for this stream",
+								 ((TablePart *) lfirst(cell))->sql_name),
+						reason, psprintf("At the source, run: %s", full_identity_commands(setup)));
+	return root->logs_whole_rows
+			   ? "whole old rows are logged"
+			   : psprintf("old values of (%s) are logged", join_identifiers(root->identity));
+}
+
+static void
+require_fitting_publication(const StreamPlan *plan, const PublicationState *publication,
+							const char *name)
+{
+	const char *quoted = quote_identifier(name);
+	const char *table = plan->table->sql_name;
+
+	if (publication->binding == NULL)
+		report_need(psprintf("%s has no publication \"%s\"", reader_label(plan->reader), name),
+					NULL,
+					psprintf("At the source, run: %s;",
+							 create_publication_sql(plan->reader, plan->table, name)));
+	if (plan->table->kind == RELKIND_PARTITIONED_TABLE && !publication->publishes_via_root)
+		report_need(
+			psprintf("publication \"%s\" has the partitions of %s as tables of their own", name,
+					 table),
+			NULL,
+			psprintf(
+				"At the source, run: ALTER PUBLICATION %s SET (publish_via_partition_root = true);",
+				quoted));
+	if (publication->hides_in_parent)
+		report_need(
+			psprintf("publication \"%s\" has the changes of %s as those of its parent table", name,
+					 table),
+			NULL,
+			"Give the stream a publication without the parent, or leave out option publication.");
+	if (!publication->has_table)
+		report_need(
+			psprintf("publication \"%s\" lacks %s", name, table), NULL,
+			psprintf("At the source, run: ALTER PUBLICATION %s ADD TABLE %s;", quoted, table));
+	if (!publication->has_all_changes)
+		report_need(
+			psprintf("publication \"%s\" leaves out some kinds of changes", name), NULL,
+			psprintf(
+				"At the source, run: ALTER PUBLICATION %s SET (publish = 'insert, update, delete, truncate');",
+				quoted));
+	if (publication->hides_rows)
+		report_need(
+			psprintf("publication \"%s\" has a row filter or a column list for %s", name, table),
+			"The first copy would not.",
+			"Publish the whole table, and use the options where and columns.");
+}
+
+char *
+log_check_publication(const StreamPlan *plan, const LogSetup *setup, const SlotRecord *record)
+{
+	if (!record->made_publication)
+		require_fitting_publication(plan, &setup->publication, record->publication);
+	if (publication_is_whole(&setup->publication))
+		return psprintf("\"%s\" has the table", record->publication);
+	if (!setup->may_create || !setup->owns_table)
+		report_need(
+			psprintf("role %s of %s may not publish %s", setup->user, reader_label(plan->reader),
+					 plan->table->sql_name),
+			"That takes the CREATE privilege on the database, and owning the table.",
+			psprintf("At the source, run: %s; and set option publication to %s.",
+					 create_publication_sql(plan->reader, plan->table, stream_name(plan->stream)),
+					 quote_literal_cstr(stream_name(plan->stream))));
+	return psprintf("a first copy will create \"%s\"", record->publication);
+}
+
+char *
+log_check_slot(const StreamPlan *plan, const LogSetup *setup, const SlotRecord *record)
+{
+	const SlotState *slot = &setup->slot;
+
+	if (slot->exists && !slot->fits)
+		report_need(psprintf("replication slot \"%s\" is not one of pgoutput in database %s",
+							 record->slot, setup->database),
+					NULL, "Set option slot to another name, or leave it out.");
+	if (slot->is_lost && !record->made_slot)
+		report_need(psprintf("replication slot \"%s\" has been invalidated", record->slot), NULL,
+					psprintf("At the source, run: %s; %s", drop_slot_sql(record->slot),
+							 overwrite_hint(plan->stream)));
+	if (!slot->exists && !setup->has_free_slot)
+		report_need(
+			psprintf("%s has no free replication slot", reader_label(plan->reader)), NULL,
+			"At the source, drop one that is not needed, or raise max_replication_slots and restart.");
+	return slot->exists ? psprintf("\"%s\" holds %s of WAL", record->slot,
+								   bytes_to_text(slot->retained_bytes))
+						: psprintf("a first copy will create \"%s\"", record->slot);
+}

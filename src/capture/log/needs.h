@@ -1,0 +1,28 @@
+/*
+ * What a stream in mode log needs of its source. Each check raises the problem with its fix.
+ */
+#ifndef INCSYNC_CAPTURE_LOG_NEEDS_H
+#define INCSYNC_CAPTURE_LOG_NEEDS_H
+
+#include "catalog/slots.h"
+#include "run/plan.h"
+#include "source/wal/setup.h"
+
+extern void log_require_fitting_source(const StreamPlan *plan, const LogSetup *setup);
+extern char *log_check_wal_level(const StreamPlan *plan, const LogSetup *setup,
+								 const SlotRecord *record);
+extern char *log_check_privileges(const StreamPlan *plan, const LogSetup *setup,
+								  const SlotRecord *record);
+extern char *log_check_identity(const StreamPlan *plan, const LogSetup *setup,
+								const SlotRecord *record);
+extern char *log_check_publication(const StreamPlan *plan, const LogSetup *setup,
+								   const SlotRecord *record);
+extern char *log_check_slot(const StreamPlan *plan, const LogSetup *setup,
+							const SlotRecord *record);
+
+extern bool log_publication_blocks_writers(const LogSetup *setup);
+extern const char *log_reason_for_old_rows(const StreamPlan *plan, const LogSetup *setup);
+extern List *log_finding_columns(const StreamPlan *plan, const LogSetup *setup);
+extern bool log_keys_may_repeat(const StreamPlan *plan, const LogSetup *setup);
+
+#endif

@@ -1,0 +1,203 @@
+/*
+ * What a run in mode log does at the source before it reads: checking it, and taking a snapshot.
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "storage/proc.h"
+#include "storage/procarray.h"
+
+#include "capture/log/define.h"
+#include "capture/log/gaps.h"
+#include "capture/log/needs.h"
+#include "capture/log/protect.h"
+#include "capture/log/steps.h"
+#include "catalog/locks.h"
+#include "common/pause.h"
+#include "source/wal/columns.h"
+#include "source/wal/rewrites.h"
+
+#define SLOT_WAIT_MS 5000
+#define SLOT_POLL_MS 20
+
+static void
+report_changed_table(const StreamPlan *plan)
+{
+	ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+					errmsg("source table %s was altered as the run began", plan->table->sql_name),
+					errhint("Run the stream again.")));
+}
+
+/* Or the changes of a column that the run does not know of would be passed over. */
+static void
+require_same_columns(const StreamPlan *plan, const LogSetup *setup)
+{
+	List *columns = list_concat_copy(plan->table->columns, plan->table->unselected);
+	ListCell *now;
+	ListCell *cell;
+
+	foreach (now, setup->columns)
+	{
+		const TableColumn *column = lfirst(now);
+
+		foreach (cell, columns)
+			if (same_text(((SourceColumn *) lfirst(cell))->original_name, column->name) &&
+				((SourceColumn *) lfirst(cell))->type == column->type)
+				break;
+		if (cell == NULL)
+			report_changed_table(plan);
+	}
+}
+
+static void
+take_record(LogRun *log)
+{
+	const Stream *stream = log->run->stream;
+	SlotRecord *record = slot_record_load(stream);
+
+	if (record == NULL || (!slot_record_is_at_home(record) && log_begins_copy(log->run) &&
+						   stream_option(stream, OPT_SLOT) == NULL))
+		record = log_new_record(stream);
+	log_require_home(stream, record);
+	log->record = record;
+	slot_lock(stream, record, true);
+}
+
+/* The sender of a run that was cut off takes a moment to notice. */
+static void
+wait_for_slot(LogRun *log)
+{
+	Reader *reader = log->run->plan->reader;
+	SlotState *slot = &log->setup->slot;
+
+	/* It would wait for the source's transactions, and then find no one to tell. */
+	if (slot->active_pid != 0 && log->record->made_slot && XLogRecPtrIsInvalid(slot->confirmed))
+		(void) reader_query(reader, QUERY_CATALOG,
+							psprintf("SELECT pg_terminate_backend(%d)", slot->active_pid));
+	for (int waited = 0; slot->active_pid != 0; waited += SLOT_POLL_MS)
+	{
+		if (waited >= SLOT_WAIT_MS)
+			ereport(
+				ERROR,
+				(errcode(ERRCODE_OBJECT_IN_USE),
+				 errmsg("replication slot \"%s\" is in use by process %d of %s", log->record->slot,
+						slot->active_pid, reader_label(reader)),
+				 errhint(
+					 "If that is left from an earlier run, it ends by itself, or with pg_terminate_backend. Otherwise give the stream a slot of its own.")));
+		pause_for(SLOT_POLL_MS);
+		*slot = slot_read(reader, log->record->slot);
+	}
+}
+
+void
+log_check_source(void *argument)
+{
+	Run *run = argument;
+	LogRun *log = run->log;
+	const StreamPlan *plan = run->plan;
+	RoleSwitch caller = stream_act_as_owner(run->stream);
+	const char *gap;
+
+	take_record(log);
+	log->setup = log_look_at_source(plan, log->record);
+	run_warn(run, log_withdraw_harmful_publication(plan->reader, log->record, log->setup));
+	log_require_fitting_source(plan, log->setup);
+	(void) log_check_wal_level(plan, log->setup, log->record);
+	(void) log_check_privileges(plan, log->setup, log->record);
+	(void) log_check_identity(plan, log->setup, log->record);
+	require_same_columns(plan, log->setup);
+	log->column_names = column_names_by_number(plan->table, log->setup);
+	if (log->setup->slot.fits)
+		wait_for_slot(log);
+
+	gap = XLogRecPtrIsInvalid(log->record->position) ? "the stream has no position in the log"
+													 : log_find_gap(plan, log->setup, log->record);
+	log->is_continuous = gap == NULL;
+	if (log->is_continuous)
+		log->record->binding = log_binding(plan, log->setup);
+	if (gap != NULL && !log_begins_copy(run))
+		log_report_gap(run->stream, gap);
+	if (gap != NULL && !XLogRecPtrIsInvalid(log->record->position))
+		run_warn(run, make_warning(
+						  psprintf("%s, so the changes after %s arrive only as the rows now are",
+								   gap, lsn_to_text(log->record->position)),
+						  NULL));
+	(void) log_check_publication(plan, log->setup, log->record);
+	(void) log_check_slot(plan, log->setup, log->record);
+	if (!log->setup->end_is_flushed && !log_begins_copy(run))
+		log_flush(plan->reader);
+	role_leave(caller);
+}
+
+/*
+ * A new slot waits for every transaction that has written. One of this server may in turn wait for
+ * the run, which no deadlock detector would see.
+ */
+static void
+require_no_writer_waits(const LogRun *log)
+{
+	int caller_pid = log->run->request->waiting_pid;
+	const PGPROC *caller = caller_pid ? BackendPidGetProc(caller_pid) : NULL;
+	int waiting;
+
+	if (strtoi64(log->setup->identity, NULL, 10) != (int64) GetSystemIdentifier())
+		return;
+	if (caller != NULL && TransactionIdIsValid(caller->xid))
+		ereport(ERROR,
+				(errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
+				 errmsg("a copy in mode log would wait for the transaction that has called it"),
+				 errdetail("Its source is on this server, and the transaction has written."),
+				 errhint("Commit first, or call incsync_start.")));
+	waiting = writer_waiting_for(caller_pid);
+	if (waiting != 0)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_OBJECT_IN_USE),
+			 errmsg("a copy in mode log and process %d would wait for each other", waiting),
+			 errdetail(
+				 "The source is on this server, and that process has written in its transaction."),
+			 errhint("Run the stream again.")));
+}
+
+/* The publication comes first: the log is read with the catalogs as they were at each change. */
+void
+log_take_snapshot(void *argument)
+{
+	Run *run = argument;
+	LogRun *log = run->log;
+	const StreamPlan *plan = run->plan;
+	const SlotRecord *record = log->record;
+	RoleSwitch caller = stream_act_as_owner(run->stream);
+	bool has_slot = log->setup->slot.exists && !log->setup->slot.is_lost;
+	StartingPoint start;
+	WalReceiver *receiver;
+
+	require_no_writer_waits(log);
+	if (!publication_is_whole(&log->setup->publication))
+		run_at_source(plan->reader, psprintf("%s; %s", drop_publication_sql(record->publication),
+											 create_publication_sql(plan->reader, plan->table,
+																	record->publication)));
+	if (log->setup->slot.is_lost)
+		(void) reader_query(plan->reader, QUERY_WRITE, drop_slot_sql(record->slot));
+	if (!has_slot)
+		ereport(
+			NOTICE,
+			(errmsg(
+				"stream \"%s\": creating replication slot \"%s\", once the source's open transactions have ended",
+				stream_name(run->stream), record->slot)));
+	run->host->between_batches();
+
+	receiver = receiver_open(stream_option(run->stream, OPT_SOURCE));
+	receiver_ask_for_slot(receiver, has_slot ? NULL : record->slot);
+	while (!receiver_await_slot(receiver, DeadlockTimeout, &start))
+		require_no_writer_waits(log);
+	remote_reader_adopt_snapshot(plan->reader, start.snapshot);
+	receiver_close(receiver);
+
+	if (table_was_rewritten_since_snapshot(plan->reader, plan->table))
+		report_changed_table(plan);
+	log->setup = log_look_at_source(plan, record);
+	log->until = start.position;
+	require_same_columns(plan, log->setup);
+	role_leave(caller);
+}

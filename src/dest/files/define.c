@@ -1,0 +1,150 @@
+/*
+ * Checking the definition of a stream that writes files.
+ */
+#include "postgres.h"
+
+#include "common/string.h"
+#include "utils/builtins.h"
+
+#include "catalog/files.h"
+#include "dest/files/define.h"
+#include "dest/files/export.h"
+#include "io/s3/storage.h"
+
+/* Other tools write one file there.  It becomes a folder, as in Spark. */
+static void
+take_format_from_name(Options *options, const char *typed)
+{
+	static const char *const endings[][3] = {{".parquet", "parquet"},
+											 {".csv", "csv"},
+											 {".csv.gz", "csv", "gzip"},
+											 {".csv.zst", "csv", "zstd"}};
+	char *name = folded_name(trim_spaces(typed));
+
+	for (int i = 0; i < lengthof(endings); i++)
+	{
+		if (!pg_str_endswith(name, endings[i][0]))
+			continue;
+		if (options->values[OPT_FORMAT] == NULL)
+			options->values[OPT_FORMAT] = pstrdup(endings[i][1]);
+		if (options->values[OPT_COMPRESSION] == NULL)
+			options->values[OPT_COMPRESSION] = copy_text(endings[i][2]);
+		if (strstr(name, "/*.") == NULL)
+			ereport(NOTICE, (errmsg("destination %s is a folder, with the files " FILE_PREFIX
+									"0, " FILE_PREFIX "1 and so on",
+									typed)));
+	}
+}
+
+static Location *
+resolve_location(Stream *stream)
+{
+	char **values = stream->options.values;
+	const char *table = values[OPT_SOURCE_TABLE];
+	char *typed = template_expand(values[OPT_DESTINATION], stream_name(stream),
+								  table ? linitial(table_name_spellings(table)) : &(TableName){0});
+	Location *location = location_parse(typed);
+
+	if (stream->options.given[OPT_DESTINATION])
+		take_format_from_name(&stream->options, typed);
+	values[OPT_DESTINATION] = location->url;
+	if (location->bucket == NULL && values[OPT_STORAGE] != NULL &&
+		stream->options.given[OPT_STORAGE])
+		ereport(ERROR,
+				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				 errmsg("option \"storage\" does not apply to destination %s", location->url),
+				 errhint("Leave it out, or write s3://bucket/path.")));
+	values[OPT_STORAGE] = !location->bucket ? NULL
+						  : values[OPT_STORAGE]
+							  ? server_get(&storage_kind, values[OPT_STORAGE])->servername
+							  : storage_for_bucket(location->bucket);
+	return location;
+}
+
+/* It is saved, so that another cursor does not move rows to other folders. */
+static void
+default_partition_column(Stream *stream, const StreamPlan *plan, const Location *location)
+{
+	char **value = &stream->options.values[OPT_PARTITION_COLUMN];
+	const SourceColumn *cursor = plan->cursor->column;
+
+	if (location->levels == 0 && *value != NULL && stream->options.given[OPT_PARTITION_COLUMN])
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			 errmsg("option \"partition_column\" needs a partition variable in the destination"),
+			 errhint("Add some, as in %s/{part_year}/{part_month}.", location->url)));
+	if (location->levels == 0)
+		*value = NULL;
+	else if (*value == NULL && cursor != NULL)
+		*value = pstrdup(quote_identifier(cursor->name));
+}
+
+/* Its old files would stay among the new ones. */
+static void
+require_same_layout(const Stream *before, const Stream *after)
+{
+	const char *changed = stream_keeping(before) != stream_keeping(after) ? "mode" : NULL;
+
+	for (OptionId id = OPT_PARTITION_COLUMN; id <= OPT_PARTITION_TIMEZONE; id++)
+		if (!same_text(stream_option(before, id), stream_option(after, id)))
+			changed = option_name(id);
+	if (changed != NULL)
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("stream \"%s\" cannot change its %s, since it has written files",
+							   stream_name(after), changed),
+						errhint("Give it another destination too.")));
+}
+
+static void
+require_own_folder(const Stream *stream)
+{
+	Store *store = export_open_store(stream);
+	List *found = option_bool(&stream->options, OPT_ADOPT_FILES) ? NIL : store->list_tree(store, 1);
+
+	if (found != NIL)
+		report_foreign_file(
+			stream, location_describe(store->location, "", ((ListedFile *) linitial(found))->name));
+}
+
+static void
+check_folder(const Stream *stream)
+{
+	const Stream *before = stream->id != 0 ? stream_reload(stream->id) : NULL;
+
+	if (stream_sharing_folder(stream) != NULL)
+		ereport(ERROR,
+				(errcode(ERRCODE_OBJECT_IN_USE),
+				 errmsg("another stream writes to %s, or above or below it",
+						stream_option(stream, OPT_DESTINATION)),
+				 errhint("Give each stream its own folder, before any partition variable.")));
+	if (before != NULL &&
+		same_text(stream_option(before, OPT_DESTINATION), stream_option(stream, OPT_DESTINATION)) &&
+		files_exist(before))
+		require_same_layout(before, stream);
+	else if (stream->options.given[OPT_DESTINATION])
+		require_own_folder(stream);
+}
+
+/* For a plan that has chosen its cursor. */
+void
+export_resolve(Stream *stream, const StreamPlan *plan)
+{
+	const Location *location = resolve_location(stream);
+	const Export *export;
+	const char *unmatched;
+
+	stream->destination = InvalidOid;
+	stream->key_columns = stream->compared_columns = NIL;
+	stream->made_destination = true;
+	file_options_check(&stream->options);
+	default_partition_column(stream, plan, location);
+
+	export = export_open(plan);
+	if (export->label != NULL)
+		stream->options.values[OPT_PARTITION_COLUMN] = pstrdup(quote_identifier(export->label));
+	unmatched = column_types_unmatched(&stream->options, export->outputs);
+	if (unmatched != NULL && stream->group_id == 0 && stream->options.given[OPT_COLUMN_TYPES])
+		report_unknown_column(plan->output, unmatched);
+	check_folder(stream);
+}

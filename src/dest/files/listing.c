@@ -1,0 +1,138 @@
+/*
+ * Comparing what a folder holds with what the catalog says of it.
+ */
+#include "postgres.h"
+
+#include "dest/files/steps.h"
+
+static int
+compare_stored_files(const ListCell *a, const ListCell *b)
+{
+	return strcmp(((const StoredFile *) lfirst(a))->name, ((const StoredFile *) lfirst(b))->name);
+}
+
+static int
+compare_with_stored_file(const void *name, const void *cell)
+{
+	return strcmp(name, ((const StoredFile *) lfirst((const ListCell *) cell))->name);
+}
+
+static List *
+sorted_by_name(const List *files)
+{
+	List *sorted = list_copy(files);
+
+	list_sort(sorted, compare_stored_files);
+	return sorted;
+}
+
+static StoredFile *
+find_by_name(const List *sorted, const char *name)
+{
+	const ListCell *cell = sorted ? bsearch(name, list_head(sorted), list_length(sorted),
+											sizeof(ListCell), compare_with_stored_file)
+								  : NULL;
+
+	return cell ? lfirst(cell) : NULL;
+}
+
+List *
+files_not_named_in(const List *files, const List *others)
+{
+	List *sorted = sorted_by_name(others);
+	List *rest = NIL;
+	ListCell *cell;
+
+	foreach (cell, files)
+		if (find_by_name(sorted, ((StoredFile *) lfirst(cell))->name) == NULL)
+			rest = lappend(rest, lfirst(cell));
+	return rest;
+}
+
+int64
+count_file_rows(const List *files)
+{
+	int64 rows = 0;
+	ListCell *cell;
+
+	foreach (cell, files)
+		rows += ((StoredFile *) lfirst(cell))->rows;
+	return rows;
+}
+
+/* At the files whose names begin with prefix. */
+FolderState
+look_at_folder(Store *store, const char *folder, const char *prefix, const List *stored_files)
+{
+	List *sorted = sorted_by_name(stored_files);
+	FolderState state = {0};
+	ListCell *cell;
+
+	foreach (cell, store->list(store, folder, prefix))
+	{
+		ListedFile *listed = lfirst(cell);
+		StoredFile *stored = find_by_name(sorted, listed->name);
+
+		if (stored == NULL)
+			state.foreign = lappend(state.foreign, listed);
+		else
+			state.present = lappend(state.present, stored);
+		if (stored != NULL && !(stored->is_written && stored->bytes == listed->bytes))
+			state.damaged = lappend(state.damaged, stored);
+	}
+	state.is_intact =
+		state.damaged == NIL && list_length(state.present) == list_length(stored_files);
+	return state;
+}
+
+/* Returns them as StoredFiles. */
+List *
+adopt_or_refuse(const FileRun *files, char *folder, const List *foreign)
+{
+	const Stream *stream = files->run->stream;
+	List *adopted = NIL;
+	ListCell *cell;
+
+	foreach (cell, foreign)
+	{
+		const ListedFile *listed = lfirst(cell);
+		StoredFile *file = palloc(sizeof(StoredFile));
+
+		if (!option_bool(&stream->options, OPT_ADOPT_FILES))
+			report_foreign_file(stream,
+								location_describe(files->export->location, folder, listed->name));
+		*file = (StoredFile){folder, listed->name, 0, listed->bytes, true};
+		adopted = lappend(adopted, file);
+	}
+	return adopted;
+}
+
+/* The StoredFiles, adopted or not, of the folders that are none of the Partitions'. */
+List *
+files_outside_partitions(Store *store, const List *partitions)
+{
+	List *folders = NIL;
+	List *strays = NIL;
+	ListCell *cell;
+
+	foreach (cell, partitions)
+	{
+		StoredFile *folder = palloc0(sizeof(StoredFile));
+
+		folder->name = ((Partition *) lfirst(cell))->folder;
+		folders = lappend(folders, folder);
+	}
+	folders = sorted_by_name(folders);
+	foreach (cell, store->list_tree(store, PG_INT32_MAX))
+	{
+		const ListedFile *listed = lfirst(cell);
+		char *name = strrchr(listed->name, '/') ? strrchr(listed->name, '/') + 1 : listed->name;
+		StoredFile *file = palloc(sizeof(StoredFile));
+
+		*file =
+			(StoredFile){pnstrdup(listed->name, name - listed->name), name, 0, listed->bytes, true};
+		if (find_by_name(folders, file->folder) == NULL)
+			strays = lappend(strays, file);
+	}
+	return strays;
+}

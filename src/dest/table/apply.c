@@ -1,0 +1,430 @@
+/*
+ * The sinks that apply events to a table: as the last state of each key, as a row for each, or as
+ * periods.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "catalog/pg_inherits.h"
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
+#include "utils/datum.h"
+#include "utils/timestamp.h"
+#include "utils/typcache.h"
+
+#include "common/query.h"
+#include "common/settings.h"
+#include "dest/table/apply.h"
+#include "dest/table/fragments.h"
+#include "dest/table/history.h"
+#include "dest/table/last_rows.h"
+#include "dest/table/sinks.h"
+#include "dest/table/statements.h"
+
+static bool
+deletes_are(const TableEvents *sink, const char *kind)
+{
+	return option_is(&sink->target->stream->options, OPT_DELETES, kind);
+}
+
+static void
+set_stamp(const Target *target, Event *event, Metadata id, Datum value)
+{
+	if (!target_fills(target, id))
+		return;
+	event->values[target->metadata[id]] = value;
+	event->nulls[target->metadata[id]] = false;
+}
+
+/* The column may be of another type, unless an option needs it. */
+static void
+set_time(const Target *target, Event *event, Metadata id, TimestampTz time)
+{
+	if (target_fills(target, id) &&
+		target_attribute(target, target->metadata[id])->atttypid != TIMESTAMPTZOID)
+		set_stamp(target, event, id,
+				  target_metadata_datum(
+					  target, id, value_to_fixed_text(TimestampTzGetDatum(time), TIMESTAMPTZOID))
+					  .value);
+	else
+		set_stamp(target, event, id, TimestampTzGetDatum(time));
+}
+
+static void
+set_op(const Target *target, Event *event)
+{
+	if (target_fills(target, META_OP))
+		set_stamp(target, event, META_OP,
+				  target_metadata_datum(target, META_OP, (char[]){(char) event->kind, '\0'}).value);
+}
+
+static const Sink *
+write_rows(const TableEvents *sink, const List *events, WriteMethod method)
+{
+	Sink *rows = table_sink_open(sink->target, method, sink->focus);
+	ListCell *cell;
+
+	foreach (cell, events)
+		set_time(sink->target, lfirst(cell), META_COMMITTED_AT,
+				 ((Event *) lfirst(cell))->committed_at);
+	events_write_rows(events, &sink->target->shape, rows, sink->focus);
+	rows->finish(rows);
+	return rows;
+}
+
+static void
+add_rows(const TableEvents *sink, const List *events)
+{
+	if (events != NIL)
+		(void) write_rows(sink, events, choose_write_method(sink->target, true, false));
+}
+
+static void
+upsert_rows(TableEvents *sink, const List *events, bool keys_are_unique)
+{
+	const Sink *rows;
+
+	if (events == NIL)
+		return;
+	rows = write_rows(sink, events, choose_write_method(sink->target, false, keys_are_unique));
+	sink->base.inserted += rows->inserted;
+	sink->base.updated += rows->updated;
+}
+
+static List *
+removal_conditions(const TableEvents *sink)
+{
+	if (stream_keeping(sink->target->stream) != KEEP_LATEST)
+		return NIL;
+	return deletes_are(sink, "soft") ? list_make1("d." DELETED_AT_COLUMN " IS NULL")
+									 : list_copy(sink->unreferenced);
+}
+
+static void
+remove_rows(TableEvents *sink, const List *events)
+{
+	const Target *target = sink->target;
+	int64 removed;
+
+	if (events == NIL || deletes_are(sink, "ignore"))
+		return;
+	removed =
+		execute_over_events(target, events,
+							remove_statement(target, key_match(target), deletes_are(sink, "soft"),
+											 removal_conditions(sink)),
+							NULL);
+	sink->base.deleted += removed;
+	sink->base.keeps_referenced_rows |= sink->unreferenced != NIL && removed < list_length(events);
+}
+
+/* Deletes go before the rows that stay, which may need a unique value of theirs. */
+static void
+merge_events(EventSink *base, const List *events)
+{
+	TableEvents *sink = (TableEvents *) base;
+	KeyStates *states = key_states_create(sink->target);
+	List *state_of_each = NIL;
+	List *last_values = NIL;
+	List *deletes = NIL;
+	List *upserts = NIL;
+	ListCell *cell;
+	ListCell *of_key;
+
+	foreach (cell, events)
+	{
+		Event *event = lfirst(cell);
+		KeyState *state = key_state_of(states, event);
+
+		if (!event->is_void)
+			state->last = event;
+		if (!event->is_void && event->kind != EVENT_DELETE)
+			state->last_upsert = event;
+		state_of_each = lappend(state_of_each, state);
+	}
+	forboth (cell, events, of_key, state_of_each)
+	{
+		Event *event = lfirst(cell);
+		const KeyState *state = lfirst(of_key);
+
+		if (event == state->last && event->kind == EVENT_DELETE)
+			deletes = lappend(deletes, event);
+		else if (event == state->last)
+			upserts = lappend(upserts, event);
+		else if (event == state->last_upsert && !deletes_are(sink, "hard"))
+			last_values = lappend(last_values, event);
+	}
+	upsert_rows(sink, last_values, false);
+	remove_rows(sink, deletes);
+	upsert_rows(sink, upserts, sink->keys_are_unique);
+}
+
+static bool
+is_current(const Event *last)
+{
+	return last != NULL && last->kind != EVENT_DELETE;
+}
+
+/* A delete has the last values of its row, and is none if a filter has kept that out. */
+static void
+complete_deletes(const Target *target, const List *events)
+{
+	KeyStates *states = key_states_create(target);
+	ListCell *cell;
+
+	foreach (cell, events)
+		if (((Event *) lfirst(cell))->has_only_key)
+			key_states_want(states, lfirst(cell));
+	if (states->wanted == NIL)
+		return;
+	key_states_load(states);
+
+	foreach (cell, events)
+	{
+		Event *event = lfirst(cell);
+		KeyState *state = key_state_of(states, event);
+
+		event->is_void = event->may_be_unknown && !is_current(state->last);
+		if (event->has_only_key && state->last != NULL)
+			event_take_values(event, state->last, &target->shape);
+		state->last = event;
+	}
+}
+
+static void
+append_events(EventSink *base, const List *events)
+{
+	const TableEvents *sink = (TableEvents *) base;
+	ListCell *cell;
+
+	if (stream_finds_by_key(sink->target->stream))
+		complete_deletes(sink->target, events);
+	foreach (cell, events)
+	{
+		Event *event = lfirst(cell);
+
+		set_op(sink->target, event);
+		if (event->kind == EVENT_DELETE && deletes_are(sink, "soft"))
+			set_time(sink->target, event, META_DELETED_AT, event->committed_at);
+		if (!event->is_void)
+			event_sink_count(base, event);
+	}
+	add_rows(sink, events);
+}
+
+static TimestampTz
+time_of(const Target *target, const Event *version, Metadata id)
+{
+	int column = target->metadata[id];
+
+	return version->nulls[column] ? DT_NOBEGIN : DatumGetTimestampTz(version->values[column]);
+}
+
+static bool
+has_same_values(const Target *target, const List *columns, const Event *left, const Event *right)
+{
+	ListCell *cell;
+
+	foreach (cell, columns)
+	{
+		int column = lfirst_int(cell);
+		Form_pg_attribute attribute = target_attribute(target, column);
+
+		if (left->nulls[column] != right->nulls[column] ||
+			(!left->nulls[column] && !datum_image_eq(left->values[column], right->values[column],
+													 attribute->attbyval, attribute->attlen)))
+			return false;
+	}
+	return true;
+}
+
+/* If its transaction has filled more than one buffer. A mark would have to go to the version
+ * before. */
+static bool
+can_take_back(const TableEvents *sink, const Event *stored, TimestampTz now)
+{
+	return time_of(sink->target, stored, META_VALID_FROM) == now && !deletes_are(sink, "soft") &&
+		   pg_class_aclcheck(RelationGetRelid(sink->target->relation), GetUserId(), ACL_DELETE) ==
+			   ACLCHECK_OK;
+}
+
+/* One that its own transaction replaces was never valid. A clock may step back, and periods must
+ * not. */
+static void
+end_period(const TableEvents *sink, KeyState *state, TimestampTz now)
+{
+	const Target *target = sink->target;
+	Event *version = state->last;
+	TimestampTz start = time_of(target, version, META_VALID_FROM);
+
+	version->is_void =
+		version == state->stored ? can_take_back(sink, version, now) : version->committed_at == now;
+	set_time(target, version, META_VALID_TO,
+			 version->is_void || TIMESTAMP_IS_NOEND(start) ? start : Max(now, start + 1));
+	version->kind = EVENT_DELETE;
+}
+
+static void
+delete_period(TableEvents *sink, KeyState *state, TimestampTz now)
+{
+	const Target *target = sink->target;
+	Event *marked = state->last;
+
+	end_period(sink, state, now);
+	if (marked->is_void && state->last_upsert != NULL &&
+		time_of(target, state->last_upsert, META_VALID_TO) ==
+			time_of(target, marked, META_VALID_TO))
+		marked = state->last_upsert;
+	if (deletes_are(sink, "soft"))
+		set_time(target, marked, META_DELETED_AT, time_of(target, marked, META_VALID_TO));
+	sink->base.deleted++;
+}
+
+/* last_upsert is the last version before it that is not void. */
+static void
+begin_period(TableEvents *sink, KeyState *state, Event *event)
+{
+	const Target *target = sink->target;
+
+	event->kind = is_current(state->last) ? EVENT_UPDATE : EVENT_INSERT;
+	event_sink_count(&sink->base, event);
+	set_op(target, event);
+	if (is_current(state->last))
+		end_period(sink, state, event->committed_at);
+	set_time(target, event, META_VALID_FROM,
+			 state->last ? Max(event->committed_at, time_of(target, state->last, META_VALID_TO))
+						 : event->committed_at);
+	if (state->last != NULL && !state->last->is_void)
+		state->last_upsert = state->last;
+	state->last = event;
+}
+
+static void
+end_stored_versions(const Target *target, const List *versions)
+{
+	List *ended = NIL;
+	List *never_valid = NIL;
+	ListCell *cell;
+
+	foreach (cell, versions)
+		if (((Event *) lfirst(cell))->is_void)
+			never_valid = lappend(never_valid, lfirst(cell));
+		else
+			ended = lappend(ended, lfirst(cell));
+	if (ended != NIL)
+		(void) execute_over_events(target, ended, end_versions_statement(target), NULL);
+	if (never_valid != NIL)
+		(void) execute_over_events(target, never_valid, take_back_versions_statement(target), NULL);
+}
+
+static void
+write_periods(EventSink *base, const List *events)
+{
+	TableEvents *sink = (TableEvents *) base;
+	const Target *target = sink->target;
+	List *compared = target_updated_columns(target);
+	KeyStates *states = key_states_create(target);
+	List *versions = NIL;
+	List *ended = NIL;
+	ListCell *cell;
+
+	foreach (cell, events)
+		key_states_want(states, lfirst(cell));
+	key_states_load(states);
+
+	foreach (cell, events)
+	{
+		Event *event = lfirst(cell);
+		KeyState *state = key_state_of(states, event);
+		bool was_current = is_current(state->last);
+
+		if (event->kind == EVENT_DELETE
+				? !was_current || deletes_are(sink, "ignore")
+				: was_current && has_same_values(target, compared, state->last, event))
+			continue;
+		if (was_current && state->last == state->stored)
+			ended = lappend(ended, state->stored);
+		if (event->kind == EVENT_DELETE)
+		{
+			delete_period(sink, state, event->committed_at);
+			continue;
+		}
+		begin_period(sink, state, event);
+		versions = lappend(versions, event);
+	}
+	end_stored_versions(target, ended);
+	add_rows(sink, versions);
+}
+
+static bool
+has_room_for_row_without_values(const Target *target)
+{
+	for (int column = 0; column < target->shape.nread; column++)
+		if (target_attribute(target, column)->attnotnull ||
+			DomainHasConstraints(target_attribute(target, column)->atttypid))
+			return false;
+	return target->relation->rd_rel->relkind == RELKIND_RELATION;
+}
+
+/* A history that cannot hold its row records a delete for each key. */
+static void
+apply_truncate(EventSink *base, TimestampTz committed_at)
+{
+	TableEvents *sink = (TableEvents *) base;
+	Target target = *sink->target;
+	List *conditions = list_concat(target_tag_conditions(&target), removal_conditions(sink));
+	List *one_row = list_make1(event_create(&target.shape));
+
+	target.provenance.committed_at = target.provenance.valid_from =
+		value_to_fixed_text(TimestampTzGetDatum(committed_at), TIMESTAMPTZOID);
+	if (stream_appends_events(target.stream) &&
+		(has_room_for_row_without_values(&target) || !stream_finds_by_key(target.stream)))
+		(void) spi_query(truncate_event_statement(&target), 0, NULL);
+	else if (!deletes_are(sink, "ignore"))
+	{
+		base->deleted += execute_over_events(
+			&target, one_row,
+			remove_statement(&target, "true", deletes_are(sink, "soft"), conditions), NULL);
+		base->keeps_referenced_rows |= sink->unreferenced != NIL && !target_is_empty(&target);
+	}
+}
+
+/* What a trigger has made of a value is not that value. */
+static bool
+stores_values_as_sent(const Target *target)
+{
+	bool has_trigger = false;
+	ListCell *cell;
+
+	foreach (cell, find_all_inheritors(RelationGetRelid(target->relation), AccessShareLock, NULL))
+	{
+		Relation relation = table_open(lfirst_oid(cell), NoLock);
+
+		has_trigger |= relation->trigdesc != NULL && (relation->trigdesc->trig_insert_before_row ||
+													  relation->trigdesc->trig_update_before_row);
+		table_close(relation, NoLock);
+	}
+	return !has_trigger;
+}
+
+static void
+find_stored_values(EventSink *base, const List *events)
+{
+	find_unchanged_values(((TableEvents *) base)->target, events);
+}
+
+EventSink *
+table_events_open(TableEvents *sink)
+{
+	const Stream *stream = sink->target->stream;
+
+	sink->base = (EventSink){&sink->target->shape,
+							 stream_finds_by_key(stream) && stores_values_as_sent(sink->target)
+								 ? find_stored_values
+								 : NULL,
+							 stream_appends_events(stream)	? append_events
+							 : stream_keeps_history(stream) ? write_periods
+															: merge_events,
+							 apply_truncate};
+	return &sink->base;
+}

@@ -1,0 +1,355 @@
+/*
+ * Comparing a source with its destination, and moving little more than the differences.
+ *
+ * Checksums only rule ranges out.  What they leave is read and compared here, in the
+ * destination's types, so checksums that differ for no good reason cost nothing but time.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+
+#include "common/settings.h"
+#include "dest/table/compare.h"
+#include "dest/table/key.h"
+#include "run/flow.h"
+#include "run/order.h"
+#include "source/deparse.h"
+#include "source/types.h"
+
+#define FIRST_SPLIT_BITS 10
+#define LATER_SPLIT_BITS 6
+#define MAX_RANGES 65536
+#define MAX_BITS 60
+
+/* Another split scans both tables, which is not worth it to save fewer rows than these. */
+#define FEW_ROWS 2000
+#define FEW_ROWS_PER_RANGE 32
+
+/* SQL for a source value that prints as its copy does, or NULL if there is none. */
+static char *
+printed_like_copy(const Comparison *comparison, const RowShape *shape, int index)
+{
+	const SourceColumn *column = plan_origin(comparison->plan, shape_column_name(shape, index));
+	int32 typmod = TupleDescAttr(shape->columns, index)->atttypmod;
+	Oid type = getBaseTypeAndTypmod(TupleDescAttr(shape->columns, index)->atttypid, &typmod);
+	const Reader *reader = comparison->plan->reader;
+	char *value;
+
+	if (column == NULL)
+		return NULL;
+	value = deparse_column(column);
+
+	/* Both sides print in UTC, but for a view. */
+	if (type == TIMESTAMPTZOID && reader->uses_own_zone &&
+		pg_strcasecmp(reader->time_zone, "UTC") != 0 &&
+		pg_strcasecmp(reader->time_zone, "Etc/UTC") != 0)
+		return NULL;
+
+	if ((type_is_integer(type) && type_is_integer(column->base_type)) ||
+		(column_has_base_type(column, type) && (typmod == -1 || typmod == column->base_typmod)))
+		return value;
+	if (comparison->plan->transform != NULL)
+		return NULL;
+	if (type == TEXTOID || type == VARCHAROID)
+		return deparse_as_text(column, value);
+	return type == TEXTARRAYOID ? value : NULL;
+}
+
+/* The workers of Citus print by their own settings, and a key must be in the same range on both
+ * sides. */
+static bool
+key_prints_alike(const Comparison *comparison, const Target *target)
+{
+	ListCell *cell;
+
+	foreach (cell, target->is_distributed || comparison->plan->table->reads_distributed
+					   ? target->shape.key
+					   : NIL)
+	{
+		Oid type = getBaseType(target_attribute(target, lfirst_int(cell))->atttypid);
+
+		if (!type_is_integer(type) && type != TEXTOID && type != VARCHAROID && type != UUIDOID &&
+			type != NUMERICOID)
+			return false;
+	}
+	return true;
+}
+
+/* As stored_rows does for the destination.  Returns false if checksums cannot be compared. */
+static bool
+describe_source_rows(Comparison *comparison, const Target *target)
+{
+	const Transform *transform = comparison->plan->transform;
+	const RowShape *shape = &target->shape;
+	ChecksumRows *rows = &comparison->source;
+	ListCell *cell;
+
+	if (!stream_finds_by_key(target->stream) || !key_prints_alike(comparison, target) ||
+		(transform != NULL && (transform->may_filter || transform->may_repeat)))
+		return false;
+
+	rows->from = deparse_from(comparison->plan->table);
+	for (int column = 0; column < shape->nread; column++)
+		rows->content = lappend(rows->content, printed_like_copy(comparison, shape, column));
+	foreach (cell, shape->key)
+		if (lfirst_int(cell) < shape->nread)
+			rows->key = lappend(rows->key, list_nth(rows->content, lfirst_int(cell)));
+	if (target_fills(target, META_DELETED_AT))
+		rows->content = lappend(rows->content, "NULL");
+	return !list_member_ptr(rows->content, NULL);
+}
+
+static TextRows *
+query_destination(const char *sql)
+{
+	int level = settings_push_fixed_text();
+	TextRows *rows;
+
+	settings_set("jit", "off");
+	rows = spi_query(sql, 0, NULL);
+	settings_pop(level);
+	return rows;
+}
+
+/* A hash depends on the byte order and on the encoding. */
+static bool
+sides_hash_alike(const Comparison *comparison)
+{
+	TextRows *there = reader_query(comparison->plan->reader, QUERY_DATA, CHECKSUM_PROBE_QUERY);
+	TextRows *here = query_destination(CHECKSUM_PROBE_QUERY);
+
+	return same_text(rows_text(there, 0, 0), rows_text(here, 0, 0)) &&
+		   same_text(rows_text(there, 0, 1), rows_text(here, 0, 1));
+}
+
+static int64
+count_rows(const TextRows *checksums)
+{
+	int64 count = 0;
+
+	for (int row = 0; row < checksums->nrows; row++)
+		count += rows_int(checksums, row, 1);
+	return count;
+}
+
+/* Both are sorted by id.  Adds the rows of the differing ranges to *row_count. */
+static List *
+differing_ids(const TextRows *left, const TextRows *right, int64 *row_count)
+{
+	List *ids = NIL;
+
+	for (int l = 0, r = 0; l < left->nrows || r < right->nrows;)
+	{
+		int64 left_id = l < left->nrows ? rows_int(left, l, 0) : PG_INT64_MAX;
+		int64 right_id = r < right->nrows ? rows_int(right, r, 0) : PG_INT64_MAX;
+		bool in_left = l < left->nrows && left_id <= right_id;
+		bool in_right = r < right->nrows && right_id <= left_id;
+		int64 left_rows = in_left ? rows_int(left, l, 1) : 0;
+		int64 right_rows = in_right ? rows_int(right, r, 1) : 0;
+
+		if (!in_left || !in_right || left_rows != right_rows ||
+			!same_text(rows_text(left, l, 2), rows_text(right, r, 2)))
+		{
+			ids = lappend(ids, int_to_text(Min(left_id, right_id)));
+			*row_count += left_rows;
+		}
+		l += in_left;
+		r += in_right;
+	}
+	return ids;
+}
+
+/* Printing a row costs far more than the planner thinks, so parallel query pays wherever it is
+ * possible. */
+static char *
+in_parallel(const Comparison *comparison, const char *sql)
+{
+	const Options *options = &comparison->plan->stream->options;
+
+	return psprintf("SET LOCAL parallel_tuple_cost = 0; %s%s",
+					option_is(options, OPT_PARALLEL, "auto")
+						? ""
+						: psprintf("SET LOCAL max_parallel_workers_per_gather = " INT64_FORMAT "; ",
+								   option_int(options, OPT_PARALLEL) - 1),
+					sql);
+}
+
+/* Returns how many rows of the source the ranges that still differ have. */
+static int64
+split_differing_ranges(Comparison *comparison, int bits)
+{
+	KeyRanges *ranges = &comparison->differing;
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "incsync checksums", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext context = MemoryContextSwitchTo(scratch);
+	TextRows *source =
+		reader_query(comparison->plan->reader, QUERY_DATA,
+					 in_parallel(comparison, checksum_query(&comparison->source, ranges, bits)));
+	TextRows *stored = query_destination(
+		in_parallel(comparison, checksum_query(&comparison->stored, ranges, bits)));
+	int64 row_count = 0;
+
+	MemoryContextSwitchTo(context);
+	if (ranges->bits == 0)
+	{
+		comparison->source_rows = count_rows(source);
+		comparison->stored_rows = count_rows(stored);
+	}
+	*ranges = (KeyRanges){bits, differing_ids(source, stored, &row_count)};
+	MemoryContextDelete(scratch);
+	return row_count;
+}
+
+static void
+narrow_to_differences(Comparison *comparison)
+{
+	const KeyRanges *ranges = &comparison->differing;
+	int64 rows = split_differing_ranges(comparison, FIRST_SPLIT_BITS);
+
+	while (rows > Max(FEW_ROWS, FEW_ROWS_PER_RANGE * list_length(ranges->ids)))
+	{
+		int step = LATER_SPLIT_BITS;
+
+		while (step > 0 && (int64) list_length(ranges->ids) << step > MAX_RANGES)
+			step--;
+		if (step < 2 || ranges->bits + step > MAX_BITS)
+			break;
+		rows = split_differing_ranges(comparison, ranges->bits + step);
+	}
+}
+
+/* Rows that are marked as deleted do not count, unless the source has the marks or they must go. */
+static bool
+ignores_marked_rows(const StreamPlan *plan, const Target *target, CompareScope scope)
+{
+	const Options *options = &plan->stream->options;
+
+	return target_has_column(target, DELETED_AT_COLUMN) && !stream_keeps_history(plan->stream) &&
+		   (option_is(options, OPT_DELETES, "soft") ||
+			(option_is(options, OPT_DELETES, "ignore") && scope == COMPARE_ROWS &&
+			 source_column_find(plan->output, DELETED_AT_COLUMN) == NULL));
+}
+
+/* Finds the key ranges in which the two differ. */
+Comparison *
+comparison_begin(const StreamPlan *plan, CompareScope scope, LOCKMODE lock, RowFocus *focus)
+{
+	Comparison *comparison = palloc0(sizeof(Comparison));
+	const Target *compared;
+
+	comparison->plan = plan;
+	comparison->focus = focus;
+	comparison->target = plan_open_target(plan, lock);
+	if (stream_finds_by_key(plan->stream))
+	{
+		comparison->key_target = target_open(plan->stream, lock);
+		target_match_key(comparison->key_target);
+		target_find_key_index(comparison->key_target);
+	}
+
+	compared = scope == COMPARE_KEYS && comparison->key_target ? comparison->key_target
+															   : comparison->target;
+	comparison->stored = stored_rows(compared, ignores_marked_rows(plan, compared, scope));
+	if (describe_source_rows(comparison, compared) && sides_hash_alike(comparison))
+		narrow_to_differences(comparison);
+	return comparison;
+}
+
+/* Reads the differing ranges, all in one snapshot.  Returns how many rows the sink got. */
+static int64
+read_into(const Comparison *comparison, ScanRequest scan, Sink *sink)
+{
+	const KeyRanges *ranges = &comparison->differing;
+
+	if (ranges->bits > 0 && ranges->ids == NIL)
+		return 0;
+	scan.table = comparison->plan->table;
+	scan.max_rows = ALL_ROWS;
+	scan.conditions =
+		list_concat(checksum_conditions(&comparison->source, ranges), scan.conditions);
+	return flow_move_all(&(FlowRequest){comparison->plan, scan, NULL,
+										scan.order != NIL || scan.orders_ties, sink,
+										comparison->focus})
+		->rows_delivered;
+}
+
+static int64
+count_stored_rows(const Comparison *comparison)
+{
+	const ChecksumRows *stored = &comparison->stored;
+
+	return rows_int(query_destination(psprintf("SELECT pg_catalog.count(*) FROM %s WHERE %s",
+											   stored->from, join_conditions(stored->conditions))),
+					0, 0);
+}
+
+/* The stored rows whose keys the source lacks. */
+Extras *
+comparison_find_extras(Comparison *comparison, bool unmarks_present)
+{
+	Extras *extras = extras_open(comparison->key_target, comparison->target,
+								 checksum_conditions(&comparison->stored, &comparison->differing));
+	int64 keys;
+
+	extras->unmarks_present = unmarks_present;
+	keys = read_into(comparison, (ScanRequest){.shape = &comparison->key_target->shape},
+					 &extras->sink);
+	if (comparison->differing.bits == 0)
+	{
+		comparison->source_rows = keys;
+		comparison->stored_rows = count_stored_rows(comparison);
+	}
+	return extras;
+}
+
+/* The same, also for rows without a key, of which there are no samples. */
+RowTally
+comparison_count_extras(Comparison *comparison)
+{
+	Audit audit = {0};
+
+	if (comparison->key_target != NULL)
+	{
+		Extras *extras = comparison_find_extras(comparison, false);
+
+		extras_close(extras);
+		return extras->tally;
+	}
+	comparison->source_rows =
+		read_into(comparison, (ScanRequest){.shape = &comparison->target->shape},
+				  audit_sink_open(comparison->target, &audit, comparison->focus));
+	comparison->stored_rows = count_stored_rows(comparison);
+	return (RowTally){comparison->stored_rows - (comparison->source_rows - audit.missing.count)};
+}
+
+/*
+ * Count the source's rows that are missing or different, but for those that meet left_out,
+ * which is SQL or NULL.  Returns how many of them a repair wrote.
+ */
+int64
+comparison_audit(const Comparison *comparison, const char *left_out, Audit *audit)
+{
+	const StreamPlan *plan = comparison->plan;
+	Sink *sink = audit_sink_open(comparison->target, audit, comparison->focus);
+	ScanRequest scan = {.shape = &comparison->target->shape};
+
+	if (left_out != NULL)
+		scan.conditions = list_make1(psprintf("(%s) IS NOT TRUE", left_out));
+	if (left_out != NULL && !plan_key_is_unique(plan) && plan_key_is_traced(plan))
+		scan.conditions = lappend(scan.conditions, plan_no_namesake_meets(plan, left_out));
+	if (!plan_rows_have_own_keys(plan, comparison->target))
+		(void) plan_order(plan, comparison->target, false, &scan);
+	(void) read_into(comparison, scan, sink);
+	return sink->inserted + sink->updated;
+}
+
+void
+comparison_end(Comparison *comparison)
+{
+	if (comparison->key_target != NULL)
+		target_close(comparison->key_target);
+	target_close(comparison->target);
+}

@@ -1,0 +1,368 @@
+/*
+ * Choosing a stream's key, and making its destination fit.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_class.h"
+#include "miscadmin.h"
+#include "rewrite/rewriteHandler.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+
+#include "common/compat.h"
+#include "common/pattern.h"
+#include "common/settings.h"
+#include "dest/table/define.h"
+#include "dest/table/history.h"
+#include "dest/table/key.h"
+#include "dest/table/sequences.h"
+#include "schema/alter.h"
+#include "source/types.h"
+
+static List *
+given_key(const StreamPlan *plan, const char *typed)
+{
+	List *columns = NIL;
+	ListCell *cell;
+
+	foreach (cell, split_column_list(typed))
+	{
+		SourceColumn *column = source_column_get(plan->output, lfirst(cell));
+
+		if (list_member_ptr(columns, column))
+			ereport(ERROR, (errcode(ERRCODE_DUPLICATE_COLUMN),
+							errmsg("upsert_key names column \"%s\" twice", column->name),
+							errhint("Name each column once.")));
+		columns = lappend(columns, column);
+	}
+	return source_column_names(columns);
+}
+
+/* NIL unless the source can fill it: a surrogate key of the destination identifies nothing. */
+static List *
+destination_key(const StreamPlan *plan)
+{
+	const char *version = version_column(plan->stream);
+	Target *target = target_open(plan->stream, AccessShareLock);
+	List *key = target_primary_key(target);
+	ListCell *cell;
+
+	target_close(target);
+	if (version != NULL && !names_contain(key, version))
+		return NIL;
+	foreach (cell, key)
+	{
+		if (source_column_find(plan->output, lfirst(cell)) != NULL)
+			continue;
+		if (!same_text(lfirst(cell), TAG_COLUMN) && !same_text(lfirst(cell), version))
+			return NIL;
+		key = foreach_delete_current(key, cell);
+	}
+	return key;
+}
+
+static List *
+default_key(const StreamPlan *plan, bool destination_exists)
+{
+	const SourceTable *table = plan->output;
+	List *key = destination_exists ? destination_key(plan) : NIL;
+
+	if (table->primary_key != NIL && list_length(key) > list_length(table->primary_key))
+		ereport(NOTICE,
+				(errmsg("stream \"%s\" merges on (%s), which is more than the source's primary key",
+						stream_name(plan->stream), join_identifiers(key)),
+				 errdetail("A row whose key changes arrives as another row.")));
+	return key ? key
+			   : source_column_names(table->primary_key ? table->primary_key
+														: source_row_identity(table));
+}
+
+static void
+resolve_key(Stream *stream, const StreamPlan *plan, bool destination_exists)
+{
+	char **value = &stream->options.values[OPT_UPSERT_KEY];
+	List *key = *value ? given_key(plan, *value) : default_key(plan, destination_exists);
+	bool is_reshaped =
+		plan->transform != NULL || plan->table->is_query || plan->table->unselected != NIL;
+
+	if (*value != NULL)
+		*value = join_identifiers(key);
+	if (key == NIL && !option_is(&stream->options, OPT_WRITE_MODE, "append"))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			 errmsg("stream \"%s\" needs an upsert_key", stream_name(stream)),
+			 is_reshaped
+				 ? errdetail("Its columns do not include the primary key of a single table.")
+				 : errdetail("%s has no primary key.", plan->table->sql_name),
+			 errhint(
+				 "Name the columns that identify a row, as in upsert_key => 'id'. Only write_mode append needs none.")));
+	stream->key_columns =
+		key != NIL && stream_option(stream, OPT_SOURCE_TAG) != NULL ? lcons(TAG_COLUMN, key) : key;
+}
+
+static bool
+needs_metadata(const StreamPlan *plan, Metadata id)
+{
+	return metadata_is_filled(plan->stream, id, source_column_names(plan->output->columns)) &&
+		   metadata_needed_by(plan->stream, id) != NULL;
+}
+
+static NewColumn *
+copy_of_column(const StreamPlan *plan, const SourceColumn *original)
+{
+	LocalType local = local_type_of(plan->reader, original);
+	NewColumn *column = palloc(sizeof(NewColumn));
+
+	*column = (NewColumn){original->name, local.type, local.typmod, local_collation_of(original)};
+	if (local.is_substitute)
+		ereport(NOTICE,
+				(errmsg("column \"%s\" of type %s becomes %s", original->name, original->type_label,
+						format_type_with_typemod(local.type, local.typmod))));
+	return column;
+}
+
+/* The row of a TRUNCATE has no key. */
+static Oid
+create_destination(const StreamPlan *plan)
+{
+	List *columns = NIL;
+	ListCell *cell;
+
+	foreach (cell, plan->output->columns)
+		if (!needs_metadata(plan, META_SYNCED_AT) ||
+			strcmp(((SourceColumn *) lfirst(cell))->name, SYNCED_AT_COLUMN) != 0)
+			columns = lappend(columns, copy_of_column(plan, lfirst(cell)));
+	for (Metadata id = 0; id < METADATA_COUNT; id++)
+		if (needs_metadata(plan, id))
+			columns = lappend(columns, unconstify(NewColumn *, metadata_column(id)));
+	return destination_create(stream_option(plan->stream, OPT_DESTINATION), columns,
+							  stream_appends_events(plan->stream) ? list_make1(SEQ_COLUMN)
+																  : indexed_columns(plan->stream));
+}
+
+static char *
+expand_destination(const Stream *stream)
+{
+	const char *typed = stream_option(stream, OPT_DESTINATION);
+	const char *table = stream_option(stream, OPT_SOURCE_TABLE);
+
+	if (typed == NULL)
+		return pstrdup(stream_name(stream));
+	if (!is_template(typed))
+		return pstrdup(typed);
+	return template_expand(typed, stream_name(stream),
+						   table ? linitial(table_name_spellings(table)) : &(TableName){0});
+}
+
+/* Finds or creates it, and sets the stream's key. */
+void
+resolve_destination(Stream *stream, const StreamPlan *plan)
+{
+	bool must_create = false;
+
+	if (stream->options.given[OPT_DESTINATION])
+	{
+		Oid previous = stream->destination;
+
+		stream->options.values[OPT_DESTINATION] = expand_destination(stream);
+		stream->destination = destination_find(stream_option(stream, OPT_DESTINATION));
+		must_create = !OidIsValid(stream->destination);
+		stream->made_destination =
+			must_create || (stream->made_destination && stream->destination == previous) ||
+			(stream_option(stream, OPT_SOURCE_TAG) != NULL && owner_has_made_destination(stream));
+		if (stream->destination != previous)
+			stream->compared_columns = NIL;
+	}
+
+	plan_check_not_own_source(plan);
+	resolve_key(stream, plan, !must_create);
+	if (must_create)
+		stream->destination = create_destination(plan);
+}
+
+/* In a history of the other kind, say, nothing would tell which row of a key is its last. */
+static void
+require_one_row_per_key(const Stream *stream, const Target *target)
+{
+	List *key = list_copy(stream->key_columns);
+	ListCell *cell;
+
+	foreach (cell, key)
+		if (!target_has_column(target, lfirst(cell)))
+			key = foreach_delete_current(key, cell);
+	if (key != NIL &&
+		spi_query(
+			psprintf(
+				"SELECT FROM %s GROUP BY %s HAVING pg_catalog.count(*) OPERATOR(pg_catalog.>) 1 LIMIT 1",
+				target_own_rows(target), join_identifiers(key)),
+			0, NULL)
+				->nrows > 0)
+		ereport(ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				 errmsg("%s has several rows for one key, and no column %s to put them in order",
+						target->sql_name, version_column(stream)),
+				 errhint("Name a new table as destination for write_mode %s.",
+						 stream_option(stream, OPT_WRITE_MODE))));
+}
+
+/* Before anything is added to it. */
+static void
+check_room_for_stream(const Stream *stream)
+{
+	Target *target = target_open(stream, AccessShareLock);
+
+	target_check_unique_indexes(target);
+	if (stream_keeps_history(stream) && !target_has_column(target, version_column(stream)))
+		require_one_row_per_key(stream, target);
+	target_close(target);
+}
+
+static void
+add_metadata_column(const Stream *stream, Metadata id)
+{
+	NewColumn column = *metadata_column(id);
+	const char *for_stored_rows = NULL;
+
+	/* Before PostgreSQL 17, a table with partitions can only turn a column into an identity. */
+	if (id == META_SEQ && get_rel_relkind(stream->destination) == RELKIND_PARTITIONED_TABLE)
+		for_stored_rows = "0";
+
+	/* The rows that a stream has written so far stay its own. */
+	if (id == META_TAG && !stream->options.given[OPT_DESTINATION])
+		for_stored_rows = stream_option(stream, OPT_SOURCE_TAG);
+
+	if (for_stored_rows != NULL)
+		column.constraints = psprintf("DEFAULT %s", quote_literal_cstr(for_stored_rows));
+	destination_add_column(stream->destination, &column);
+	if (for_stored_rows != NULL)
+		destination_drop_default(stream->destination, column.name);
+	ereport(NOTICE,
+			(errmsg("added column %s to %s", column.name, relation_sql_name(stream->destination))));
+}
+
+/* Or two tags, such as 1 and 01 in an integer column, could stand for the same rows. */
+static void
+require_distinct_tag(const Target *target)
+{
+	const char *tag = stream_option(target->stream, OPT_SOURCE_TAG);
+	Form_pg_attribute attribute;
+	char *stored;
+
+	if (!target_fills(target, META_TAG))
+		return;
+	attribute = target_attribute(target, target->metadata[META_TAG]);
+	stored = value_to_fixed_text(target->shape.constants[target->metadata[META_TAG]].value,
+								 attribute->atttypid);
+	if (strcmp(stored, tag) != 0)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("source_tag \"%s\" would be stored as \"%s\" in %s", tag, stored,
+							   target->sql_name),
+						errhint("Give it in that form, or make " TAG_COLUMN " a text column.")));
+}
+
+static void
+require_no_row(const Target *target, const char *condition, const char *remedy)
+{
+	if (spi_query(psprintf("SELECT FROM %s WHERE %s LIMIT 1", target_own_rows(target), condition),
+				  0, NULL)
+			->nrows > 0)
+		ereport(ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				 errmsg("%s has rows that would count as newer than any version to come",
+						target->sql_name),
+				 errhint("Run: UPDATE %s SET %s WHERE %s;", target->sql_name, remedy, condition)));
+}
+
+/* For a history that has rows from elsewhere. */
+static void
+put_stored_versions_first(const Target *target)
+{
+	if (stream_keeping(target->stream) == KEEP_PERIODS)
+	{
+		require_no_row(target, VALID_FROM_COLUMN " IS NULL", VALID_FROM_COLUMN " = '-infinity'");
+		require_no_row(target,
+					   VALID_TO_COLUMN " OPERATOR(pg_catalog.>) pg_catalog.clock_timestamp()",
+					   VALID_TO_COLUMN " = NULL");
+		return;
+	}
+	require_no_row(target, SEQ_COLUMN " IS NULL", SEQ_COLUMN " = 0");
+	if (table_ownercheck(target->stream->destination, GetUserId()) &&
+		!target->stream->made_destination)
+		sequences_advance(target, list_make1(SEQ_COLUMN));
+}
+
+/* The index of a history, and the sequence that numbers the rows. */
+static void
+add_numbering(const StreamPlan *plan)
+{
+	const Stream *stream = plan->stream;
+	Target *target = target_open(stream, AccessShareLock);
+	bool lacks_default;
+	bool lacks_index;
+
+	plan_match_columns(plan, target);
+	require_distinct_tag(target);
+	if (stream_keeps_history(stream) &&
+		(stream->options.given[OPT_DESTINATION] || stream->options.given[OPT_WRITE_MODE]))
+		put_stored_versions_first(target);
+	lacks_default =
+		target->fills_seq &&
+		build_column_default(target->relation, get_attnum(stream->destination, SEQ_COLUMN)) == NULL;
+	lacks_index = stream_keeps_history(stream) && !target_try_key_index(target);
+	target_close(target);
+
+	if (lacks_default)
+	{
+		destination_make_identity(stream->destination, SEQ_COLUMN);
+		ereport(NOTICE, (errmsg("made " SEQ_COLUMN " of %s an identity column", target->sql_name)));
+	}
+	if (lacks_index && stream_appends_events(stream))
+		run_as_table_owner(stream->destination, truncate_index_statement(target));
+	if (lacks_index)
+	{
+		destination_add_index(stream->destination, indexed_columns(stream));
+		ereport(NOTICE, (errmsg("created an index on %s (%s)", target->sql_name,
+								join_identifiers(indexed_columns(stream)))));
+	}
+}
+
+static List *
+stored_columns(const StreamPlan *plan)
+{
+	Target *target = target_open(plan->stream, AccessShareLock);
+
+	plan_match_columns(plan, target);
+	target_close(target);
+	return shape_read_names(&target->shape);
+}
+
+/* Adds what the stream's options need. */
+void
+complete_destination(Stream *stream, const StreamPlan *plan)
+{
+	check_room_for_stream(stream);
+	for (Metadata id = 0; id < METADATA_COUNT; id++)
+		if (metadata_needed_by(stream, id) != NULL &&
+			get_attnum(stream->destination, metadata_column(id)->name) == InvalidAttrNumber)
+			add_metadata_column(stream, id);
+	add_numbering(plan);
+
+	if (stream_finds_by_key(stream))
+		stream->compared_columns = NIL;
+	else if (stream->compared_columns == NIL)
+		stream->compared_columns = stored_columns(plan);
+}
+
+void
+report_uncopied_columns(const StreamPlan *plan)
+{
+	Target *target = target_open(plan->stream, AccessShareLock);
+	List *names = plan_uncopied_columns(plan, target);
+
+	if (names != NIL)
+		ereport(NOTICE,
+				(errmsg("stream \"%s\" leaves out source columns that %s lacks: %s",
+						stream_name(plan->stream), target->sql_name, join_identifiers(names))));
+	target_close(target);
+}

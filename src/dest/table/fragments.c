@@ -1,0 +1,195 @@
+/*
+ * Parts of the SQL that writes a destination.  It runs under the stream's search_path, for the
+ * sake of triggers, and so qualifies every name.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/pg_operator.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+#include "common/stage.h"
+#include "dest/table/fragments.h"
+
+char *
+staged_value(int column)
+{
+	return psprintf("b.c%d", column + 1);
+}
+
+char *
+quoted_column(const Target *target, int column)
+{
+	return pstrdup(quote_identifier(shape_column_name(&target->shape, column)));
+}
+
+char *
+stored_value(const Target *target, int column)
+{
+	return psprintf("d.%s", quoted_column(target, column));
+}
+
+static char *
+operator_sql(Oid operator_id)
+{
+	HeapTuple tuple = SearchSysCacheCopy1(OPEROID, ObjectIdGetDatum(operator_id));
+	Form_pg_operator form;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for operator %u", operator_id);
+	form = (Form_pg_operator) GETSTRUCT(tuple);
+	return psprintf("OPERATOR(%s.%s)", quote_identifier(get_namespace_name(form->oprnamespace)),
+					NameStr(form->oprname));
+}
+
+/* A key value in the type and collation of its index. */
+char *
+as_indexed(const Target *target, const KeyColumn *key, char *value)
+{
+	Form_pg_attribute attribute = target_attribute(target, key->column);
+	Oid base_type = getBaseType(attribute->atttypid);
+
+	if (base_type != attribute->atttypid)
+		value = psprintf("%s::%s", value,
+						 format_type_extended(
+							 base_type, -1, FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY));
+	if (key->collation != attribute->attcollation && OidIsValid(key->collation))
+		value = psprintf("(%s COLLATE %s)", value, collation_sql_name(key->collation));
+	return value;
+}
+
+/* True if "d" has the key of the stored row of that alias, or for NULL of "b". */
+char *
+key_match_with(const Target *target, const char *alias)
+{
+	List *conditions = NIL;
+	ListCell *cell;
+
+	foreach (cell, target->key)
+	{
+		const KeyColumn *key = lfirst(cell);
+		char *left = stored_value(target, key->column);
+		char *right = alias ? psprintf("%s.%s", alias, quoted_column(target, key->column))
+							: staged_value(key->column);
+		char *equal = psprintf("%s %s %s", as_indexed(target, key, left),
+							   operator_sql(key->equal_operator), as_indexed(target, key, right));
+
+		if (target->null_keys_conflict && !target_attribute(target, key->column)->attnotnull)
+			equal =
+				psprintf("(%s OR (%s IS NOT DISTINCT FROM NULL AND %s IS NOT DISTINCT FROM NULL))",
+						 equal, left, right);
+		conditions = lappend(conditions, equal);
+	}
+	return join_strings(conditions, " AND ");
+}
+
+char *
+key_match(const Target *target)
+{
+	return key_match_with(target, NULL);
+}
+
+/* For DISTINCT ON or PARTITION BY, or else for ORDER BY. */
+char *
+staged_key(const Target *target, bool for_sorting)
+{
+	List *values = NIL;
+	ListCell *cell;
+
+	foreach (cell, target->key)
+	{
+		const KeyColumn *key = lfirst(cell);
+		char *value = as_indexed(target, key, staged_value(key->column));
+
+		values = lappend(
+			values,
+			for_sorting ? psprintf("%s USING %s", value, operator_sql(key->less_operator)) : value);
+	}
+	return join_strings(values, ", ");
+}
+
+/* By binary image, because json has no equality, and 1.0 = 1.00. */
+char *
+images_differ(const Target *target, const List *columns)
+{
+	List *left = NIL;
+	List *right = NIL;
+	ListCell *cell;
+
+	if (columns == NIL)
+		return "false";
+	foreach (cell, columns)
+	{
+		left = lappend(left, stored_value(target, lfirst_int(cell)));
+		right = lappend(right, staged_value(lfirst_int(cell)));
+	}
+	return psprintf("pg_catalog.record_image_ne(ROW(%s), ROW(%s))", join_strings(left, ", "),
+					join_strings(right, ", "));
+}
+
+char *
+stamp_literal(const Target *target, Metadata id)
+{
+	const char *text = metadata_value(target->stream, id, &target->provenance);
+
+	return text ? quote_literal_cstr(text) : "NULL";
+}
+
+/* For an UPDATE of a stored row.  op is NULL where that stays the same version. */
+List *
+stamp_assignments(const Target *target, const char *op)
+{
+	List *assignments = NIL;
+
+	for (Metadata id = META_SYNCED_AT; id <= META_RUN_ID; id++)
+		if (target_fills(target, id))
+			assignments = lappend(assignments, psprintf("%s = %s", metadata_column(id)->name,
+														stamp_literal(target, id)));
+	if (op != NULL && target_fills(target, META_OP))
+		assignments = lappend(assignments, psprintf(OP_COLUMN " = '%s'", op));
+	if (op != NULL && target->fills_seq)
+		assignments = lappend(assignments, SEQ_COLUMN " = DEFAULT");
+	return assignments;
+}
+
+List *
+staged_values(const Target *target)
+{
+	List *values = NIL;
+
+	for (int column = 0; column < target->shape.columns->natts; column++)
+		values = lappend(values, staged_value(column));
+	return values;
+}
+
+/* A FROM item. */
+char *
+last_of_each_key(const Target *target)
+{
+	return psprintf("(SELECT DISTINCT ON (%s) * FROM " STAGE_NAME
+					" AS b ORDER BY %s, b.tag DESC) AS b",
+					staged_key(target, false), staged_key(target, true));
+}
+
+/*
+ * Joins "b" with "l", which has outputs of the last stored row "d" of its key. A subquery for each
+ * row costs the same however large the table is. Citus cannot send that to its shards, but a join.
+ */
+char *
+join_with_stored_row(const Target *target, const char *outputs)
+{
+	const char *version = version_column(target->stream);
+
+	if (target->is_distributed)
+		return psprintf(
+			"LEFT JOIN (WITH found AS MATERIALIZED (SELECT DISTINCT ON (b.tag) b.tag AS place, %s FROM " STAGE_NAME
+			" AS b JOIN %s AS d ON %s"
+			" ORDER BY b.tag%s) TABLE found) AS l ON l.place OPERATOR(pg_catalog.=) b.tag",
+			outputs, target_own_rows(target), key_match(target),
+			version ? psprintf(", d.%s DESC", version) : "");
+	return psprintf("LEFT JOIN LATERAL (SELECT %s FROM %s AS d WHERE %s%s LIMIT 1) AS l ON true",
+					outputs, target_own_rows(target), key_match(target),
+					version ? psprintf(" ORDER BY d.%s DESC", version) : "");
+}

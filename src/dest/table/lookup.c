@@ -1,0 +1,113 @@
+/*
+ * The sink that looks each row up in the key's index as it arrives.
+ *
+ * It drops unchanged rows, and hands the others to INSERT ... ON CONFLICT.  Where
+ * no trigger can tell the difference, it updates a stored row itself, which saves
+ * a second search and a row lock; if another transaction gets there first, the
+ * INSERT decides.  No key may come twice, since rows are not written in order.
+ */
+#include "postgres.h"
+
+#include "dest/table/sinks.h"
+#include "dest/table/statements.h"
+#include "dest/table/stored.h"
+
+typedef struct LookupSink
+{
+	Sink base;
+	const Target *target;
+	bool updates_rows;
+	Sink *upserts;
+	StoredRows *stored;
+	Datum update_op;
+} LookupSink;
+
+/* Put the values that differ in the replacement, and return whether there is any. */
+static bool
+merge_values(const LookupSink *sink, const Datum *values, const bool *nulls)
+{
+	bool differs = false;
+	ListCell *cell;
+
+	foreach (cell, sink->stored->compared_columns)
+	{
+		int column = lfirst_int(cell);
+
+		if (!stored_row_differs(sink->stored, column, values, nulls))
+			continue;
+		stored_row_set(sink->stored, column, values[column], nulls[column]);
+		differs = true;
+	}
+	return differs;
+}
+
+static bool
+update_stored_row(LookupSink *sink, const Datum *values, const bool *nulls)
+{
+	stored_row_take_stamps(sink->stored, values, nulls);
+	if (target_fills(sink->target, META_OP))
+		stored_row_set(sink->stored, sink->target->metadata[META_OP], sink->update_op, false);
+	if (!stored_row_replace(sink->stored))
+		return false;
+	sink->base.updated++;
+	return true;
+}
+
+static void
+write_row(LookupSink *sink, const Batch *batch, int row)
+{
+	const Datum *values = batch_values(batch, row);
+	const bool *nulls = batch_nulls(batch, row);
+
+	if (!stored_row_find(sink->stored, values))
+		staged_sink_add(sink->upserts, batch, row, ROW_NEW);
+	else if (merge_values(sink, values, nulls) &&
+			 !(sink->updates_rows && update_stored_row(sink, values, nulls)))
+		staged_sink_add(sink->upserts, batch, row, ROW_CHANGED);
+}
+
+static void
+look_up_batch(Sink *base, const Batch *batch)
+{
+	LookupSink *sink = (LookupSink *) base;
+	MemoryContext context = MemoryContextSwitchTo(batch->memory);
+
+	target_check_keys_present(sink->target, batch);
+	stored_rows_begin_batch(sink->stored);
+	for (int row = 0; row < batch->nrows; row++)
+	{
+		batch_focus_on(batch, row);
+		write_row(sink, batch, row);
+	}
+	batch->focus->values = NULL;
+	stored_rows_end_batch(sink->stored);
+	MemoryContextSwitchTo(context);
+	staged_sink_write_if_full(sink->upserts);
+}
+
+static void
+finish_lookups(Sink *base)
+{
+	LookupSink *sink = (LookupSink *) base;
+
+	stored_rows_close(sink->stored);
+	sink->upserts->finish(sink->upserts);
+	base->inserted = sink->upserts->inserted;
+	base->updated += sink->upserts->updated;
+}
+
+Sink *
+lookup_sink_open(const Target *target, WriteMethod method, RowFocus *focus)
+{
+	LookupSink *sink = palloc0(sizeof(LookupSink));
+
+	sink->base.write = look_up_batch;
+	sink->base.finish = finish_lookups;
+	sink->target = target;
+	sink->updates_rows = method == WRITE_LOOKUP_UPDATE;
+	sink->upserts = staged_sink_open(target, method, focus);
+	sink->stored = stored_rows_open(target);
+	if (target_fills(target, META_OP))
+		sink->update_op = target_metadata_datum(target, META_OP, OP_UPDATE).value;
+	return &sink->base;
+}

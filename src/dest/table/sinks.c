@@ -1,0 +1,159 @@
+/*
+ * The choice between the sinks that write a table.  One that bypasses the executor
+ * is taken only where that leaves out nothing an INSERT would do or check.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/relation.h"
+#include "catalog/pg_inherits.h"
+#include "catalog/pg_trigger.h"
+#include "catalog/pg_type.h"
+#include "commands/extension.h"
+#include "commands/trigger.h"
+#include "executor/executor.h"
+#include "executor/nodeModifyTable.h"
+#include "optimizer/optimizer.h"
+#include "rewrite/rewriteHandler.h"
+#include "utils/lsyscache.h"
+#include "utils/rls.h"
+
+#include "dest/table/history.h"
+#include "dest/table/sinks.h"
+
+/* Whether the table's own storage has all its rows, and the user may see them all. */
+static bool
+is_plain_storage(const Target *target)
+{
+	Relation relation = target->relation;
+
+	/* TimescaleDB keeps a table's rows elsewhere, and only the planner knows. */
+	if (target->is_distributed || OidIsValid(get_extension_oid("timescaledb", true)))
+		return false;
+	return relation->rd_rel->relkind == RELKIND_RELATION && !relation->rd_rel->relispartition &&
+		   check_enable_rls(RelationGetRelid(relation), InvalidOid, true) != RLS_ENABLED;
+}
+
+/* events are TRIGGER_TYPE_ bits.  Foreign keys and deferrable constraints are triggers too. */
+static bool
+has_trigger(Relation relation, int events)
+{
+	for (int i = 0; relation->trigdesc != NULL && i < relation->trigdesc->numtriggers; i++)
+		if (relation->trigdesc->triggers[i].tgtype & events)
+			return true;
+	return false;
+}
+
+/* INSERT would check the NULL against the domain, or let the default see earlier rows. */
+static bool
+omitted_column_needs_insert(const Target *target, Form_pg_attribute attribute)
+{
+	Node *expression;
+
+	if (!target_omits(target, attribute))
+		return false;
+
+	expression = build_column_default(target->relation, attribute->attnum);
+	if (expression == NULL)
+		return get_typtype(attribute->atttypid) == TYPTYPE_DOMAIN;
+	return !IsA(expression, NextValueExpr) && contain_volatile_functions_not_nextval(expression);
+}
+
+static bool
+can_bulk_load(const Target *target)
+{
+	TupleDesc descriptor = RelationGetDescr(target->relation);
+
+	for (int i = 0; i < descriptor->natts; i++)
+		if (omitted_column_needs_insert(target, TupleDescAttr(descriptor, i)))
+			return false;
+	return is_plain_storage(target) && !has_trigger(target->relation, TRIGGER_TYPE_INSERT);
+}
+
+/* The target's privileges must have been checked. */
+WriteMethod
+choose_write_method(const Target *target, bool rows_are_new, bool keys_are_unique)
+{
+	bool has_triggers = has_trigger(target->relation, TRIGGER_TYPE_INSERT | TRIGGER_TYPE_UPDATE);
+
+	if (rows_are_new)
+		return can_bulk_load(target) ? WRITE_BULK_LOAD : WRITE_INSERT;
+	if (!keys_are_unique || !OidIsValid(target->lookup_index) || !is_plain_storage(target) ||
+		target_fixed_columns(target) != NIL)
+		return WRITE_MERGE;
+	if (stream_keeps_history(target->stream))
+		return !has_triggers && can_bulk_load(target) && !history_may_have_truncates(target)
+				   ? WRITE_VERSIONS
+				   : WRITE_MERGE;
+	return has_triggers || target->fills_seq ? WRITE_LOOKUP : WRITE_LOOKUP_UPDATE;
+}
+
+/* A foreign key to another table looks at no row of this one. */
+static bool
+minds_order_of_rows(Relation relation, const Target *target)
+{
+	int unique_indexes = 0;
+	ListCell *cell;
+
+	for (int i = 0; relation->trigdesc != NULL && i < relation->trigdesc->numtriggers; i++)
+	{
+		const Trigger *trigger = &relation->trigdesc->triggers[i];
+
+		if (RI_FKey_trigger_type(trigger->tgfoid) == RI_TRIGGER_NONE ||
+			trigger->tgconstrrelid == target->stream->destination)
+			return true;
+	}
+	foreach (cell, RelationGetIndexList(relation))
+	{
+		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
+
+		unique_indexes += index->rd_index->indisunique + 2 * index->rd_index->indisexclusion;
+		index_close(index, AccessShareLock);
+	}
+	return unique_indexes > 1;
+}
+
+/* Whether it makes no difference in which order rows with different keys are written and committed.
+ */
+bool
+table_takes_rows_in_any_order(const Target *target)
+{
+	bool minds = target->fills_seq;
+	ListCell *cell;
+
+	foreach (cell, find_all_inheritors(target->stream->destination, AccessShareLock, NULL))
+	{
+		Relation relation = relation_open(lfirst_oid(cell), NoLock);
+
+		minds |= minds_order_of_rows(relation, target);
+		relation_close(relation, NoLock);
+	}
+	return !minds;
+}
+
+Sink *
+table_sink_open(const Target *target, WriteMethod method, RowFocus *focus)
+{
+	if (method == WRITE_BULK_LOAD)
+		return bulk_sink_open(target);
+	if (method == WRITE_LOOKUP || method == WRITE_LOOKUP_UPDATE)
+		return lookup_sink_open(target, method, focus);
+	if (method == WRITE_VERSIONS)
+		return versions_sink_open(target, focus);
+	return staged_sink_open(target, method, focus);
+}
+
+/* Store the slot's values, compute all generated columns, and check the constraints. */
+void
+complete_and_check_row(ResultRelInfo *result, EState *estate, TupleTableSlot *slot)
+{
+	const TupleConstr *constraints = slot->tts_tupleDescriptor->constr;
+
+	ExecStoreVirtualTuple(slot);
+	slot->tts_tableOid = RelationGetRelid(result->ri_RelationDesc);
+	if (constraints != NULL && constraints->has_generated_stored)
+		ExecComputeStoredGenerated(result, estate, slot, CMD_INSERT);
+	if (constraints != NULL)
+		ExecConstraints(result, slot, estate);
+	ExecMaterializeSlot(slot);
+}

@@ -1,0 +1,45 @@
+/*
+ * The sinks that write a table, and the choice between them.
+ */
+#ifndef INCSYNC_DEST_TABLE_SINKS_H
+#define INCSYNC_DEST_TABLE_SINKS_H
+
+#include "nodes/execnodes.h"
+
+#include "common/sink.h"
+#include "dest/table/statements.h"
+
+/* All leave the same rows.  The first two are for rows that are known to be new. */
+typedef enum WriteMethod
+{
+	WRITE_BULK_LOAD,
+	WRITE_INSERT,
+	WRITE_MERGE,		 /* compare in SQL, then INSERT, in a merged table with ON CONFLICT */
+	WRITE_LOOKUP,		 /* compare through the key's index, then INSERT ... ON CONFLICT */
+	WRITE_LOOKUP_UPDATE, /* the same, but a stored row is updated where it was found */
+	WRITE_VERSIONS,		 /* compare with the last version through the index, then load in bulk */
+} WriteMethod;
+
+typedef struct Audit
+{
+	bool repairs; /* else nothing is written */
+	RowTally missing;
+	RowTally different;
+} Audit;
+
+extern WriteMethod choose_write_method(const Target *target, bool rows_are_new,
+									   bool keys_are_unique);
+extern bool table_takes_rows_in_any_order(const Target *target);
+extern Sink *table_sink_open(const Target *target, WriteMethod method, RowFocus *focus);
+extern Sink *audit_sink_open(const Target *target, Audit *audit, RowFocus *focus);
+
+/* For use inside sink/. */
+extern Sink *bulk_sink_open(const Target *target);
+extern Sink *lookup_sink_open(const Target *target, WriteMethod method, RowFocus *focus);
+extern Sink *versions_sink_open(const Target *target, RowFocus *focus);
+extern Sink *staged_sink_open(const Target *target, WriteMethod method, RowFocus *focus);
+extern void staged_sink_add(Sink *base, const Batch *batch, int row, int64 tag);
+extern void staged_sink_write_if_full(Sink *base);
+extern void complete_and_check_row(ResultRelInfo *result, EState *estate, TupleTableSlot *slot);
+
+#endif

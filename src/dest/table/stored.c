@@ -1,0 +1,153 @@
+/*
+ * Finding and replacing stored rows without the executor.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/tableam.h"
+#include "access/xact.h"
+#include "utils/datum.h"
+#include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
+
+#include "common/compat.h"
+#include "dest/table/sinks.h"
+#include "dest/table/stored.h"
+
+static ScanKey
+make_scan_keys(const Target *target)
+{
+	ScanKey keys = palloc(sizeof(ScanKeyData) * list_length(target->key));
+	ListCell *cell;
+
+	foreach (cell, target->key)
+	{
+		const KeyColumn *key = lfirst(cell);
+		int place = foreach_current_index(cell);
+
+		ScanKeyEntryInitialize(&keys[place], 0, (AttrNumber) (place + 1), BTEqualStrategyNumber,
+							   InvalidOid, key->collation, get_opcode(key->equal_operator),
+							   (Datum) 0);
+	}
+	return keys;
+}
+
+StoredRows *
+stored_rows_open(const Target *target)
+{
+	StoredRows *rows = palloc0(sizeof(StoredRows));
+
+	rows->target = target;
+	rows->estate = CreateExecutorState();
+	rows->result = makeNode(ResultRelInfo);
+	InitResultRelInfo(rows->result, target->relation, 0, NULL, 0);
+	ExecOpenIndices(rows->result, false);
+	rows->index = index_open(target->lookup_index, AccessShareLock);
+	rows->scan_keys = make_scan_keys(target);
+	rows->compared_columns = target_updated_columns(target);
+	rows->found = table_slot_create(target->relation, &rows->estate->es_tupleTable);
+	rows->replacement = table_slot_create(target->relation, &rows->estate->es_tupleTable);
+	return rows;
+}
+
+void
+stored_rows_close(StoredRows *rows)
+{
+	ExecResetTupleTable(rows->estate->es_tupleTable, false);
+	ExecCloseIndices(rows->result);
+	FreeExecutorState(rows->estate);
+	index_close(rows->index, NoLock);
+	CommandCounterIncrement();
+}
+
+void
+stored_rows_begin_batch(StoredRows *rows)
+{
+	rows->snapshot = RegisterSnapshot(GetTransactionSnapshot());
+	rows->scan = begin_index_scan(rows->target->relation, rows->index, rows->snapshot,
+								  list_length(rows->target->key));
+}
+
+void
+stored_rows_end_batch(StoredRows *rows)
+{
+	ExecClearTuple(rows->replacement);
+	ExecClearTuple(rows->found);
+	index_endscan(rows->scan);
+	UnregisterSnapshot(rows->snapshot);
+}
+
+/* In a history, the index ends in the version, and so this finds the last one. */
+bool
+stored_row_find(StoredRows *rows, const Datum *values)
+{
+	const List *key = rows->target->key;
+	TupleTableSlot *copy = rows->replacement;
+	int natts = copy->tts_tupleDescriptor->natts;
+	bool has_versions = list_length(key) < IndexRelationGetNumberOfKeyAttributes(rows->index);
+	ListCell *cell;
+
+	ResetPerTupleExprContext(rows->estate);
+	foreach (cell, key)
+		rows->scan_keys[foreach_current_index(cell)].sk_argument =
+			values[((KeyColumn *) lfirst(cell))->column];
+	index_rescan(rows->scan, rows->scan_keys, list_length(key), NULL, 0);
+	if (!index_getnext_slot(rows->scan, has_versions ? BackwardScanDirection : ForwardScanDirection,
+							rows->found))
+		return false;
+
+	slot_getallattrs(rows->found);
+	ExecClearTuple(copy);
+	memcpy(copy->tts_values, rows->found->tts_values, sizeof(Datum) * natts);
+	memcpy(copy->tts_isnull, rows->found->tts_isnull, sizeof(bool) * natts);
+	for (int i = 0; i < natts; i++)
+		copy->tts_isnull[i] |= TupleDescAttr(copy->tts_tupleDescriptor, i)->attisdropped;
+	return true;
+}
+
+/* In one column, by its binary image. */
+bool
+stored_row_differs(const StoredRows *rows, int column, const Datum *values, const bool *nulls)
+{
+	Form_pg_attribute attribute = target_attribute(rows->target, column);
+	NullableDatum stored = stored_row_value(rows, column);
+
+	return nulls[column] != stored.isnull ||
+		   (!stored.isnull &&
+			!datum_image_eq(values[column], stored.value, attribute->attbyval, attribute->attlen));
+}
+
+/* Those that say when a row was last written. */
+void
+stored_row_take_stamps(StoredRows *rows, const Datum *values, const bool *nulls)
+{
+	for (Metadata id = META_SYNCED_AT; id <= META_COMMITTED_AT; id++)
+	{
+		int column = rows->target->metadata[id];
+
+		if (column >= 0)
+			stored_row_set(rows, column, values[column], nulls[column]);
+	}
+}
+
+/* Returns false if another transaction has changed the row. */
+bool
+stored_row_replace(StoredRows *rows)
+{
+	Relation relation = rows->target->relation;
+	TM_FailureData failure;
+	LockTupleMode lock;
+	TU_UpdateIndexes indexes;
+
+	if (!rows->has_replaced)
+		CheckCmdReplicaIdentity(relation, CMD_UPDATE);
+	rows->has_replaced = true;
+	complete_and_check_row(rows->result, rows->estate, rows->replacement);
+	if (table_tuple_update(relation, &rows->found->tts_tid, rows->replacement,
+						   GetCurrentCommandId(true), rows->snapshot, InvalidSnapshot, true,
+						   &failure, &lock, &indexes) != TM_Ok)
+		return false;
+	if (indexes != TU_None)
+		(void) update_index_tuples(rows->result, rows->replacement, rows->estate, indexes);
+	return true;
+}

@@ -1,0 +1,59 @@
+/*
+ * Finding and replacing stored rows without the executor.  For use inside sink/.
+ */
+#ifndef INCSYNC_DEST_TABLE_STORED_H
+#define INCSYNC_DEST_TABLE_STORED_H
+
+#include "access/genam.h"
+#include "nodes/execnodes.h"
+
+#include "dest/table/target.h"
+
+typedef struct StoredRows
+{
+	const Target *target;
+	EState *estate;
+	ResultRelInfo *result;
+	Relation index;
+	ScanKey scan_keys;
+	List *compared_columns;
+	bool has_replaced;
+
+	/* For one batch. */
+	Snapshot snapshot;
+	IndexScanDesc scan;
+
+	TupleTableSlot *found;
+	TupleTableSlot *replacement; /* has the values of found, until they are changed */
+} StoredRows;
+
+extern StoredRows *stored_rows_open(const Target *target);
+extern void stored_rows_close(StoredRows *rows);
+extern void stored_rows_begin_batch(StoredRows *rows);
+extern void stored_rows_end_batch(StoredRows *rows);
+
+/* These take a row in the target's shape. */
+extern bool stored_row_find(StoredRows *rows, const Datum *values);
+extern bool stored_row_differs(const StoredRows *rows, int column, const Datum *values,
+							   const bool *nulls);
+extern void stored_row_take_stamps(StoredRows *rows, const Datum *values, const bool *nulls);
+extern bool stored_row_replace(StoredRows *rows);
+
+static inline NullableDatum
+stored_row_value(const StoredRows *rows, int column)
+{
+	int place = rows->target->attnums[column] - 1;
+
+	return (NullableDatum){rows->found->tts_values[place], rows->found->tts_isnull[place]};
+}
+
+static inline void
+stored_row_set(StoredRows *rows, int column, Datum value, bool isnull)
+{
+	int place = rows->target->attnums[column] - 1;
+
+	rows->replacement->tts_values[place] = value;
+	rows->replacement->tts_isnull[place] = isnull;
+}
+
+#endif

@@ -1,0 +1,468 @@
+/*
+ * A destination table: which columns receive rows, and which index identifies them.
+ */
+#include "postgres.h"
+
+#include "access/relation.h"
+#include "catalog/catalog.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_constraint.h"
+#include "catalog/pg_inherits.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "rewrite/rewriteHandler.h"
+#include "utils/acl.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+#include "common/names.h"
+#include "common/query.h"
+#include "common/settings.h"
+#include "dest/table/target.h"
+
+static bool
+can_be_destination(Relation relation)
+{
+	char kind = relation->rd_rel->relkind;
+
+	return (kind == RELKIND_RELATION || kind == RELKIND_PARTITIONED_TABLE) &&
+		   relation->rd_rel->relpersistence != RELPERSISTENCE_TEMP && !IsSystemRelation(relation) &&
+		   RelationGetNamespace(relation) != get_namespace_oid("incsync", false);
+}
+
+static bool
+has_write_rules(Relation relation)
+{
+	for (int i = 0; relation->rd_rules != NULL && i < relation->rd_rules->numLocks; i++)
+		if (relation->rd_rules->rules[i]->event != CMD_DELETE)
+			return true;
+	return false;
+}
+
+static bool
+is_distributed(Relation relation)
+{
+	for (int i = 0; relation->trigdesc != NULL && i < relation->trigdesc->numtriggers; i++)
+		if (same_text(get_func_name(relation->trigdesc->triggers[i].tgfoid), CITUS_TRIGGER))
+			return true;
+	return false;
+}
+
+/* The lock lasts until the transaction ends. */
+Target *
+target_open(const Stream *stream, LOCKMODE lock)
+{
+	Target *target = palloc0(sizeof(Target));
+	const char *last_name = stream_option(stream, OPT_DESTINATION);
+
+	target->stream = stream;
+	if (OidIsValid(stream->destination))
+		target->relation = try_relation_open(stream->destination, lock);
+	else if (stream->is_unchecked)
+		ereport(ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				 errmsg("stream \"%s\" has no destination yet, since it waits for its source table",
+						stream_name(stream)),
+				 errhint("Once that exists, call incsync_run or incsync_rediscover.")));
+	if (target->relation == NULL)
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_TABLE),
+						errmsg("destination %s of stream \"%s\" was dropped", last_name,
+							   stream_name(stream)),
+						errhint("To create it again, or to use the table that now has its name, "
+								"run: %s",
+								stream_alter_command(stream, OPT_DESTINATION, last_name))));
+
+	target->sql_name = relation_sql_name(stream->destination);
+	if (!can_be_destination(target->relation))
+		ereport(ERROR, (errcode(ERRCODE_WRONG_OBJECT_TYPE),
+						errmsg("%s cannot be the destination of stream \"%s\"", target->sql_name,
+							   stream_name(stream)),
+						errhint("Name a plain or partitioned table that is neither temporary nor "
+								"a catalog.")));
+	if (has_write_rules(target->relation))
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("destination %s of stream \"%s\" has an INSERT or UPDATE rule",
+							   target->sql_name, stream_name(stream)),
+						errdetail("INSERT ... ON CONFLICT does not work with those."),
+						errhint("Replace the rule with a trigger.")));
+	target->is_distributed = is_distributed(target->relation);
+	return target;
+}
+
+void
+target_close(Target *target)
+{
+	relation_close(target->relation, NoLock);
+}
+
+bool
+target_has_column(const Target *target, const char *name)
+{
+	return get_attnum(RelationGetRelid(target->relation), name) > 0;
+}
+
+static int
+find_key_column(const Target *target, const char *name)
+{
+	for (int column = 0; column < target->shape.columns->natts; column++)
+		if (strcmp(shape_column_name(&target->shape, column), name) == 0)
+			return column;
+
+	ereport(ERROR, (errcode(ERRCODE_UNDEFINED_COLUMN),
+					errmsg("upsert key column \"%s\" of stream \"%s\" is missing from %s", name,
+						   stream_name(target->stream),
+						   target_has_column(target, name) ? "the source" : target->sql_name),
+					errhint("Add the column, or set another upsert_key with "
+							"incsync_alter_stream.")));
+}
+
+static AttrNumber
+find_metadata_column(const Target *target, Metadata id, const List *incoming_names)
+{
+	const NewColumn *column = metadata_column(id);
+	const char *option = metadata_needed_by(target->stream, id);
+	AttrNumber attnum = get_attnum(RelationGetRelid(target->relation), column->name);
+
+	if (!metadata_is_filled(target->stream, id, incoming_names))
+		return InvalidAttrNumber;
+	if (option != NULL && attnum == InvalidAttrNumber)
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_COLUMN),
+						errmsg("%s has no column %s, which %s needs", target->sql_name,
+							   column->name, option),
+						errhint("As its owner, run: ALTER TABLE %s ADD COLUMN %s;",
+								target->sql_name, column_definition_sql(column))));
+	if (option != NULL && id != META_TAG && id != META_DELETED_AT &&
+		get_atttype(RelationGetRelid(target->relation), attnum) != column->type)
+		ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
+						errmsg("%s needs column %s of %s to be of type %s", option, column->name,
+							   target->sql_name, format_type_be(column->type)),
+						errhint("As its owner, run: ALTER TABLE %s ALTER COLUMN %s TYPE %s;",
+								target->sql_name, column->name, format_type_be(column->type))));
+	return attnum;
+}
+
+/* In the type of the column.  text may be NULL. */
+NullableDatum
+target_metadata_datum(const Target *target, Metadata id, const char *text)
+{
+	Form_pg_attribute attribute = target_attribute(target, target->metadata[id]);
+	Oid function;
+	Oid io_param;
+
+	getTypeInputInfo(attribute->atttypid, &function, &io_param);
+	return (NullableDatum){
+		OidInputFunctionCall(function, unconstify(char *, text), io_param, attribute->atttypmod),
+		text == NULL};
+}
+
+static List *
+naming_columns(const Target *target)
+{
+	List *columns = NIL;
+	ListCell *cell;
+
+	if (stream_finds_by_key(target->stream))
+		foreach (cell, target->stream->key_columns)
+			columns = lappend_int(columns, find_key_column(target, lfirst(cell)));
+	else
+		for (int column = 0; column < Min(target->shape.nread, NAMING_COLUMNS); column++)
+			columns = lappend_int(columns, column);
+	return columns;
+}
+
+/* metadata has an attribute number for each of those columns that the stream fills. */
+static void
+build_shape(Target *target, const List *incoming_names, const AttrNumber *metadata)
+{
+	TupleDesc stored = RelationGetDescr(target->relation);
+	int count = 0;
+
+	target->attnums = palloc(sizeof(AttrNumber) * stored->natts);
+	for (int i = 0; i < stored->natts; i++)
+	{
+		Form_pg_attribute attribute = TupleDescAttr(stored, i);
+		const char *name = NameStr(attribute->attname);
+		bool is_filled = false;
+
+		for (Metadata id = 0; id < METADATA_COUNT; id++)
+			is_filled |= metadata[id] == attribute->attnum;
+		if (!attribute->attisdropped && !is_filled && names_contain(incoming_names, name) &&
+			(!attribute->attgenerated || names_contain(target->stream->key_columns, name)))
+			target->attnums[count++] = attribute->attnum;
+	}
+	target->shape.nread = count;
+	for (Metadata id = 0; id < METADATA_COUNT; id++)
+	{
+		target->metadata[id] = metadata[id] != InvalidAttrNumber && id != META_SEQ ? count : -1;
+		if (target_fills(target, id))
+			target->attnums[count++] = metadata[id];
+	}
+	target->fills_seq = metadata[META_SEQ] != InvalidAttrNumber;
+
+	target->shape.columns = CreateTemplateTupleDesc(count);
+	for (int column = 0; column < count; column++)
+		TupleDescCopyEntry(target->shape.columns, (AttrNumber) (column + 1), stored,
+						   target->attnums[column]);
+	target->shape.key = naming_columns(target);
+	target->shape.constants = palloc0(sizeof(NullableDatum) * count);
+	for (Metadata id = 0; id < METADATA_COUNT; id++)
+		if (target_fills(target, id))
+			target->shape.constants[target->metadata[id]] = target_metadata_datum(
+				target, id, metadata_value(target->stream, id, &target->provenance));
+}
+
+/* The columns that flow are those that both sides have, and that the table does not generate. */
+void
+target_match_columns(Target *target, const List *incoming_names, const Provenance *provenance)
+{
+	AttrNumber metadata[METADATA_COUNT];
+
+	target->provenance = *provenance;
+	if (provenance->moment == NULL)
+		target->provenance.moment = now_as_fixed_text();
+	for (Metadata id = 0; id < METADATA_COUNT; id++)
+		metadata[id] = find_metadata_column(target, id, incoming_names);
+	build_shape(target, incoming_names, metadata);
+
+	if (target->shape.nread == 0)
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_COLUMN),
+						errmsg("%s has none of the incoming columns", target->sql_name),
+						errhint("Columns match by name: %s.", join_identifiers(incoming_names))));
+}
+
+/* Gives it a shape of only the key. */
+void
+target_match_key(Target *target)
+{
+	AttrNumber metadata[METADATA_COUNT] = {[META_TAG] =
+											   find_metadata_column(target, META_TAG, NIL)};
+
+	build_shape(target, target->stream->key_columns, metadata);
+}
+
+/* The column's index in the shape, or -1. */
+int
+target_column_of(const Target *target, AttrNumber attnum)
+{
+	for (int column = 0; column < target->shape.columns->natts; column++)
+		if (target->attnums[column] == attnum)
+			return column;
+	return -1;
+}
+
+/* Whether a new row leaves this column to its default. */
+bool
+target_omits(const Target *target, Form_pg_attribute attribute)
+{
+	return !attribute->attisdropped && !attribute->attgenerated &&
+		   target_column_of(target, attribute->attnum) < 0;
+}
+
+/* Setting a key column takes a stronger row lock, so that is done only where it can matter. */
+static bool
+column_is_updated(const Target *target, int column)
+{
+	Form_pg_attribute attribute = target_attribute(target, column);
+	ListCell *cell;
+
+	foreach (cell, target->key)
+		if (((KeyColumn *) lfirst(cell))->column == column &&
+			((KeyColumn *) lfirst(cell))->equal_means_identical)
+			return false;
+	if (column >= target->shape.nread)
+		return column == target->metadata[META_DELETED_AT];
+	return !attribute->attgenerated && (attribute->attidentity != ATTRIBUTE_IDENTITY_ALWAYS ||
+										stream_keeping(target->stream) != KEEP_LATEST);
+}
+
+/* The columns of the shape that tell whether a row has changed, and that a merge then sets. */
+List *
+target_updated_columns(const Target *target)
+{
+	List *columns = NIL;
+
+	for (int column = 0; column < target->shape.columns->natts; column++)
+		if (column_is_updated(target, column))
+			columns = lappend_int(columns, column);
+	return columns;
+}
+
+/* Those outside the key that are GENERATED ALWAYS AS IDENTITY, so that no update can set them. */
+List *
+target_fixed_columns(const Target *target)
+{
+	List *columns = NIL;
+
+	for (int column = 0; column < target->shape.nread; column++)
+		if (!column_is_updated(target, column) && !list_member_int(target->shape.key, column))
+			columns = lappend_int(columns, column);
+	return columns;
+}
+
+/* For a FROM clause: the rows that the table's unique indexes cover. */
+char *
+target_own_rows(const Target *target)
+{
+	bool partitioned = target->relation->rd_rel->relkind == RELKIND_PARTITIONED_TABLE;
+
+	return psprintf("%s%s", partitioned ? "" : "ONLY ", target->sql_name);
+}
+
+/* SQL that is true for a row "d" of this stream. */
+List *
+target_tag_conditions(const Target *target)
+{
+	const char *tag = stream_option(target->stream, OPT_SOURCE_TAG);
+
+	if (tag == NULL || !target_has_column(target, TAG_COLUMN))
+		return NIL;
+	return list_make1(
+		psprintf("d." TAG_COLUMN " OPERATOR(pg_catalog.=) %s", quote_literal_cstr(tag)));
+}
+
+/* Of this stream's rows.  Asks an index, since a table may begin with a great many empty pages. */
+bool
+target_is_empty(const Target *target)
+{
+	int level = settings_push();
+	TextRows *rows;
+
+	settings_set("enable_seqscan", "off");
+	settings_set("jit", "off");
+	rows = spi_query(psprintf("SELECT FROM %s AS d WHERE %s LIMIT 1", target_own_rows(target),
+							  join_conditions(target_tag_conditions(target))),
+					 0, NULL);
+	settings_pop(level);
+	return rows->nrows == 0;
+}
+
+/* An unlogged table keeps its file through a crash, which resets the statistics. */
+static char *
+storage_of_table(Oid relid)
+{
+	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
+	Form_pg_class form;
+	char *storage;
+
+	if (!HeapTupleIsValid(tuple))
+		return psprintf("%u:", relid);
+
+	form = (Form_pg_class) GETSTRUCT(tuple);
+	storage = psprintf("%u:%u", relid, form->relfilenode);
+	if (form->relpersistence == RELPERSISTENCE_UNLOGGED)
+		storage = psprintf("%s@" INT64_FORMAT, storage,
+						   pgstat_fetch_stat_archiver()->stat_reset_timestamp);
+	ReleaseSysCache(tuple);
+	return storage;
+}
+
+/* "oid:file" for it and its partitions, by rising OID.  The file changes when all rows go at once.
+ */
+List *
+target_storage(const Target *target)
+{
+	List *tables = list_make1_oid(RelationGetRelid(target->relation));
+	List *storage = NIL;
+	ListCell *cell;
+
+	if (target->relation->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
+		tables = find_all_inheritors(linitial_oid(tables), NoLock, NULL);
+	list_sort(tables, list_oid_cmp);
+	foreach (cell, tables)
+		storage = lappend(storage, storage_of_table(lfirst_oid(cell)));
+	return storage;
+}
+
+static bool
+may_use_column(const Target *target, int column, AclMode mode)
+{
+	Oid relid = RelationGetRelid(target->relation);
+
+	return pg_class_aclcheck(relid, GetUserId(), mode) == ACLCHECK_OK ||
+		   pg_attribute_aclcheck(relid, target->attnums[column], GetUserId(), mode) == ACLCHECK_OK;
+}
+
+static bool
+column_may_be_set(const Target *target, int column)
+{
+	bool is_stamp = column >= target->shape.nread && column != target->metadata[META_TAG];
+
+	if (stream_keeping(target->stream) == KEEP_LATEST)
+		return is_stamp || column_is_updated(target, column);
+	return is_stamp && stream_keeping(target->stream) == KEEP_PERIODS &&
+		   column != target->metadata[META_VALID_FROM];
+}
+
+/* For the sinks that bypass the executor, this is the only check. */
+void
+target_check_privileges(const Target *target)
+{
+	(void) LookupExplicitNamespace(get_namespace_name(RelationGetNamespace(target->relation)),
+								   false);
+
+	for (int column = 0; column < target->shape.columns->natts; column++)
+	{
+		if (may_use_column(target, column, ACL_SELECT) &&
+			(target_attribute(target, column)->attgenerated ||
+			 may_use_column(target, column, ACL_INSERT)) &&
+			(!column_may_be_set(target, column) || may_use_column(target, column, ACL_UPDATE)))
+			continue;
+
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+						errmsg("permission denied for destination %s of stream \"%s\"",
+							   target->sql_name, stream_name(target->stream)),
+						errhint("As its owner, run: GRANT SELECT, INSERT, UPDATE ON %s TO %s;",
+								target->sql_name, role_sql_name(GetUserId()))));
+	}
+}
+
+/* A trigger, also one on a partition, might fill such a column. */
+void
+target_check_required_columns(const Target *target)
+{
+	Relation relation = target->relation;
+
+	if (relation->rd_rel->relkind == RELKIND_PARTITIONED_TABLE ||
+		(relation->trigdesc != NULL && relation->trigdesc->trig_insert_before_row))
+		return;
+
+	for (int i = 0; i < RelationGetDescr(relation)->natts; i++)
+	{
+		Form_pg_attribute attribute = TupleDescAttr(RelationGetDescr(relation), i);
+
+		if (attribute->attnotnull && target_omits(target, attribute) &&
+			build_column_default(relation, attribute->attnum) == NULL)
+			ereport(ERROR, (errcode(ERRCODE_NOT_NULL_VIOLATION),
+							errmsg("column \"%s\" of %s is NOT NULL, but the source has no such "
+								   "column",
+								   NameStr(attribute->attname), target->sql_name),
+							errhint("Give it a default, or drop its NOT NULL.")));
+	}
+}
+
+/* A NULL key matches no stored row, so each re-read would add the row again. */
+void
+target_check_keys_present(const Target *target, const Batch *batch)
+{
+	ListCell *cell;
+
+	if (target->null_keys_conflict || target->key == NIL)
+		return;
+
+	for (int row = 0; row < batch->nrows; row++)
+	{
+		foreach (cell, target->shape.key)
+		{
+			if (likely(!batch_nulls(batch, row)[lfirst_int(cell)]))
+				continue;
+			batch_focus_on(batch, row);
+			ereport(ERROR, (errcode(ERRCODE_NOT_NULL_VIOLATION),
+							errmsg("a source row has NULL in upsert key column \"%s\"",
+								   shape_column_name(&target->shape, lfirst_int(cell))),
+							errhint("Give the row a key, choose another upsert_key, or make the "
+									"unique index on %s NULLS NOT DISTINCT.",
+									target->sql_name)));
+		}
+	}
+}

@@ -1,0 +1,143 @@
+/*
+ * The codecs, behind one interface.
+ */
+#include "postgres.h"
+
+#include <snappy-c.h>
+#include <zlib.h>
+#include <zstd.h>
+
+#include "io/store/compress.h"
+
+/* The fastest regular level; docs/benchmarks.md has the size that it gives. */
+#define ZSTD_LEVEL 1
+#define GZIP_LEVEL 4
+#define GZIP_WINDOW_BITS (MAX_WBITS + 16)
+#define GZIP_MEMORY_LEVEL 8
+#define OUTPUT_STEP (128 * 1024)
+
+struct Compressor
+{
+	Codec codec;
+	StringInfoData output;
+	ZSTD_CCtx *zstd;
+	z_stream gzip;
+	MemoryContextCallback on_reset;
+};
+
+static void
+report_failure(const char *library, const char *reason)
+{
+	ereport(ERROR, (errcode(ERRCODE_EXTERNAL_ROUTINE_EXCEPTION),
+					errmsg("%s could not compress: %s", library, reason)));
+}
+
+static void
+release(void *argument)
+{
+	Compressor *compressor = argument;
+
+	ZSTD_freeCCtx(compressor->zstd);
+	if (compressor->gzip.state != NULL)
+		deflateEnd(&compressor->gzip);
+}
+
+/* It lasts as long as the current memory context. */
+Compressor *
+compressor_create(Codec codec)
+{
+	Compressor *compressor = palloc0(sizeof(Compressor));
+
+	compressor->codec = codec;
+	initStringInfo(&compressor->output);
+	compressor->on_reset = (MemoryContextCallback){release, compressor};
+	MemoryContextRegisterResetCallback(CurrentMemoryContext, &compressor->on_reset);
+
+	if (codec == CODEC_GZIP &&
+		deflateInit2(&compressor->gzip, GZIP_LEVEL, Z_DEFLATED, GZIP_WINDOW_BITS, GZIP_MEMORY_LEVEL,
+					 Z_DEFAULT_STRATEGY) != Z_OK)
+		report_failure("zlib", "out of memory");
+	if (codec == CODEC_ZSTD)
+	{
+		compressor->zstd = ZSTD_createCCtx();
+		if (compressor->zstd == NULL)
+			report_failure("zstd", "out of memory");
+		ZSTD_CCtx_setParameter(compressor->zstd, ZSTD_c_compressionLevel, ZSTD_LEVEL);
+	}
+	return compressor;
+}
+
+static void
+compress_snappy(StringInfo output, const StringInfoData *input)
+{
+	size_t length = snappy_max_compressed_length(input->len);
+
+	enlargeStringInfo(output, (int) length);
+	if (snappy_compress(input->data, input->len, output->data, &length) != SNAPPY_OK)
+		report_failure("snappy", "the buffer is too small");
+	output->len = (int) length;
+}
+
+static void
+compress_gzip(z_stream *stream, StringInfo output, const StringInfoData *input, FrameAction action)
+{
+	stream->next_in = (Bytef *) input->data;
+	stream->avail_in = input->len;
+	do
+	{
+		enlargeStringInfo(output, OUTPUT_STEP);
+		stream->next_out = (Bytef *) output->data + output->len;
+		stream->avail_out = OUTPUT_STEP;
+		if (deflate(stream, action == FRAME_END ? Z_FINISH : Z_SYNC_FLUSH) == Z_STREAM_ERROR)
+			report_failure("zlib", "its state is inconsistent");
+		output->len += OUTPUT_STEP - (int) stream->avail_out;
+	} while (stream->avail_out == 0);
+	if (action == FRAME_END)
+		deflateReset(stream);
+}
+
+static void
+compress_zstd(ZSTD_CCtx *context, StringInfo output, const StringInfoData *input,
+			  FrameAction action)
+{
+	ZSTD_inBuffer from = {input->data, input->len};
+	size_t left;
+
+	do
+	{
+		size_t room = ZSTD_compressBound(from.size - from.pos) + 1024;
+		ZSTD_outBuffer to;
+
+		enlargeStringInfo(output, (int) room);
+		to = (ZSTD_outBuffer){output->data + output->len, room};
+		left = ZSTD_compressStream2(context, &to, &from,
+									action == FRAME_END ? ZSTD_e_end : ZSTD_e_flush);
+		if (ZSTD_isError(left))
+			report_failure("zstd", ZSTD_getErrorName(left));
+		output->len += (int) to.pos;
+	} while (left > 0);
+}
+
+/* The result is valid until the next call, or for CODEC_NONE until input changes. */
+const StringInfoData *
+compress_piece(Compressor *compressor, const StringInfoData *input, FrameAction action)
+{
+	StringInfo output = &compressor->output;
+
+	resetStringInfo(output);
+	switch (compressor->codec)
+	{
+		case CODEC_NONE:
+			return input;
+		case CODEC_SNAPPY:
+			compress_snappy(output, input);
+			break;
+		case CODEC_GZIP:
+			compress_gzip(&compressor->gzip, output, input, action);
+			break;
+		case CODEC_ZSTD:
+			compress_zstd(compressor->zstd, output, input, action);
+			break;
+	}
+	return output;
+}

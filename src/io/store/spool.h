@@ -1,0 +1,23 @@
+/*
+ * A temporary file that holds finished files until they are published.
+ */
+#ifndef INCSYNC_IO_STORE_SPOOL_H
+#define INCSYNC_IO_STORE_SPOOL_H
+
+typedef struct Spool Spool;
+
+/* One file in it. */
+typedef struct SpooledFile
+{
+	Spool *spool;
+	int64 offset;
+	int64 bytes;
+	int64 rows;
+} SpooledFile;
+
+extern Spool *spool_create(void);
+extern void spool_write(Spool *spool, const char *data, size_t length);
+extern int64 spool_size(const Spool *spool);
+extern void spool_read(const SpooledFile *file, int64 offset, char *data, size_t length);
+
+#endif

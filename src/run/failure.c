@@ -1,0 +1,134 @@
+/*
+ * Making the errors of a stream say where they happened, and what to do.
+ */
+#include "postgres.h"
+
+#include "common/error.h"
+#include "common/names.h"
+#include "io/libpq/connection.h"
+#include "run/failure.h"
+
+static void
+name_stream(void *stream)
+{
+	errcontext("incsync stream \"%s\"", (const char *) stream);
+}
+
+void
+stream_context_push(ErrorContextCallback *callback, const char *stream)
+{
+	callback->callback = name_stream;
+	callback->arg = unconstify(char *, stream);
+	callback->previous = error_context_stack;
+	error_context_stack = callback;
+}
+
+void
+stream_context_pop(const ErrorContextCallback *callback)
+{
+	error_context_stack = callback->previous;
+}
+
+/* The source's statement_timeout has the same SQLSTATE. */
+bool
+failure_is_cancel(const ErrorData *error)
+{
+	return error->sqlerrcode == ERRCODE_QUERY_CANCELED && !error_is_from_source(error) &&
+		   !error_raised_by(error, "report_timeout");
+}
+
+/* Whether the same step may well work a moment later. */
+bool
+failure_is_transient(const ErrorData *error)
+{
+	if (error_is_from_source(error))
+		return sqlstate_is_transient(error->sqlerrcode);
+	return error->sqlerrcode == ERRCODE_T_R_DEADLOCK_DETECTED ||
+		   error_raised_by(error, "close_last_version") ||
+		   error_raised_by(error, "require_same_partitions") ||
+		   error_raised_by(error, "report_changed_table") ||
+		   error_raised_by(error, "wait_for_slot") ||
+		   (ERRCODE_TO_CATEGORY(error->sqlerrcode) == ERRCODE_CONNECTION_EXCEPTION &&
+			!error_is_refusal(error));
+}
+
+void
+report_timeout(const Stream *stream)
+{
+	ereport(
+		ERROR,
+		(errcode(ERRCODE_QUERY_CANCELED),
+		 errmsg("the run of stream \"%s\" exceeded its timeout of %s", stream_name(stream),
+				stream_option(stream, OPT_TIMEOUT)),
+		 errhint("Run it again, which resumes after its last chunk, or raise option timeout.")));
+}
+
+static char *
+describe_place(const RowFocus *focus)
+{
+	char *key = focus_describe_key(focus);
+
+	if (focus->column != NULL && key != NULL)
+		return psprintf("This is in column \"%s\" of the row with key %s.", focus->column, key);
+	if (focus->column != NULL)
+		return psprintf("This is in column \"%s\".", focus->column);
+	return key ? psprintf("This is in the row with key %s.", key) : NULL;
+}
+
+static const char *
+next_step(const ErrorData *error, const Stream *stream, bool is_in_row)
+{
+	int category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
+
+	if (error_raised_by(error, ROW_SECURITY_FUNCTION))
+		return ROW_SECURITY_HINT;
+	if (error_raised_by(error, "afterTriggerMarkEvents"))
+		return "Run the stream outside a transaction block, or as its owner.";
+	if (error->sqlerrcode == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED && stream_follows_log(stream))
+		return "A copy needs one more replication slot for a moment. At the source, raise max_replication_slots.";
+	if (stream_is_dynamic(stream))
+		return NULL;
+	if (error_raised_by(error, "enum_in"))
+		return "Add the label with ALTER TYPE ... ADD VALUE, then run the stream again.";
+	if (error->sqlerrcode == ERRCODE_CHARACTER_NOT_IN_REPERTOIRE ||
+		error->sqlerrcode == ERRCODE_UNTRANSLATABLE_CHARACTER)
+		return "The source has text that this database's encoding cannot hold. Correct it there, "
+			   "or read a view that converts it.";
+	if (error->sqlerrcode == ERRCODE_FOREIGN_KEY_VIOLATION)
+		return "For a new row, run the stream of the referenced table first; for a deleted one, "
+			   "that of the referencing table. If the table references itself, raise chunk_rows "
+			   "above its size.";
+	if (error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION &&
+		option_is(&stream->options, OPT_DELETES, "ignore"))
+		return "If the source has deleted the row that holds the value, set the stream's option "
+			   "deletes to hard. Otherwise correct the row, or drop the constraint.";
+	if (error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION &&
+		option_is(&stream->options, OPT_DELETES, "soft"))
+		return "If a row that is marked as deleted holds the value, replace the constraint with a "
+			   "unique index WHERE _incsync_deleted_at IS NULL.";
+	if (error->sqlerrcode == ERRCODE_T_R_SERIALIZATION_FAILURE && error_is_from_source(error))
+		return "Lower chunk_rows, or turn on hot_standby_feedback at the source.";
+	if (error->sqlerrcode == ERRCODE_QUERY_CANCELED && error_is_from_source(error))
+		return "Lower chunk_rows, or raise the statement_timeout of the reading role.";
+	if (error->sqlerrcode == ERRCODE_INSUFFICIENT_PRIVILEGE &&
+		(error_is_from_source(error) || error_raised_by(error, "aclcheck_error")))
+		return "Grant the privilege to the stream's owner or, at a remote source, to the user that "
+			   "it connects as.";
+	if ((category == ERRCODE_DATA_EXCEPTION && (is_in_row || error_is_from_source(error))) ||
+		category == ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION)
+		return "Correct the row at the source or the destination's definition, then run the "
+			   "stream again: it resumes after its last chunk.";
+	return NULL;
+}
+
+/* For after the failed subtransaction is rolled back. */
+void
+failure_explain(ErrorData *error, const Stream *stream, const RowFocus *focus)
+{
+	char *place = failure_is_cancel(error) ? NULL : describe_place(focus);
+
+	if (place != NULL)
+		error->detail = error->detail ? psprintf("%s\n%s", place, error->detail) : place;
+	if (error->hint == NULL)
+		error->hint = copy_text(next_step(error, stream, place != NULL));
+}

@@ -1,0 +1,44 @@
+/*
+ * The way of rows from a scan to a sink, through any gate and transform.
+ */
+#ifndef INCSYNC_RUN_FLOW_H
+#define INCSYNC_RUN_FLOW_H
+
+#include "run/plan.h"
+
+/* Sees the source's rows before the transform does. */
+typedef struct Gate Gate;
+struct Gate
+{
+	/* Returns the sink that leads to next, and adds to the request what that needs. */
+	Sink *(*open)(Gate *gate, ScanRequest *request, Sink *next, RowFocus *focus);
+};
+
+typedef struct Flow
+{
+	Scan *scan;
+	Batch *batch;
+	Sink *first_sink;
+	bool has_transform;
+	int64 rows_read;
+	int64 rows_delivered; /* to the sink, unless there is a gate */
+} Flow;
+
+typedef struct FlowRequest
+{
+	const StreamPlan *plan;
+	ScanRequest scan; /* with the shape that the sink takes */
+	Gate *gate;		  /* may be NULL */
+	bool keeps_order;
+	Sink *sink;
+	RowFocus *focus;
+	bool skips_transform;
+} FlowRequest;
+
+extern Flow *flow_open(const FlowRequest *request);
+extern bool flow_move_batch(Flow *flow);
+extern Flow *flow_move_all(const FlowRequest *request);
+extern SourceColumn *computed_column(const char *name, Oid type, char *expression);
+extern void request_add_columns(ScanRequest *request, const List *columns);
+
+#endif

@@ -1,0 +1,266 @@
+/*
+ * How a stream reads and writes, worked out from the tables as they are now.
+ * All of it must run as the stream's owner.
+ */
+#include "postgres.h"
+
+#include "dest/table/key.h"
+#include "run/plan.h"
+#include "source/describe.h"
+#include "source/query.h"
+#include "source/selection.h"
+#include "source/state.h"
+
+StreamPlan *
+plan_connect(const Stream *stream)
+{
+	StreamPlan *plan = palloc0(sizeof(StreamPlan));
+
+	if (stream_is_dynamic(stream))
+		ereport(ERROR,
+				(errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				 errmsg("stream \"%s\" is a dynamic table, which has no cursor or transform",
+						stream_name(stream)),
+				 errhint("Change its query with incsync_alter_stream, or run it with overwrite.")));
+	plan->stream = stream;
+	plan->reader = reader_open(stream_option(stream, OPT_SOURCE),
+							   option_bool(&stream->options, OPT_ROW_SECURITY));
+	if (stream_option(stream, OPT_CURSOR_TIMEZONE) != NULL)
+		plan->reader->writers_zone = stream_option(stream, OPT_CURSOR_TIMEZONE);
+	return plan;
+}
+
+/* NULL for xmin, and in mode full. */
+static const char *
+typed_cursor_column(const Stream *stream)
+{
+	const char *typed = stream_option(stream, OPT_CURSOR_COLUMN);
+
+	return typed == NULL || names_xmin(typed) || !stream_follows_cursor(stream) ? NULL : typed;
+}
+
+static const char *
+last_type_of(const Stream *stream, const char *typed)
+{
+	const char *name =
+		typed && !stream->transform ? find_typed_name(typed, stream->source_columns) : NULL;
+	ListCell *column;
+	ListCell *type;
+
+	forboth (column, stream->source_columns, type, stream->source_types)
+		if (same_text(lfirst(column), name))
+			return lfirst(type);
+	return NULL;
+}
+
+static SourceTable *
+describe_query(const StreamPlan *plan)
+{
+	const Stream *stream = plan->stream;
+	QueryRequest request = {stream_option(stream, OPT_QUERY),
+							stream_option(stream, OPT_SOURCE_TABLE), typed_cursor_column(stream)};
+
+	if (stream_waits_for_table(stream))
+		(void) source_table_resolve(plan->reader, request.table, false);
+	request.likely_cursor_type = last_type_of(stream, request.cursor);
+	return source_query_describe(plan->reader, &request);
+}
+
+void
+plan_describe_source(StreamPlan *plan)
+{
+	const Stream *stream = plan->stream;
+	SourceTable *whole =
+		stream_option(stream, OPT_QUERY)
+			? describe_query(plan)
+			: source_table_describe(plan->reader, stream_option(stream, OPT_SOURCE_TABLE));
+
+	plan->table = plan->output = source_select(plan->reader, whole, &stream->options);
+	selection_require_exclusions_hold(plan->table, stream->excluded_columns);
+
+	/* What SQL computes, such as a day, should be what the source's users see. */
+	plan->reader->uses_own_zone = plan->table->kind == RELKIND_VIEW || plan->table->has_user_sql;
+}
+
+/* Those that pass a key of the source on, or else have its names.  NIL unless all are there. */
+static List *
+outputs_of_key(const SourceTable *output, const List *key)
+{
+	List *columns = NIL;
+	ListCell *cell;
+	ListCell *candidate;
+
+	foreach (cell, key)
+	{
+		SourceColumn *found = source_column_find(output, ((SourceColumn *) lfirst(cell))->name);
+
+		foreach (candidate, output->columns)
+			if (((SourceColumn *) lfirst(candidate))->origin == lfirst(cell) &&
+				(found == NULL || found->origin != lfirst(cell)))
+				found = lfirst(candidate);
+		columns = list_append_unique_ptr(columns, found);
+	}
+	return list_member_ptr(columns, NULL) ? NIL : columns;
+}
+
+void
+plan_analyze_transform(StreamPlan *plan)
+{
+	const Revision *revision = plan->stream->transform;
+	const SourceTable *table = plan->table;
+
+	if (revision == NULL)
+		return;
+	if (revision->sql == NULL)
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT),
+						errmsg("revision %d of the transform of stream \"%s\" was deleted",
+							   revision->number, stream_name(plan->stream)),
+						errhint("Publish another with incsync_publish_transform.")));
+
+	plan->transform = transform_analyze(revision, plan->reader, table);
+	plan->output = palloc(sizeof(SourceTable));
+	*plan->output = (SourceTable){
+		.sql_name = table->sql_name, .columns = plan->transform->outputs, .is_transformed = true};
+	plan->output->primary_key = outputs_of_key(
+		plan->output, table->primary_key ? table->primary_key : source_row_identity(table));
+	if (plan->transform->relations != NIL)
+		plan->joined_tables =
+			source_table_over(reader_open(NULL, false), plan->transform->relations)->relations;
+}
+
+/* The source's column whose values an output has, or NULL. */
+SourceColumn *
+plan_origin(const StreamPlan *plan, const char *output_name)
+{
+	SourceColumn *output = source_column_find(plan->output, output_name);
+
+	return output != NULL && plan->transform != NULL ? output->origin : output;
+}
+
+/* What must be read to write rows of that shape. */
+const RowShape *
+plan_read_shape(const StreamPlan *plan, const RowShape *written)
+{
+	return plan->transform ? transform_input_shape(plan->transform, written) : written;
+}
+
+/* The same, as the source's columns. */
+List *
+plan_read_columns(const StreamPlan *plan, const RowShape *written)
+{
+	List *columns = NIL;
+	ListCell *cell;
+
+	foreach (cell, shape_read_names(plan_read_shape(plan, written)))
+		columns = lappend(columns, source_column_find(plan->table, lfirst(cell)));
+	return columns;
+}
+
+/* The source's columns of the upsert key, leaving out the tag and what a transform computes. */
+List *
+plan_source_key(const StreamPlan *plan)
+{
+	List *columns = NIL;
+	ListCell *cell;
+
+	foreach (cell, plan->stream->key_columns)
+	{
+		SourceColumn *column = plan_origin(plan, lfirst(cell));
+
+		if (column != NULL)
+			columns = list_append_unique_ptr(columns, column);
+	}
+	return columns;
+}
+
+void
+plan_choose_cursor(StreamPlan *plan)
+{
+	List *ordered;
+	ListCell *cell;
+
+	plan->cursor = cursor_create(plan->reader, plan->table, &plan->stream->options);
+
+	if (cursor_has_values(plan->cursor))
+		plan->setter = cursor_find_setter(plan->cursor);
+
+	ordered = list_concat(plan_source_key(plan), cursor_columns(plan->cursor));
+	if (plan->table->reads_foreign)
+		foreach (cell, ordered)
+			source_column_order_bytewise(lfirst(cell));
+}
+
+static StreamPlan *
+open_plan(const Stream *stream, bool is_for_pass)
+{
+	StreamPlan *plan = plan_connect(stream);
+
+	plan_describe_source(plan);
+	plan_analyze_transform(plan);
+	if (is_for_pass)
+		source_state_ask_early(plan->reader, plan->table);
+	plan_choose_cursor(plan);
+	return plan;
+}
+
+StreamPlan *
+plan_open(const Stream *stream)
+{
+	return open_plan(stream, false);
+}
+
+/* For a caller that goes on to pass_prepare. */
+StreamPlan *
+plan_open_for_pass(const Stream *stream)
+{
+	return open_plan(stream, true);
+}
+
+void
+plan_close(StreamPlan *plan)
+{
+	plan->reader->methods->close(plan->reader);
+}
+
+void
+plan_check_not_own_source(const StreamPlan *plan)
+{
+	if (plan->reader->source == NULL && OidIsValid(plan->table->oid) &&
+		plan->stream->destination == plan->table->oid)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("stream \"%s\" would write to its own source table %s",
+							   stream_name(plan->stream), plan->table->sql_name),
+						errhint("Name another table as destination, or give a source.")));
+}
+
+void
+plan_match_columns(const StreamPlan *plan, Target *target)
+{
+	target_match_columns(target, source_column_names(plan->output->columns), &plan->provenance);
+}
+
+Target *
+plan_open_target(const StreamPlan *plan, LOCKMODE lock)
+{
+	Target *target;
+
+	plan_check_not_own_source(plan);
+	target = target_open(plan->stream, lock);
+	plan_match_columns(plan, target);
+	target_find_key_index(target);
+	target_check_privileges(target);
+	return target;
+}
+
+/* The names of the incoming columns that the destination lacks. */
+List *
+plan_uncopied_columns(const StreamPlan *plan, const Target *target)
+{
+	List *names = NIL;
+	ListCell *cell;
+
+	foreach (cell, source_column_names(plan->output->columns))
+		if (!target_has_column(target, lfirst(cell)))
+			names = lappend(names, lfirst(cell));
+	return names;
+}

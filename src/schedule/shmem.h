@@ -1,0 +1,77 @@
+/*
+ * The shared memory through which the launcher hears from schedulers, workers and sessions.
+ * Without shared_preload_libraries there is none, and what would be posted is dropped.
+ */
+#ifndef INCSYNC_SCHEDULE_SHMEM_H
+#define INCSYNC_SCHEDULE_SHMEM_H
+
+#include "datatype/timestamp.h"
+#include "nodes/pg_list.h"
+
+#include "catalog/runs.h"
+
+#define MAX_PLANNED_JOBS 128
+
+typedef enum JobKind
+{
+	JOB_CALLED,	 /* its caller waits */
+	JOB_STARTED, /* by incsync_start */
+	JOB_SCHEDULED,
+	JOB_HELPING /* with the ranges of another worker's run */
+} JobKind;
+
+/* What a worker is to do.  It must fit in bgw_extra. */
+typedef struct Job
+{
+	JobKind kind;
+	Oid database;
+	Oid owner;
+	int32 stream_id;
+	RunMode mode;
+	NameData started_by;
+	TransactionId after_commit_of; /* for JOB_STARTED; may be invalid */
+	TimestampTz
+		last_started_at; /* for JOB_SCHEDULED, which is void once the stream has run again */
+} Job;
+
+typedef struct PlannedJob
+{
+	Job job;
+	TimestampTz due;
+	uint32 source;		 /* a hash of its name */
+	bool shares_workers; /* with the streams of other sources */
+} PlannedJob;
+
+/* A scheduler's answer for its database. */
+typedef struct DatabasePlan
+{
+	bool has_extension;
+	TimestampTz next_due; /* of the streams that are not among the jobs */
+	int njobs;
+	PlannedJob jobs[MAX_PLANNED_JOBS];
+} DatabasePlan;
+
+/* Of a scheduled worker that got no run record written. */
+typedef struct StartFailure
+{
+	Job job;
+	int sqlstate;
+	char message[200];
+} StartFailure;
+
+extern void shmem_request_memory(void);
+extern const char *launcher_obstacle(void);
+extern TimestampTz launcher_started_at(void);
+
+extern void shmem_attach_launcher(void);
+extern void launcher_wakeup(void);
+extern void launcher_wakeup_at_commit(void);
+extern List *shmem_take_changes(bool *overflowed);
+
+extern void shmem_post_plan(const DatabasePlan *plan);
+extern bool shmem_take_plan(Oid database, DatabasePlan *plan);
+
+extern void shmem_post_failure(const Job *job, int sqlstate, const char *message);
+extern List *shmem_take_failures(void);
+
+#endif

@@ -1,0 +1,85 @@
+/*
+ * Turning the text of a logged value into the type that a sink wants, as a scan's value would be.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "executor/executor.h"
+#include "optimizer/optimizer.h"
+#include "parser/analyze.h"
+#include "parser/parse_coerce.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+
+#include "common/query.h"
+#include "common/usersql.h"
+#include "source/deparse.h"
+#include "source/types.h"
+#include "source/wal/input.h"
+
+/* What a scan would send in place of $1, or NULL if that has the same text. */
+static char *
+conversion_sql(const Reader *reader, const SourceColumn *column,
+			   const FormData_pg_attribute *wanted)
+{
+	SourceColumn parameter = *column;
+	char *converted;
+	Oid cast;
+
+	if (!type_is_built_in(column->base_type) ||
+		reader->methods->sends_directly(column, wanted->atttypid, wanted->atttypmod))
+		return NULL;
+	parameter.expression = "$1";
+	converted = deparse_conversion(&parameter, getBaseType(wanted->atttypid), reader->writers_zone);
+	if (converted == NULL && find_coercion_pathway(TEXTOID, column->base_type, COERCION_EXPLICIT,
+												   &cast) != COERCION_PATH_FUNC)
+		return NULL;
+	return psprintf("SELECT %s", deparse_as_text(column, converted ? converted : "$1"));
+}
+
+static void
+prepare_conversion(ValueInput *input, const char *sql, Oid type)
+{
+	Query *query =
+		parse_analyze_fixedparams(user_sql_parse("conversion", sql), sql, &type, 1, NULL);
+
+	input->source_type = type;
+	input->conversion =
+		ExecInitExpr(expression_planner(linitial_node(TargetEntry, query->targetList)->expr), NULL);
+	input->context = CreateStandaloneExprContext();
+	input->context->ecxt_param_list_info = makeParamList(1);
+}
+
+void
+value_input_prepare(ValueInput *input, const LogLayout *layout, const SourceColumn *column,
+					const FormData_pg_attribute *wanted)
+{
+	char *sql = conversion_sql(layout->reader, column, wanted);
+	Oid function;
+
+	*input =
+		(ValueInput){log_layout_find(layout, column->original_name), .typmod = wanted->atttypmod};
+	layout->fields[input->field].is_used = true;
+	getTypeInputInfo(wanted->atttypid, &function, &input->io_param);
+	fmgr_info(function, &input->function);
+
+	/* A column may have had another type when it was logged. */
+	if (sql != NULL && (layout->fields[input->field].logged_type == column->type ||
+						layout->fields[input->field].generation != NULL))
+		prepare_conversion(input, sql, column->base_type);
+}
+
+/* Under the fixed text settings. It takes NULL too, since a domain may refuse that. */
+Datum
+value_input_read(ValueInput *input, char *logged)
+{
+	if (logged != NULL && input->conversion != NULL)
+	{
+		bool isnull;
+
+		input->context->ecxt_param_list_info->params[0] = (ParamExternData){
+			value_from_text(logged, input->source_type), false, 0, input->source_type};
+		logged = TextDatumGetCString(ExecEvalExpr(input->conversion, input->context, &isnull));
+	}
+	return InputFunctionCall(&input->function, logged, input->io_param, input->typmod);
+}

@@ -1,0 +1,252 @@
+/*
+ * A replication connection: making a slot, and reading the source's log through it.
+ */
+#include "postgres.h"
+
+#include "libpq/pqformat.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/timestamp.h"
+
+#include "common/settings.h"
+#include "io/libpq/connection.h"
+#include "source/wal/receiver.h"
+
+/* The source does not say how far it has got while it passes over the changes of other tables. */
+#define ASK_FOR_POSITION_AFTER_MS 20
+
+#define FINISH_WITHIN_MS 1000
+
+/* Its requests for a reply wait behind the changes, so it gets one unasked. */
+#define REPLY_EVERY_BYTES ((int64) 1024 * 1024)
+
+#define WAL_DATA 'w'
+#define KEEPALIVE 'k'
+#define STATUS_UPDATE 'r'
+#define WAL_DATA_HEADER_BYTES 25
+#define KEEPALIVE_BYTES 18
+
+struct WalReceiver
+{
+	const char *source;
+	Connection *connection;
+	XLogRecPtr position; /* all transactions that commit before it have been returned */
+	XLogRecPtr until;
+	bool is_in_transaction;
+	bool awaits_position;
+	int64 bytes_since_reply;
+};
+
+/* A batch may take long to write, but a reader that has vanished must let go of the slot. */
+static const Setting session_settings[] = {
+	{"wal_sender_timeout", "10min"}, {"idle_in_transaction_session_timeout", "0"},
+	{"tcp_keepalives_idle", "30"},	 {"tcp_keepalives_interval", "10"},
+	{"tcp_keepalives_count", "3"},	 {NULL, NULL},
+};
+
+static void
+append_settings(StringInfo sql, const Setting *settings)
+{
+	for (; settings->name; settings++)
+		appendStringInfo(sql, "SET %s = '%s'; ", settings->name, settings->value);
+}
+
+WalReceiver *
+receiver_open(const char *source)
+{
+	WalReceiver *receiver = palloc(sizeof(WalReceiver));
+	StringInfoData sql;
+
+	*receiver = (WalReceiver){source, connection_open(source, true)};
+	initStringInfo(&sql);
+	append_settings(&sql, fixed_text_settings);
+	append_settings(&sql, session_settings);
+	connection_send(receiver->connection, sql.data);
+	while (connection_next_result(receiver->connection) != NULL)
+		;
+	return receiver;
+}
+
+/* For NULL, one that goes with the connection. */
+void
+receiver_ask_for_slot(WalReceiver *receiver, const char *name)
+{
+	connection_send(receiver->connection,
+					psprintf("CREATE_REPLICATION_SLOT %s LOGICAL pgoutput EXPORT_SNAPSHOT",
+							 name
+								 ? psprintf("\"%s\"", name)
+								 : psprintf("incsync_snapshot_%d TEMPORARY",
+											PQbackendPID(connection_libpq(receiver->connection)))));
+}
+
+/* Returns false if the source still waits for the transactions that have written. */
+bool
+receiver_await_slot(WalReceiver *receiver, int patience_ms, StartingPoint *start)
+{
+	const TextRows *rows;
+
+	if (!connection_await_result(receiver->connection, patience_ms))
+		return false;
+	rows = connection_expect_rows(receiver->connection);
+	connection_expect_end(receiver->connection);
+	*start = (StartingPoint){lsn_from_text(rows_required(rows, 0, 1)), rows_required(rows, 0, 2)};
+	return true;
+}
+
+/* Replication commands know no escapes but the doubled quote. */
+static char *
+replication_literal(const char *text)
+{
+	StringInfoData literal;
+
+	initStringInfo(&literal);
+	for (; *text; text++)
+		appendStringInfo(&literal, *text == '\'' ? "%c'" : "%c", *text);
+	return psprintf("'%s'", literal.data);
+}
+
+void
+receiver_start(WalReceiver *receiver, const ReceiverRange *range)
+{
+	receiver->position = range->from;
+	receiver->until = range->until;
+	connection_send(
+		receiver->connection,
+		psprintf(
+			"START_REPLICATION SLOT \"%s\" LOGICAL %s (proto_version '1', publication_names %s)",
+			range->slot, lsn_to_text(range->from),
+			replication_literal(quote_identifier(range->publication))));
+	(void) connection_expect(receiver->connection, PGRES_COPY_BOTH);
+}
+
+/* The slot moves to flushed, unless that is invalid. */
+static void
+send_status(WalReceiver *receiver, XLogRecPtr flushed, bool asks_for_position)
+{
+	StringInfoData message;
+
+	initStringInfo(&message);
+	pq_sendbyte(&message, STATUS_UPDATE);
+	pq_sendint64(&message, flushed); /* written */
+	pq_sendint64(&message, flushed);
+	pq_sendint64(&message, InvalidXLogRecPtr); /* applied */
+	pq_sendint64(&message, GetCurrentTimestamp());
+	pq_sendbyte(&message, asks_for_position);
+	connection_send_copy_data(receiver->connection, &message);
+	pfree(message.data);
+	receiver->awaits_position |= asks_for_position;
+	receiver->bytes_since_reply = 0;
+}
+
+static void
+reach(WalReceiver *receiver, XLogRecPtr position)
+{
+	receiver->position = Max(receiver->position, Min(position, receiver->until));
+}
+
+static void
+take_keepalive(WalReceiver *receiver, StringInfo message)
+{
+	XLogRecPtr position = pq_getmsgint64(message);
+
+	(void) pq_getmsgint64(message); /* its clock */
+	receiver->awaits_position = false;
+	if (!receiver->is_in_transaction)
+		reach(receiver, position);
+	if (pq_getmsgbyte(message))
+		send_status(receiver, InvalidXLogRecPtr, false);
+}
+
+static void
+report_end_of_log(WalReceiver *receiver)
+{
+	(void) connection_next_result(receiver->connection);
+	ereport(ERROR, (errcode(ERRCODE_CONNECTION_FAILURE),
+					errmsg("source \"%s\" stopped sending its log", receiver->source),
+					errhint("Run the stream again: it resumes after its last chunk.")));
+}
+
+/* Returns false for the beginning of a transaction that is past the end. */
+static bool
+follow_transactions(WalReceiver *receiver, const LogMessage *message)
+{
+	if (receiver->is_in_transaction == (message->kind == LOG_BEGIN))
+		report_bad_data(receiver->source);
+	if (message->kind == LOG_BEGIN || message->kind == LOG_COMMIT)
+		reach(receiver, message->transaction.position);
+	receiver->is_in_transaction = message->kind == LOG_BEGIN
+									  ? message->transaction.position < receiver->until
+									  : message->kind != LOG_COMMIT;
+	return receiver->is_in_transaction || message->kind == LOG_COMMIT;
+}
+
+/* Returns false once all transactions that commit before the end of the range are through. */
+bool
+receiver_next(WalReceiver *receiver, LogMessage *message)
+{
+	while (receiver->is_in_transaction || receiver->position < receiver->until)
+	{
+		char *data;
+		int length = connection_next_copy_row(
+			receiver->connection, &data, receiver->awaits_position ? 0 : ASK_FOR_POSITION_AFTER_MS);
+
+		CHECK_FOR_INTERRUPTS();
+		if (length < 0)
+			report_end_of_log(receiver);
+		else if (length == 0)
+			send_status(receiver, InvalidXLogRecPtr, true);
+		else if (data[0] == KEEPALIVE && length == KEEPALIVE_BYTES)
+			take_keepalive(receiver, &(StringInfoData){.data = data, .len = length, .cursor = 1});
+		else if (data[0] != WAL_DATA || length < WAL_DATA_HEADER_BYTES)
+			report_bad_data(receiver->source);
+		else
+		{
+			*message =
+				pgoutput_decode(data + WAL_DATA_HEADER_BYTES, length - WAL_DATA_HEADER_BYTES);
+			receiver->bytes_since_reply += length;
+			if (receiver->bytes_since_reply >= REPLY_EVERY_BYTES)
+				send_status(receiver, InvalidXLogRecPtr, false);
+			if (follow_transactions(receiver, message))
+				return true;
+		}
+	}
+	return false;
+}
+
+XLogRecPtr
+receiver_position(const WalReceiver *receiver)
+{
+	return receiver->position;
+}
+
+/*
+ * Lets the source forget all before position. With a position left standing, a source with
+ * synchronous_standby_names = '*' could take this for its standby, and make commits wait for it.
+ */
+void
+receiver_confirm(WalReceiver *receiver, XLogRecPtr position)
+{
+	send_status(receiver, position, false);
+	send_status(receiver, InvalidXLogRecPtr, false);
+}
+
+/* Closes it, after a short wait for the source to take the last position and let go of the slot. */
+void
+receiver_finish(WalReceiver *receiver)
+{
+	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), FINISH_WITHIN_MS);
+	char *data;
+	int length;
+
+	connection_send_copy_data(receiver->connection, NULL);
+	do
+		length = connection_next_copy_row(receiver->connection, &data, FINISH_WITHIN_MS);
+	while (length > 0 && GetCurrentTimestamp() < deadline);
+	receiver_close(receiver);
+}
+
+void
+receiver_close(WalReceiver *receiver)
+{
+	connection_close(receiver->connection);
+}

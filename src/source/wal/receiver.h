@@ -1,0 +1,37 @@
+/*
+ * A replication connection: making a slot, and reading the source's log through it.
+ */
+#ifndef INCSYNC_SOURCE_WAL_RECEIVER_H
+#define INCSYNC_SOURCE_WAL_RECEIVER_H
+
+#include "source/wal/pgoutput.h"
+
+typedef struct WalReceiver WalReceiver;
+
+/* The snapshot sees exactly the transactions that commit before the position. */
+typedef struct StartingPoint
+{
+	XLogRecPtr position;
+	char *snapshot; /* exported until the receiver's next command */
+} StartingPoint;
+
+typedef struct ReceiverRange
+{
+	const char *slot;
+	const char *publication;
+	XLogRecPtr from;
+	XLogRecPtr until;
+} ReceiverRange;
+
+/* It lasts as long as the current memory context. */
+extern WalReceiver *receiver_open(const char *source);
+extern void receiver_ask_for_slot(WalReceiver *receiver, const char *name);
+extern bool receiver_await_slot(WalReceiver *receiver, int patience_ms, StartingPoint *start);
+extern void receiver_start(WalReceiver *receiver, const ReceiverRange *range);
+extern bool receiver_next(WalReceiver *receiver, LogMessage *message);
+extern XLogRecPtr receiver_position(const WalReceiver *receiver);
+extern void receiver_confirm(WalReceiver *receiver, XLogRecPtr position);
+extern void receiver_finish(WalReceiver *receiver);
+extern void receiver_close(WalReceiver *receiver);
+
+#endif

@@ -1,0 +1,94 @@
+/*
+ * What a source has of all that reading its log needs.
+ */
+#ifndef INCSYNC_SOURCE_WAL_SETUP_H
+#define INCSYNC_SOURCE_WAL_SETUP_H
+
+#include "access/xlogdefs.h"
+
+#include "source/table.h"
+
+/* A column of the whole table, whether or not a stream selects it. */
+typedef struct TableColumn
+{
+	char *name;
+	Oid type;
+	char *generation; /* SQL, or NULL */
+	AttrNumber number;
+} TableColumn;
+
+/* The table itself, or one of its partitions. */
+typedef struct TablePart
+{
+	char *sql_name;
+	bool is_logged;
+	bool has_rows_of_its_own;
+	bool logs_whole_rows; /* REPLICA IDENTITY FULL */
+	List *identity;		  /* else the names of the columns of its replica identity, or NIL */
+} TablePart;
+
+typedef struct PublicationState
+{
+	char *binding; /* "its place for the table, owner, version"; NULL if it does not exist */
+	bool has_table;
+	bool has_all_changes;
+	bool hides_rows; /* by a row filter or a column list */
+	bool publishes_via_root;
+	bool hides_in_parent; /* the table is a partition, whose changes go by an ancestor's name */
+} PublicationState;
+
+typedef struct SlotState
+{
+	bool exists;
+	bool fits; /* is of pgoutput, and of this database */
+	bool is_lost;
+	bool is_about_to_be_lost;
+	int active_pid;
+	XLogRecPtr confirmed; /* invalid while it is being created */
+	int64 retained_bytes;
+} SlotState;
+
+typedef struct LogSetup
+{
+	XLogRecPtr end; /* every transaction that has committed lies before it */
+	bool end_is_flushed;
+	char *identity; /* as source_database_identity gives it */
+	char *wal_level;
+	bool has_senders;
+	bool has_free_slot;
+	char *user; /* these two as SQL */
+	char *database;
+	bool may_replicate;
+	bool may_create;
+	bool owns_table;
+	bool has_deferrable_key;
+	bool has_virtual_column;
+	bool has_primary_key; /* that a new partition gets as its replica identity */
+
+	List *columns;
+	List *parts; /* the table first */
+	PublicationState publication;
+	SlotState slot;
+} LogSetup;
+
+static inline bool
+publication_is_whole(const PublicationState *publication)
+{
+	return publication->has_table && publication->has_all_changes && !publication->hides_rows &&
+		   !publication->hides_in_parent;
+}
+
+extern LogSetup *log_setup_read(Reader *reader, const SourceTable *table, const char *slot,
+								const char *publication);
+extern char *source_database_identity(Reader *reader);
+extern SlotState slot_read(Reader *reader, const char *name);
+extern void log_flush(Reader *reader);
+extern void run_at_source(Reader *reader, const char *commands);
+extern char *create_publication_sql(const Reader *reader, const SourceTable *table,
+									const char *name);
+extern char *drop_publication_sql(const char *name);
+extern char *drop_slot_sql(const char *name);
+extern SourceTable *table_by_oid(Reader *reader, Oid oid);
+extern void slot_skip_to_end(Reader *reader, const char *name);
+
+#endif

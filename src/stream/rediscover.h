@@ -1,0 +1,24 @@
+/*
+ * Keeping a group's members in step with the tables of its source, and waking streams that wait.
+ */
+#ifndef INCSYNC_STREAM_REDISCOVER_H
+#define INCSYNC_STREAM_REDISCOVER_H
+
+#include "catalog/streams.h"
+#include "run/warning.h"
+
+/* A row of incsync_rediscover. */
+typedef struct Discovery
+{
+	const char *stream;
+	const char *table;
+	const char *change;
+	const char *detail; /* may be NULL */
+} Discovery;
+
+extern List *rediscover(const Stream *stream, bool adopts_tables);
+extern List *group_list_tables(const Stream *group);
+extern const List *member_columns(const Stream *member, const List *tables);
+extern Warning *discovery_warning(const Discovery *discovery);
+
+#endif

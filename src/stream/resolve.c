@@ -1,0 +1,540 @@
+/*
+ * Checking a stream's definition against the real tables, and storing it.  What is
+ * stored spells each name in its one canonical way.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
+
+#include "capture/cursor/continuity.h"
+#include "capture/cursor/guarantee.h"
+#include "capture/cursor/pass.h"
+#include "capture/log/define.h"
+#include "catalog/files.h"
+#include "catalog/schedules.h"
+#include "common/compat.h"
+#include "common/pattern.h"
+#include "dest/files/define.h"
+#include "dest/table/define.h"
+#include "io/libpq/server.h"
+#include "io/store/location.h"
+#include "run/deletes.h"
+#include "run/evolve.h"
+#include "run/failure.h"
+#include "run/order.h"
+#include "schedule/shmem.h"
+#include "source/describe.h"
+#include "source/discover.h"
+#include "stream/define.h"
+#include "stream/resolve.h"
+#include "stream/rules.h"
+#include "stream/validate.h"
+
+void
+require_free_name(const Stream *stream)
+{
+	const char *name = stream_name(stream);
+	const Stream *namesake;
+
+	if (name == NULL)
+		ereport(ERROR, (errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED), errmsg("a stream needs a name"),
+						errhint("Give one that is not NULL.")));
+
+	namesake = stream_find(name);
+	if (namesake != NULL && namesake->id != stream->id)
+		ereport(ERROR,
+				(errcode(ERRCODE_DUPLICATE_OBJECT), errmsg("stream \"%s\" already exists", name),
+				 errhint("Change it with incsync_alter_stream, or choose another name.")));
+}
+
+static bool
+has_new_local_sql(const Stream *stream)
+{
+	const Options *options = &stream->options;
+
+	return options->values[OPT_SOURCE] == NULL &&
+		   ((options->given[OPT_QUERY] && options->values[OPT_QUERY] != NULL) ||
+			(options->given[OPT_WHERE] && options->values[OPT_WHERE] != NULL));
+}
+
+/* A new owner does not inherit a search_path that the old one chose.  SQL keeps the one that it was
+ * typed under. */
+void
+resolve_owner(Stream *stream)
+{
+	Options *options = &stream->options;
+	Oid previous = stream->owner;
+
+	if (options->given[OPT_OWNER])
+	{
+		stream->owner =
+			options->values[OPT_OWNER] ? role_lookup(options->values[OPT_OWNER]) : GetUserId();
+		if (stream->owner != previous)
+			check_can_set_role(GetUserId(), stream->owner);
+	}
+
+	if (options->values[OPT_SEARCH_PATH] == NULL ||
+		((stream->owner != previous || has_new_local_sql(stream)) &&
+		 !options->given[OPT_SEARCH_PATH]))
+	{
+		options->values[OPT_SEARCH_PATH] = pstrdup(GetConfigOption("search_path", false, false));
+		options->given[OPT_SEARCH_PATH] = stream->is_group;
+	}
+}
+
+static StreamPlan *
+connect_to_source(Stream *stream)
+{
+	char **values = stream->options.values;
+
+	if (values[OPT_SOURCE] != NULL)
+		values[OPT_SOURCE] = server_get(&source_kind, values[OPT_SOURCE])->servername;
+	return plan_connect(stream);
+}
+
+/* Changing no option at all accepts the source's columns as they now are, unless a run is to follow
+ * them. */
+static bool
+accepts_columns(const Stream *stream)
+{
+	const bool *given = stream->options.given;
+
+	return given[OPT_SOURCE] || given[OPT_SOURCE_TABLE] || given[OPT_DESTINATION] ||
+		   (!options_any_given(&stream->options, SCOPE_STREAM) &&
+			!stream_schema_policy_is(stream, "evolve"));
+}
+
+static bool
+reshapes_rows(const Stream *stream)
+{
+	const bool *given = stream->options.given;
+
+	return given[OPT_QUERY] || given[OPT_COLUMNS] || given[OPT_EXCLUDE_COLUMNS] ||
+		   given[OPT_TRANSFORM];
+}
+
+/* Beside a query it need not exist, since it only gives variables their values. */
+static char *
+qualify_source_table(const Stream *stream, Reader *reader, bool may_wait)
+{
+	const char *typed = stream_option(stream, OPT_SOURCE_TABLE);
+	bool is_only_a_name =
+		stream_option(stream, OPT_QUERY) != NULL && !stream_waits_for_table(stream);
+	char *found = source_table_resolve(reader, typed, may_wait || is_only_a_name);
+	TableName *name;
+
+	if (found != NULL || !is_only_a_name)
+		return found;
+	name = linitial(table_name_spellings(typed));
+	return table_sql_name(
+		&(TableName){name->schema ? name->schema : discover_current_schema(reader), name->table});
+}
+
+/* A group's list is for tables that differ, and a stream's columns may have been dropped since. */
+static void
+require_selection_matches(const Stream *stream, const SourceTable *table)
+{
+	const bool *given = stream->options.given;
+	bool is_own = stream->group_id == 0 ||
+				  names_contain(stream->overridden, option_name(OPT_COLUMNS)) ||
+				  names_contain(stream->overridden, option_name(OPT_EXCLUDE_COLUMNS));
+
+	if (table->unmatched != NIL && is_own &&
+		(given[OPT_COLUMNS] || given[OPT_EXCLUDE_COLUMNS] || given[OPT_SOURCE_TABLE]))
+		report_unknown_column(table, linitial(table->unmatched));
+}
+
+/* Returns false if the table does not exist, and may be waited for. */
+static bool
+resolve_source_table(Stream *stream, StreamPlan *plan, bool may_wait)
+{
+	char **values = stream->options.values;
+	bool *given = stream->options.given;
+
+	given[OPT_SOURCE_TABLE] |= stream->source_columns == NIL;
+	if (values[OPT_SOURCE_TABLE] != NULL && (given[OPT_SOURCE_TABLE] || may_wait))
+	{
+		char *found = qualify_source_table(stream, plan->reader, may_wait);
+
+		if (found == NULL)
+			return false;
+		values[OPT_SOURCE_TABLE] = found;
+	}
+	if (values[OPT_SOURCE_TAG] != NULL && given[OPT_SOURCE_TAG] && stream->group_id == 0)
+		values[OPT_SOURCE_TAG] = template_expand_text(
+			values[OPT_SOURCE_TAG], stream_name(stream),
+			values[OPT_SOURCE_TABLE] ? linitial(table_name_spellings(values[OPT_SOURCE_TABLE]))
+									 : &(TableName){0});
+
+	if (given[OPT_SOURCE_TABLE] || given[OPT_EXCLUDE_COLUMNS])
+		stream->excluded_columns = NIL;
+
+	plan_describe_source(plan);
+	require_selection_matches(stream, plan->table);
+	plan_analyze_transform(plan);
+	stream->is_unchecked = false;
+	if (accepts_columns(stream))
+		schema_accept(stream, plan);
+	return true;
+}
+
+/* The rest is checked once the table exists. */
+static void
+leave_unchecked(Stream *stream)
+{
+	char **values = stream->options.values;
+
+	stream->is_unchecked = true;
+	if (stream->options.given[OPT_SOURCE] || stream->options.given[OPT_SOURCE_TABLE] ||
+		stream->options.given[OPT_DESTINATION])
+		stream->source_columns = stream->source_types = stream->excluded_columns = NIL;
+	if (stream->options.given[OPT_DESTINATION])
+		stream->destination = InvalidOid;
+	if (values[OPT_DESTINATION] == NULL)
+		values[OPT_DESTINATION] = pstrdup(stream_name(stream));
+	ereport(NOTICE, (errmsg("stream \"%s\" waits for source table %s", stream_name(stream),
+							values[OPT_SOURCE_TABLE])));
+}
+
+static void
+resolve_group(Stream *group, const StreamPlan *plan)
+{
+	char **values = group->options.values;
+	char *example;
+
+	if (!pattern_has_schema(values[OPT_SOURCE_TABLE]))
+		values[OPT_SOURCE_TABLE] =
+			psprintf("%s.%s", quote_identifier(discover_current_schema(plan->reader)),
+					 values[OPT_SOURCE_TABLE]);
+	if (values[OPT_DESTINATION] == NULL)
+		values[OPT_DESTINATION] =
+			psprintf("%s." TABLE_VARIABLE, quote_identifier(stream_name(group)));
+
+	example = template_expand(values[OPT_DESTINATION], stream_name(group), &(TableName){"s", "t"});
+	if (is_url(example))
+		(void) location_parse(example);
+	if (!template_has_table(values[OPT_DESTINATION]) &&
+		!(values[OPT_SOURCE_TAG] && !is_url(example) &&
+		  template_names_source(values[OPT_SOURCE_TAG])))
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("the destination of group \"%s\" must differ from table to table",
+							   stream_name(group)),
+						is_url(example)
+							? errhint("Put " TABLE_VARIABLE " in its path.")
+							: errhint("Put " TABLE_VARIABLE " in it, as in 'mirror." TABLE_VARIABLE
+									  "', or a variable in source_tag.")));
+}
+
+/* If the user has named it as the source does, that still holds when its alias changes. */
+static const char *
+name_as_typed(const SourceColumn *column, const char *typed)
+{
+	return find_typed_name(typed, list_make1(column->name)) ? column->name : column->original_name;
+}
+
+static void
+resolve_cursor(Stream *stream, const StreamPlan *plan)
+{
+	char **value = &stream->options.values[OPT_CURSOR_COLUMN];
+	const Cursor *cursor;
+
+	if (*value == NULL && stream_follows_cursor(stream))
+	{
+		const char *suggestion = suggest_cursor(plan->reader, plan->table);
+
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+			 errmsg("stream \"%s\" needs a cursor_column", stream_name(stream)),
+			 errhint(
+				 "Name a column that grows whenever a row changes%s%s; or use xmin, or mode full.",
+				 suggestion ? ", such as " : "", suggestion ? quote_identifier(suggestion) : "")));
+	}
+
+	cursor = cursor_create(plan->reader, plan->table, &stream->options);
+	if (*value != NULL)
+		*value = pstrdup(cursor->column ? quote_identifier(name_as_typed(cursor->column, *value))
+										: XMIN_CURSOR);
+	stream->options.values[OPT_LOOKBACK] = cursor->lookback;
+}
+
+/* A stream of its own beats a group's member that does the same. */
+static void
+replace_member(Stream *stream)
+{
+	ListCell *cell;
+
+	foreach (cell, stream->group_id == 0 ? streams_sharing_destination(stream) : NIL)
+	{
+		const Stream *other = lfirst(cell);
+
+		if (other->group_id == 0 || !streams_do_the_same(stream, other) ||
+			!has_privs_of_role(stream->owner, other->owner))
+			continue;
+		stream->made_destination |= other->made_destination;
+		remove_stream(stream_lock_and_reload(other));
+		group_note_own_stream(other);
+		ereport(NOTICE, (errmsg("stream \"%s\" takes the place of \"%s\"", stream_name(stream),
+								stream_name(other))));
+	}
+}
+
+SourceFacts
+source_facts(const StreamPlan *plan)
+{
+	return (SourceFacts){
+		false, finding_ok(judge_guarantee(plan)),
+		list_union_oid(plan->table->is_in_this_database ? plan->table->relations : NIL,
+					   plan->joined_tables)};
+}
+
+/* Someone who has just masked a key must learn that the old values stay. */
+static void
+report_rows_of_old_shape(const StreamPlan *plan)
+{
+	const Stream *stream = plan->stream;
+
+	if (stream_keeps_history(stream) && stream->reload != RELOAD_NEVER)
+		ereport(
+			NOTICE,
+			(errmsg(
+				 "the transform of stream \"%s\" applies to the versions that are read from now on",
+				 stream_name(stream)),
+			 errhint("To give each row a version in the new shape, call incsync_reset.")));
+	if (stream_keeping(stream) == KEEP_LATEST && !stream_removes_rows(stream) &&
+		plan->transform != NULL && (!plan_key_is_traced(plan) || plan->transform->may_filter))
+		ereport(
+			WARNING,
+			(errmsg(
+				 "stored rows stay as they are if the transform of stream \"%s\" leaves them out or gives them another key",
+				 stream_name(stream)),
+			 errhint("%s", overwrite_hint(stream))));
+}
+
+static void
+resolve_table_destination(Stream *stream, StreamPlan *plan)
+{
+	resolve_destination(stream, plan);
+	replace_member(stream);
+	require_own_history(stream);
+	complete_destination(stream, plan);
+	if (reshapes_rows(stream) && !accepts_columns(stream))
+		schema_follow_definition(stream, plan);
+	require_valid_plan(plan);
+	if (stream->options.given[OPT_TRANSFORM] && !stream->options.given[OPT_DESTINATION])
+		report_rows_of_old_shape(plan);
+	if (stream->options.given[OPT_DESTINATION] || stream->options.given[OPT_SOURCE_TAG])
+		deletes_check_neighbours(stream);
+
+	if (accepts_columns(stream))
+		report_uncopied_columns(plan);
+	stream->options.values[OPT_DESTINATION] = relation_sql_name(stream->destination);
+}
+
+static void
+resolve_file_destination(Stream *stream, StreamPlan *plan)
+{
+	if (reshapes_rows(stream))
+		schema_accept(stream, plan);
+	plan_choose_cursor(plan);
+	export_resolve(stream, plan);
+	require_valid_plan(plan);
+}
+
+static SourceFacts
+resolve_tables(Stream *stream, StreamPlan *plan, bool may_wait)
+{
+	stream->options.given[OPT_DESTINATION] |=
+		stream->is_unchecked && !OidIsValid(stream->destination);
+	if (!resolve_source_table(stream, plan, may_wait))
+	{
+		leave_unchecked(stream);
+		return (SourceFacts){.table_missing = true};
+	}
+
+	resolve_cursor(stream, plan);
+	require_steady_outputs(plan);
+	if (stream->options.given[OPT_QUERY])
+		warn_of_lossy_query(plan);
+	if (stream_writes_files(stream))
+		resolve_file_destination(stream, plan);
+	else
+		resolve_table_destination(stream, plan);
+	return source_facts(plan);
+}
+
+static SourceFacts
+resolve_stream(Stream *stream, bool may_wait)
+{
+	SourceFacts facts = {0};
+	ErrorContextCallback callback;
+	RoleSwitch caller;
+	StreamPlan *plan;
+
+	stream_context_push(&callback, stream_name(stream));
+	resolve_owner(stream);
+	require_sensible_options(stream);
+	caller = stream_act_as_owner(stream);
+
+	plan = connect_to_source(stream);
+	if (stream->is_group)
+		resolve_group(stream, plan);
+	else
+		facts = resolve_tables(stream, plan, may_wait);
+
+	plan_close(plan);
+	role_leave(caller);
+	stream_context_pop(&callback);
+	return facts;
+}
+
+static void
+save_facts(const Stream *stream, const SourceFacts *facts)
+{
+	checkpoint_save_source_facts(stream, facts);
+	if (facts->table_missing)
+		schedule_next_rediscovery(stream);
+}
+
+/* Its options say which of them are given. */
+void
+store_new_stream(Stream *stream)
+{
+	SourceFacts facts;
+
+	require_free_name(stream);
+	facts = resolve_stream(stream, stream_waits_for_table(stream));
+	stream_insert(stream);
+	if (stream->transform != NULL)
+		revision_note_published(stream_name(stream), stream->transform);
+	save_facts(stream, &facts);
+	log_follow_definition(NULL, stream);
+	launcher_wakeup_at_commit();
+}
+
+static bool
+transform_differs(const Stream *before, const Stream *after)
+{
+	return before->transform && after->transform
+			   ? before->transform->number != after->transform->number
+			   : before->transform != after->transform;
+}
+
+/* A history keeps the shape that its versions had. */
+static bool
+reloads_for_transform(const Stream *before, const Stream *after)
+{
+	if ((stream_keeping(after) != KEEP_LATEST && stream_keeping(after) != KEEP_PARTITIONS) ||
+		!after->options.given[OPT_TRANSFORM])
+		return false;
+	return after->reload == RELOAD_IF_CHANGED ? transform_differs(before, after)
+											  : after->reload == RELOAD_ALWAYS;
+}
+
+static bool
+leaves_its_files(const Stream *before, const Stream *after)
+{
+	return stream_writes_files(before) && !same_text(stream_option(before, OPT_DESTINATION),
+													 stream_option(after, OPT_DESTINATION));
+}
+
+static bool
+was_ever_resolved(const Stream *stream)
+{
+	return stream->key_columns != NIL || stream->compared_columns != NIL ||
+		   stream->source_columns != NIL;
+}
+
+/* The name of what changed, if that voids the checkpoint. */
+static const char *
+reason_to_reset(const Stream *before, const Stream *after)
+{
+	const char *option = options_changed_reading(&before->options, &after->options);
+
+	if (option != NULL)
+		return option;
+	if (before->destination != after->destination || leaves_its_files(before, after))
+		return option_name(OPT_DESTINATION);
+	if (strcmp(join_identifiers(before->key_columns), join_identifiers(after->key_columns)) != 0)
+		return option_name(OPT_UPSERT_KEY);
+
+	/* Files that are only added would not read alike. */
+	for (OptionId id = OPT_DELIMITER; id <= OPT_COLUMN_TYPES; id++)
+		if (stream_keeping(after) == KEEP_ROWS &&
+			!same_text(stream_option(before, id), stream_option(after, id)))
+			return option_name(id);
+	if (reloads_for_transform(before, after))
+		return option_name(OPT_TRANSFORM);
+
+	/* Policies show each role its own rows. */
+	if (before->owner != after->owner && option_bool(&after->options, OPT_ROW_SECURITY))
+		return option_name(OPT_OWNER);
+	return NULL;
+}
+
+static void
+warn_of_old_tag(const Stream *before, const Stream *after)
+{
+	const char *tag = stream_option(before, OPT_SOURCE_TAG);
+
+	if (tag != NULL && !same_text(tag, stream_option(after, OPT_SOURCE_TAG)) &&
+		OidIsValid(after->destination) && before->destination == after->destination)
+		ereport(WARNING,
+				(errmsg("the rows of %s with the tag \"%s\" are no longer those of stream \"%s\"",
+						relation_sql_name(after->destination), tag, stream_name(after)),
+				 errhint("Before it runs, update their " TAG_COLUMN " or delete them.")));
+}
+
+static void
+store_change(const Stream *before, Stream *after, bool may_wait)
+{
+	const char *reason;
+
+	require_free_name(after);
+	if (!options_stand_alone(&after->options))
+	{
+		SourceFacts facts = resolve_stream(after, may_wait);
+
+		stream_update(after, stream_name(before));
+		save_facts(after, &facts);
+	}
+	else
+		stream_update(after, stream_name(before));
+	launcher_wakeup_at_commit();
+
+	log_follow_definition(before, after);
+	reason = reason_to_reset(before, after);
+	if (after->options.given[OPT_TRANSFORM] && after->transform != NULL)
+		revision_note_published(stream_name(after), after->transform);
+	warn_of_old_tag(before, after);
+	if (reason == NULL && transform_differs(before, after))
+		pass_accept_new_columns(after);
+	if (leaves_its_files(before, after))
+		files_forget_all(after);
+	if (reason == NULL || !was_ever_resolved(before))
+		return;
+	checkpoint_reset(after, &(Checkpoint){0});
+	ereport(NOTICE, (errmsg("checkpoint of stream \"%s\" was reset, because its %s changed",
+							stream_name(after), reason),
+					 errdetail("The next run reads all rows again.")));
+}
+
+/* The caller holds the stream's lock. */
+void
+store_changed_stream(const Stream *before, Stream *after)
+{
+	store_change(before, after, stream_waits_for_table(after));
+}
+
+/* The same.  It is an error if its table is still missing. */
+void
+resolve_waiting_stream(const Stream *stream)
+{
+	Stream *before = stream_reload(stream->id);
+	Stream after = *before;
+
+	after.options.given[OPT_WAIT_FOR_TABLE] = true;
+	store_change(before, &after, false);
+}

@@ -1,0 +1,16 @@
+/*
+ * Checking a stream's definition against the real tables, and storing it.
+ */
+#ifndef INCSYNC_STREAM_RESOLVE_H
+#define INCSYNC_STREAM_RESOLVE_H
+
+#include "run/plan.h"
+
+extern void require_free_name(const Stream *stream);
+extern void resolve_owner(Stream *stream);
+extern SourceFacts source_facts(const StreamPlan *plan);
+extern void store_new_stream(Stream *stream);
+extern void store_changed_stream(const Stream *before, Stream *after);
+extern void resolve_waiting_stream(const Stream *stream);
+
+#endif

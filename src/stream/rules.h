@@ -1,0 +1,15 @@
+/*
+ * Refusing the combinations of options that make no sense.
+ */
+#ifndef INCSYNC_STREAM_RULES_H
+#define INCSYNC_STREAM_RULES_H
+
+#include "run/plan.h"
+
+extern void require_sensible_options(const Stream *stream);
+extern void require_detectable_deletes(const Stream *stream, bool overwriting);
+extern void require_steady_outputs(const StreamPlan *plan);
+extern void require_own_history(const Stream *stream);
+extern void warn_of_lossy_query(const StreamPlan *plan);
+
+#endif
