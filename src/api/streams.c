@@ -148,13 +148,11 @@ static List *
 rediscover_or_report(const Stream *stream)
 {
 	Rediscovery rediscovery = {stream};
-	ErrorData *error = catch_error(rediscover_one, &rediscovery);
+	ErrorData *error = catch_all_but_cancel(rediscover_one, &rediscovery);
 	Discovery *failure = palloc(sizeof(Discovery));
 
 	if (error == NULL)
 		return rediscovery.discoveries;
-	if (failure_is_cancel(error))
-		ReThrowError(error);
 
 	ereport(WARNING, (errcode(error->sqlerrcode),
 					  errmsg("could not look for the tables of stream \"%s\": %s",

@@ -8,6 +8,8 @@
 #include "catalog/access.h"
 #include "catalog/locks.h"
 #include "common/compat.h"
+#include "common/settings.h"
+#include "common/snapshot.h"
 
 LOCKTAG
 lock_tag(LockKind kind, uint32 first, uint32 second)
@@ -19,11 +21,37 @@ lock_tag(LockKind kind, uint32 first, uint32 second)
 }
 
 void
+lock_acquire(const LOCKTAG *tag, LOCKMODE mode, bool for_session)
+{
+	snapshot_let_go();
+	(void) LockAcquire(tag, mode, for_session, false);
+	snapshot_take_again();
+}
+
+/* For a wait that is the work of another process of the same run, so that lock_timeout is not
+ * meant. */
+void
+lock_acquire_patiently(const LOCKTAG *tag, LOCKMODE mode, bool for_session)
+{
+	int level = settings_push();
+
+	settings_set("lock_timeout", "0");
+	lock_acquire(tag, mode, for_session);
+	settings_pop(level);
+}
+
+bool
+lock_try_for_session(const LOCKTAG *tag)
+{
+	return LockAcquire(tag, ExclusiveLock, true, true) != LOCKACQUIRE_NOT_AVAIL;
+}
+
+void
 stream_lock(int32 stream_id, LockKind kind, bool for_session)
 {
 	LOCKTAG tag = lock_tag(kind, 0, stream_id);
 
-	(void) LockAcquire(&tag, ExclusiveLock, for_session, false);
+	lock_acquire(&tag, ExclusiveLock, for_session);
 }
 
 void
@@ -47,7 +75,7 @@ stream_try_lock_for_session(int32 stream_id)
 {
 	LOCKTAG tag = lock_tag(LOCK_STREAM, 0, stream_id);
 
-	return LockAcquire(&tag, ExclusiveLock, true, true) != LOCKACQUIRE_NOT_AVAIL;
+	return lock_try_for_session(&tag);
 }
 
 bool

@@ -8,7 +8,8 @@
 
 /*
  * They are advisory locks, whose session form survives an abort.  The kind shows
- * as objsubid in pg_locks; SQL can only take kinds 1 and 2, so it cannot interfere.
+ * as objsubid in pg_locks; SQL can only take kinds 1 and 2, so no role can take or block these.
+ * But pg_advisory_unlock_all, in a trigger say, releases those of its own session.
  */
 typedef enum LockKind
 {
@@ -18,10 +19,14 @@ typedef enum LockKind
 	LOCK_WORKER_TURN,	 /* see worker/channel.c */
 	LOCK_SLOT,			 /* to read, move or drop a replication slot */
 	LOCK_RANGE,			 /* to read a range of a parallel run */
-	LOCK_HELPER			 /* one of the few places for a helper that no one has asked for */
+	LOCK_HELPER,		 /* one of the few places for a helper that no one has asked for */
+	LOCK_WORKER			 /* by pid; while a worker has it, nothing has released the others */
 } LockKind;
 
 extern LOCKTAG lock_tag(LockKind kind, uint32 first, uint32 second);
+extern void lock_acquire(const LOCKTAG *tag, LOCKMODE mode, bool for_session);
+extern void lock_acquire_patiently(const LOCKTAG *tag, LOCKMODE mode, bool for_session);
+extern bool lock_try_for_session(const LOCKTAG *tag);
 extern void stream_lock(int32 stream_id, LockKind kind, bool for_session);
 extern void stream_unlock(int32 stream_id, LockKind kind, bool for_session);
 extern bool stream_try_lock_for_session(int32 stream_id);

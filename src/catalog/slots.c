@@ -111,7 +111,7 @@ slot_lowest_position(const SlotRecord *record, XLogRecPtr confirmed)
 		0, 0));
 }
 
-static LOCKTAG
+LOCKTAG
 slot_lock_tag(const Stream *stream, const SlotRecord *record)
 {
 	const char *source = stream_option(stream, OPT_SOURCE);
@@ -125,7 +125,7 @@ slot_lock(const Stream *stream, const SlotRecord *record, bool for_session)
 {
 	LOCKTAG tag = slot_lock_tag(stream, record);
 
-	(void) LockAcquire(&tag, ExclusiveLock, for_session, false);
+	lock_acquire(&tag, ExclusiveLock, for_session);
 }
 
 /* The lock of the session, if it has that. */

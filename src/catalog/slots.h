@@ -5,6 +5,7 @@
 #define INCSYNC_CATALOG_SLOTS_H
 
 #include "access/xlogdefs.h"
+#include "storage/lock.h"
 
 #include "catalog/streams.h"
 
@@ -32,6 +33,7 @@ extern void slot_record_delete(const Stream *stream);
 extern char *slot_home_in_group(const Stream *member, const char *slot);
 extern bool slot_is_shared(const Stream *stream, const SlotRecord *record);
 extern XLogRecPtr slot_lowest_position(const SlotRecord *record, XLogRecPtr confirmed);
+extern LOCKTAG slot_lock_tag(const Stream *stream, const SlotRecord *record);
 extern void slot_lock(const Stream *stream, const SlotRecord *record, bool for_session);
 extern void slot_unlock(const Stream *stream, const SlotRecord *record);
 

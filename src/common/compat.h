@@ -56,6 +56,7 @@ extern PGDLLEXPORT void _PG_init(void); /* NOLINT(bugprone-reserved-identifier) 
 #define WORKER_NEEDS_LOGIN true
 #define WORKER_CONNECTION_FLAGS 0
 #define lock_is_held LockHeldByMe
+#define WaitEventExtensionNew(name) ((void) (name), PG_WAIT_EXTENSION)
 #endif
 
 #if PG_VERSION_NUM >= 180000

@@ -1,12 +1,14 @@
 /*
- * Catching the error of a piece of work, and undoing that work.
+ * Catching the error of a piece of work, and telling what kind of error it is.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "common/snapshot.h"
 #include "utils/resowner.h"
 
 #include "common/error.h"
+#include "common/names.h"
 
 /*
  * Do work in a subtransaction, and return its error or NULL.  What it allocates
@@ -37,14 +39,40 @@ catch_error(void (*work)(void *), void *argument)
 
 	MemoryContextSwitchTo(context);
 	CurrentResourceOwner = owner;
+	snapshot_take_again();
 	return error;
 }
 
-/* Tells apart errors that share a SQLSTATE, in any message language. */
-bool
-error_raised_by(const ErrorData *error, const char *function)
+/* The same, for a caller that goes on after a failure, and must not after a cancel. */
+ErrorData *
+catch_all_but_cancel(void (*work)(void *), void *argument)
 {
-	return error->funcname != NULL && strcmp(error->funcname, function) == 0;
+	ErrorData *error = catch_error(work, argument);
+
+	if (error != NULL && error_is_cancel(error))
+		ReThrowError(error);
+	return error;
+}
+
+bool
+error_is(const ErrorData *error, const char *kind)
+{
+	return same_text(error->domain, kind);
+}
+
+/* The source's statement_timeout and the run's own timeout have the same SQLSTATE. */
+bool
+error_is_cancel(const ErrorData *error)
+{
+	return error->sqlerrcode == ERRCODE_QUERY_CANCELED && !error_is(error, ERROR_FROM_SOURCE) &&
+		   !error_is(error, ERROR_TIMEOUT);
+}
+
+/* For PostgreSQL's own errors, which we cannot mark, in any message language. */
+bool
+error_raised_by(const ErrorData *error, const char *core_function)
+{
+	return same_text(error->funcname, core_function);
 }
 
 /* Message, detail and hint as one text. */

@@ -1,5 +1,5 @@
 /*
- * Waiting for time to pass, and limiting how much may.
+ * Waiting, and limiting how much time may pass.
  */
 #include "postgres.h"
 
@@ -9,13 +9,37 @@
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
+#include "common/compat.h"
 #include "common/pause.h"
+#include "common/snapshot.h"
 
 #define NO_DEADLINE DT_NOEND
 
 static TimeoutId timeout_id = MAX_TIMEOUTS;
 static TimestampTz current_deadline = NO_DEADLINE;
 static volatile sig_atomic_t has_fired = false;
+
+uint32
+wait_event_of(WaitReason reason)
+{
+	static const char *const names[] = {"IncsyncSource", "IncsyncStorage", "IncsyncPause",
+										"IncsyncWorker", "IncsyncLauncherMain"};
+	static uint32 events[lengthof(names)];
+
+	if (events[reason] == 0)
+		events[reason] = WaitEventExtensionNew(names[reason]);
+	return events[reason];
+}
+
+/* Ends early when the latch is set.  It serves no interrupt, so it is safe while a process exits.
+ */
+void
+nap(long milliseconds, WaitReason reason)
+{
+	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, milliseconds,
+					 wait_event_of(reason));
+	ResetLatch(MyLatch);
+}
 
 /* Can be cancelled. */
 void
@@ -24,13 +48,13 @@ pause_for(int64 milliseconds)
 	TimestampTz end = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), milliseconds);
 	long left;
 
+	snapshot_let_go();
 	while ((left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), end)) > 0)
 	{
-		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, left,
-						 PG_WAIT_EXTENSION);
-		ResetLatch(MyLatch);
+		nap(left, WAIT_PAUSE);
 		CHECK_FOR_INTERRUPTS();
 	}
+	snapshot_take_again();
 }
 
 static void

@@ -15,6 +15,7 @@
 #include "utils/ruleutils.h"
 #include "utils/syscache.h"
 
+#include "common/error.h"
 #include "common/names.h"
 #include "dynamic/expressions.h"
 
@@ -46,10 +47,11 @@ static const char *const depend_on_settings[] = {"anytextcat",
 void
 refuse_construct(const char *construct)
 {
-	ereport(ERROR,
-			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-			 errmsg("the query cannot be refreshed incrementally, because it has %s", construct),
-			 errhint("Rewrite it, or set refresh_mode to full or auto.")));
+	ereport_domain(
+		ERROR, ERROR_NOT_INCREMENTAL,
+		(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		 errmsg("the query cannot be refreshed incrementally, because it has %s", construct),
+		 errhint("Rewrite it, or set refresh_mode to full or auto.")));
 }
 
 static bool

@@ -57,10 +57,8 @@ List *
 dynamic_validate(const Stream *stream)
 {
 	RefreshPlan plan = {stream};
-	ErrorData *error = catch_error(open_plan, &plan);
+	ErrorData *error = catch_all_but_cancel(open_plan, &plan);
 
-	if (error != NULL && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
-		ReThrowError(error);
 	return list_make1(error ? make_finding("query", VERDICT_PROBLEM, error_summary(error))
 							: make_finding("query", VERDICT_OK,
 										   psprintf("the refresh is %s", describe_mode(&plan))));

@@ -63,7 +63,7 @@ choose_mode(RefreshPlan *plan)
 		return;
 	}
 	error = catch_error(translate_view, plan);
-	if (error != NULL && (!error_raised_by(error, "refuse_construct") ||
+	if (error != NULL && (!error_is(error, ERROR_NOT_INCREMENTAL) ||
 						  option_is(options, OPT_REFRESH_MODE, "incremental")))
 		ReThrowError(error);
 	plan->why_full = error ? error->message : NULL;

@@ -304,7 +304,8 @@ require_same_partitions(const Refresh *refresh)
 	if (!same_text(
 			refresh->source_storage,
 			capture_source_storage(refresh->run->stream, refresh->plan->algebra, &is_telling)))
-		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+		ereport_domain(ERROR, ERROR_TRANSIENT,
+					   (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 						errmsg("the partitions of a source changed during the refresh"),
 						errhint("Run it again.")));
 }

@@ -132,12 +132,24 @@ look_up_type(void *argument)
 	settings_pop(level);
 }
 
+/* Unlike a cancel, say, or a lack of memory. */
+static bool
+error_is_about_name(const ErrorData *error)
+{
+	int category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
+
+	return category == ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION ||
+		   category == ERRCODE_DATA_EXCEPTION || category == ERRCODE_INVALID_SCHEMA_NAME ||
+		   category == ERRCODE_FEATURE_NOT_SUPPORTED;
+}
+
 /* By the name that Parquet or PostgreSQL has for it. */
 static FileColumn
 column_as_typed(const char *name, const char *typed)
 {
 	TypeLookup lookup = {typed ? trim_spaces(typed) : ""};
 	FileColumn column = {VALUE_STRING};
+	ErrorData *error;
 
 	for (ValueKind kind = 0; kind < lengthof(kinds); kind++)
 	{
@@ -146,8 +158,11 @@ column_as_typed(const char *name, const char *typed)
 				pg_strcasecmp(lookup.typed, file_column_label(&(FileColumn){kind, is_list})) == 0)
 				return (FileColumn){kind, is_list};
 	}
-	if (catch_error(look_up_type, &lookup) == NULL)
+	error = catch_error(look_up_type, &lookup);
+	if (error == NULL)
 		column = column_of_type(lookup.type, lookup.typmod);
+	else if (!error_is_about_name(error))
+		ReThrowError(error);
 	if (column.kind == VALUE_STRING && lookup.type != TEXTOID && lookup.type != VARCHAROID &&
 		lookup.type != TEXTARRAYOID)
 		ereport(

@@ -120,7 +120,7 @@ work_around(Run *run, const ErrorData *error)
 		return work_around_conflict(run);
 	if (error->sqlerrcode == ERRCODE_FOREIGN_KEY_VIOLATION)
 		return stop_for_parents(run);
-	return error_is_missing_table(error) && stop_for_missing_table(run);
+	return error_is(error, ERROR_MISSING_TABLE) && stop_for_missing_table(run);
 }
 
 static bool

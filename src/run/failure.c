@@ -29,34 +29,22 @@ stream_context_pop(const ErrorContextCallback *callback)
 	error_context_stack = callback->previous;
 }
 
-/* The source's statement_timeout has the same SQLSTATE. */
-bool
-failure_is_cancel(const ErrorData *error)
-{
-	return error->sqlerrcode == ERRCODE_QUERY_CANCELED && !error_is_from_source(error) &&
-		   !error_raised_by(error, "report_timeout");
-}
-
 /* Whether the same step may well work a moment later. */
 bool
 failure_is_transient(const ErrorData *error)
 {
-	if (error_is_from_source(error))
+	if (error_is(error, ERROR_FROM_SOURCE))
 		return sqlstate_is_transient(error->sqlerrcode);
-	return error->sqlerrcode == ERRCODE_T_R_DEADLOCK_DETECTED ||
-		   error_raised_by(error, "close_last_version") ||
-		   error_raised_by(error, "require_same_partitions") ||
-		   error_raised_by(error, "report_changed_table") ||
-		   error_raised_by(error, "wait_for_slot") ||
+	return error->sqlerrcode == ERRCODE_T_R_DEADLOCK_DETECTED || error_is(error, ERROR_TRANSIENT) ||
 		   (ERRCODE_TO_CATEGORY(error->sqlerrcode) == ERRCODE_CONNECTION_EXCEPTION &&
-			!error_is_refusal(error));
+			!error_is(error, ERROR_LOGIN_REFUSED));
 }
 
 void
 report_timeout(const Stream *stream)
 {
-	ereport(
-		ERROR,
+	ereport_domain(
+		ERROR, ERROR_TIMEOUT,
 		(errcode(ERRCODE_QUERY_CANCELED),
 		 errmsg("the run of stream \"%s\" exceeded its timeout of %s", stream_name(stream),
 				stream_option(stream, OPT_TIMEOUT)),
@@ -106,15 +94,16 @@ next_step(const ErrorData *error, const Stream *stream, bool is_in_row)
 		option_is(&stream->options, OPT_DELETES, "soft"))
 		return "If a row that is marked as deleted holds the value, replace the constraint with a "
 			   "unique index WHERE _incsync_deleted_at IS NULL.";
-	if (error->sqlerrcode == ERRCODE_T_R_SERIALIZATION_FAILURE && error_is_from_source(error))
+	if (error->sqlerrcode == ERRCODE_T_R_SERIALIZATION_FAILURE &&
+		error_is(error, ERROR_FROM_SOURCE))
 		return "Lower chunk_rows, or turn on hot_standby_feedback at the source.";
-	if (error->sqlerrcode == ERRCODE_QUERY_CANCELED && error_is_from_source(error))
+	if (error->sqlerrcode == ERRCODE_QUERY_CANCELED && error_is(error, ERROR_FROM_SOURCE))
 		return "Lower chunk_rows, or raise the statement_timeout of the reading role.";
 	if (error->sqlerrcode == ERRCODE_INSUFFICIENT_PRIVILEGE &&
-		(error_is_from_source(error) || error_raised_by(error, "aclcheck_error")))
+		(error_is(error, ERROR_FROM_SOURCE) || error_raised_by(error, "aclcheck_error")))
 		return "Grant the privilege to the stream's owner or, at a remote source, to the user that "
 			   "it connects as.";
-	if ((category == ERRCODE_DATA_EXCEPTION && (is_in_row || error_is_from_source(error))) ||
+	if ((category == ERRCODE_DATA_EXCEPTION && (is_in_row || error_is(error, ERROR_FROM_SOURCE))) ||
 		category == ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION)
 		return "Correct the row at the source or the destination's definition, then run the "
 			   "stream again: it resumes after its last chunk.";
@@ -125,7 +114,7 @@ next_step(const ErrorData *error, const Stream *stream, bool is_in_row)
 void
 failure_explain(ErrorData *error, const Stream *stream, const RowFocus *focus)
 {
-	char *place = failure_is_cancel(error) ? NULL : describe_place(focus);
+	char *place = error_is_cancel(error) ? NULL : describe_place(focus);
 
 	if (place != NULL)
 		error->detail = error->detail ? psprintf("%s\n%s", place, error->detail) : place;

@@ -6,11 +6,11 @@
 
 #include "catalog/streams.h"
 #include "common/batch.h"
+#include "common/error.h"
 
 extern void stream_context_push(ErrorContextCallback *callback, const char *stream);
 extern void stream_context_pop(const ErrorContextCallback *callback);
 extern void failure_explain(ErrorData *error, const Stream *stream, const RowFocus *focus);
-extern bool failure_is_cancel(const ErrorData *error);
 extern bool failure_is_transient(const ErrorData *error);
 extern void report_timeout(const Stream *stream);
 

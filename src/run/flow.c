@@ -5,6 +5,7 @@
 
 #include "miscadmin.h"
 
+#include "common/snapshot.h"
 #include "run/flow.h"
 #include "source/types.h"
 #include "transform/apply.h"
@@ -43,6 +44,7 @@ flow_move_batch(Flow *flow)
 		flow->first_sink->finish(flow->first_sink);
 		return false;
 	}
+	snapshot_keep();
 	flow->first_sink->write(flow->first_sink, flow->batch);
 	flow->rows_read += flow->batch->nrows;
 	if (!flow->has_transform)

@@ -507,7 +507,7 @@ run_try_to_finish(Run *run)
 	if (error == NULL)
 		error = run_try_step(run, run->request->mode.is_backfill ? prepare_backfill : prepare_pass,
 							 run->try_memory);
-	if (error != NULL && !failure_is_transient(error) && !failure_is_cancel(error))
+	if (error != NULL && !failure_is_transient(error) && !error_is_cancel(error))
 		run_warn(run, log_protect_writers(run->stream));
 	if (error != NULL)
 		return error;

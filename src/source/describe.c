@@ -97,16 +97,11 @@ static const char relations_query[] =
 static void
 report_missing_table(const Reader *reader, const char *name)
 {
-	ereport(ERROR, (errcode(ERRCODE_UNDEFINED_TABLE),
+	ereport_domain(ERROR, ERROR_MISSING_TABLE,
+				   (errcode(ERRCODE_UNDEFINED_TABLE),
 					errmsg("table %s does not exist in %s", name, reader_label(reader)),
 					errhint("List the tables with: SELECT * FROM incsync_discover(%s);",
 							reader->source ? quote_literal_cstr(reader->source) : "")));
-}
-
-bool
-error_is_missing_table(const ErrorData *error)
-{
-	return error_raised_by(error, "report_missing_table");
 }
 
 /* SQL that is true only here, not on a standby or a copy of this server. */

@@ -7,7 +7,6 @@
 #include "source/table.h"
 
 extern char *source_table_resolve(Reader *reader, const char *typed, bool missing_ok);
-extern bool error_is_missing_table(const ErrorData *error);
 extern SourceTable *source_table_describe(Reader *reader, const char *sql_name);
 extern SourceTable *source_table_over(Reader *reader, const List *relations);
 extern List *source_columns_of_result(Reader *reader, const List *result, const List *collations);

@@ -275,7 +275,7 @@ add_member(Search *search, const BaseTable *table)
 		search->absences = lappend(
 			search->absences,
 			make_discovery(stream_name(search->group), name, LEFT_OUT,
-						   error_raised_by(error, "resolve_key")
+						   error_is(error, ERROR_MISSING_KEY)
 							   ? "it has no primary key, and the group no upsert_key that fits it"
 							   : error_summary(error)));
 	else if (candidate.has_own_stream)

@@ -375,7 +375,7 @@ validate_stream(const Stream *stream)
 			continue;
 
 		error = attempt_check(&validation, id);
-		if (error != NULL && failure_is_cancel(error))
+		if (error != NULL && error_is_cancel(error))
 			ReThrowError(error);
 
 		finding->verdict = error ? VERDICT_PROBLEM : VERDICT_OK;
@@ -399,7 +399,7 @@ require_valid_plan(StreamPlan *plan)
 	{
 		ErrorData *error = check_applies(plan->stream, id) ? attempt_check(&validation, id) : NULL;
 
-		if (error != NULL && (id < CHECK_WAL_LEVEL || failure_is_cancel(error)))
+		if (error != NULL && (id < CHECK_WAL_LEVEL || error_is_cancel(error)))
 			ReThrowError(error);
 		if (error != NULL)
 			ereport(WARNING, (errcode(error->sqlerrcode),

@@ -19,7 +19,6 @@
 #include "utils/memutils.h"
 
 #include "catalog/locks.h"
-#include "common/settings.h"
 #include "worker/channel.h"
 
 /* A packet is a series of messages: type, length, body. */
@@ -54,7 +53,7 @@ add_field(StringInfo message, char code, const char *value)
 	appendBinaryStringInfo(message, value, (int) strlen(value) + 1);
 }
 
-/* In the form that pq_parse_errornotice reads. */
+/* Its domain, which has the kind of an error, and then what pq_parse_errornotice reads. */
 static void
 buffer_report(const ErrorData *report)
 {
@@ -67,6 +66,7 @@ buffer_report(const ErrorData *report)
 
 	pg_ltoa(report->lineno, line);
 	initStringInfo(&message);
+	appendBinaryStringInfo(&message, report->domain, (int) strlen(report->domain) + 1);
 	add_field(&message, PG_DIAG_SEVERITY_NONLOCALIZED, severity);
 	add_field(&message, PG_DIAG_SQLSTATE, unpack_sql_state(report->sqlerrcode));
 	add_field(&message, PG_DIAG_MESSAGE_PRIMARY, report->message);
@@ -175,24 +175,22 @@ channel_send_result(const char *result)
 	buffer_message(MESSAGE_RESULT, result, strlen(result));
 }
 
+/* This wait is the run itself.  The worker has the caller's lock_timeout. */
 static void
 wait_for_turn(const LOCKTAG *tag)
 {
-	int level = settings_push();
-
-	/* This wait is the run itself.  The worker has the caller's lock_timeout. */
-	settings_set("lock_timeout", "0");
-	(void) LockAcquire(tag, ShareLock, false, false);
+	lock_acquire_patiently(tag, ShareLock, false);
 	(void) LockRelease(tag, ShareLock, false);
-	settings_pop(level);
 }
 
 static ErrorData *
 parse_report(StringInfo message)
 {
-	ErrorData *report = palloc0(sizeof(ErrorData));
+	ErrorData *report = palloc(sizeof(ErrorData));
+	const char *domain = pq_getmsgrawstring(message);
 
 	pq_parse_errornotice(message, report);
+	report->domain = pstrdup(domain);
 	return report;
 }
 

@@ -12,9 +12,10 @@
 #include "storage/proc.h"
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
-#include "utils/wait_event.h"
 
 #include "catalog/locks.h"
+#include "common/pause.h"
+#include "common/snapshot.h"
 #include "worker/channel.h"
 #include "worker/handoff.h"
 #include "worker/job.h"
@@ -29,14 +30,6 @@ typedef struct Handoff
 	shm_mq_handle *queue;
 	BackgroundWorkerHandle *worker;
 } Handoff;
-
-static void
-nap(void)
-{
-	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, POLL_MS,
-					 PG_WAIT_EXTENSION);
-	ResetLatch(MyLatch);
-}
 
 static dsm_segment *
 create_call(const char *options)
@@ -71,6 +64,7 @@ launch_worker(const Stream *stream, const Job *job, dsm_handle call)
 	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), SLOT_WAIT_MS);
 	BackgroundWorkerHandle *handle;
 
+	snapshot_let_go();
 	while ((handle = try_start_job(job, call)) == NULL)
 	{
 		if (GetCurrentTimestamp() >= deadline)
@@ -81,9 +75,10 @@ launch_worker(const Stream *stream, const Job *job, dsm_handle call)
 				 errdetail("None became free within %d seconds.", SLOT_WAIT_MS / 1000),
 				 errhint("Raise max_worker_processes, or call incsync_run inside a transaction "
 						 "block, which needs no worker.")));
-		nap();
+		nap(POLL_MS, WAIT_WORKER);
 		CHECK_FOR_INTERRUPTS();
 	}
+	snapshot_take_again();
 	return handle;
 }
 
@@ -104,7 +99,7 @@ cancel_worker(int code, Datum argument)
 	if (proc_exit_inprogress)
 	{
 		ResetLatch(MyLatch);
-		nap();
+		nap(POLL_MS, WAIT_WORKER);
 	}
 
 	pg_atomic_write_u32(&call_of_segment(handoff->segment)->cancelled, true);
@@ -115,7 +110,7 @@ cancel_worker(int code, Datum argument)
 	{
 		if (status == BGWH_STARTED)
 			(void) kill(pid, SIGINT);
-		nap();
+		nap(POLL_MS, WAIT_WORKER);
 	}
 	TerminateBackgroundWorker(handoff->worker);
 }

@@ -7,11 +7,10 @@
 
 #include "miscadmin.h"
 #include "storage/ipc.h"
-#include "storage/latch.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
-#include "utils/wait_event.h"
 
+#include "common/pause.h"
 #include "worker/helpers.h"
 #include "worker/job.h"
 
@@ -31,9 +30,7 @@ wait_for_exit(BackgroundWorkerHandle *handle, TimestampTz deadline)
 	{
 		if (GetCurrentTimestamp() >= deadline)
 			TerminateBackgroundWorker(handle);
-		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, POLL_MS,
-						 PG_WAIT_EXTENSION);
-		ResetLatch(MyLatch);
+		nap(POLL_MS, WAIT_WORKER);
 	}
 }
 

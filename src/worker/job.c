@@ -11,6 +11,7 @@
 #include "utils/snapmgr.h"
 
 #include "common/compat.h"
+#include "common/snapshot.h"
 #include "worker/job.h"
 
 StaticAssertDecl(sizeof(Job) <= BGW_EXTRALEN, "a job must fit in bgw_extra");
@@ -58,13 +59,14 @@ process_begin_transaction(void)
 {
 	SetCurrentStatementStartTimestamp();
 	StartTransactionCommand();
-	PushActiveSnapshot(GetTransactionSnapshot());
+	snapshot_take();
 	MemoryContextSwitchTo(TopMemoryContext);
 }
 
 void
 process_commit_transaction(void)
 {
+	snapshot_keep();
 	PopActiveSnapshot();
 	CommitTransactionCommand();
 }

@@ -18,9 +18,9 @@
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
-#include "utils/wait_event.h"
 
 #include "common/config.h"
+#include "common/pause.h"
 #include "schedule/timetable.h"
 #include "worker/job.h"
 #include "worker/launcher.h"
@@ -358,9 +358,6 @@ incsync_launcher_main(Datum argument)
 		if (next <= now)
 			continue;
 
-		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
-						 TimestampDifferenceMilliseconds(now, Min(next, now + TIDY_EVERY)),
-						 PG_WAIT_EXTENSION);
-		ResetLatch(MyLatch);
+		nap(TimestampDifferenceMilliseconds(now, Min(next, now + TIDY_EVERY)), WAIT_LAUNCHER_MAIN);
 	}
 }

@@ -71,7 +71,7 @@ note_failure(Entry *entry, ErrorData *error)
 	const char *source = stream_option(entry->stream, OPT_SOURCE);
 
 	error->elevel = ERROR;
-	if (failure_is_cancel(error))
+	if (error_is_cancel(error))
 		ThrowErrorData(error);
 
 	entry->last.error = error;

@@ -17,6 +17,7 @@
 #include "catalog/schedules.h"
 #include "common/error.h"
 #include "common/query.h"
+#include "common/snapshot.h"
 #include "run/driver.h"
 #include "run/failure.h"
 #include "worker/channel.h"
@@ -44,9 +45,15 @@ exchange_with_caller(void)
 						errmsg("canceling statement due to user request")));
 }
 
+/* Without its locks, this worker may not be the only one that writes these rows. */
 static void
 commit_step(void)
 {
+	if (!stream_lock_is_mine(MyProcPid, LOCK_WORKER))
+		ereport(ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				 errmsg("a trigger or function has released the locks of the run"),
+				 errhint("Have it call pg_advisory_unlock in place of pg_advisory_unlock_all.")));
 	process_commit_transaction();
 	record_is_committed = true;
 	pgstat_report_stat(false);
@@ -81,7 +88,9 @@ job_still_stands(void)
 	if (!TransactionIdIsValid(job.after_commit_of))
 		return true;
 
+	snapshot_let_go();
 	XactLockTableWait(job.after_commit_of, NULL, NULL, XLTW_None);
+	snapshot_take_again();
 	return TransactionIdDidCommit(job.after_commit_of);
 }
 
@@ -93,6 +102,8 @@ announce_stream(const Stream *stream)
 						errmsg("stream \"%s\" got a new owner while its run was starting",
 							   stream_name(stream)),
 						errhint("Run it again.")));
+
+	stream_lock(MyProcPid, LOCK_WORKER, true);
 
 	/* For deferred triggers that fire at a commit, outside the steps of the run. */
 	process_set("search_path", stream_option(stream, OPT_SEARCH_PATH));
@@ -162,7 +173,7 @@ handle_error(void)
 	helpers_stop(false);
 	MemoryContextSwitchTo(TopMemoryContext);
 
-	record_failure(failure_is_cancel(error) ? "cancelled" : "failed", error->sqlerrcode,
+	record_failure(error_is_cancel(error) ? "cancelled" : "failed", error->sqlerrcode,
 				   error_summary(error));
 }
 

@@ -57,7 +57,7 @@ follow_up_to_snapshot(LogRun *log, const Pass *pass)
 	run->plan->provenance = (Provenance){run->record->id};
 	error = log_follow(log, log->until);
 	if (error == NULL || !(merges || run->request->mode.overwrite) || failure_is_transient(error) ||
-		failure_is_cancel(error))
+		error_is_cancel(error))
 		return error;
 	if (log_copy_loses_changes(run->stream))
 		run_warn(

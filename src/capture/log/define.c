@@ -73,7 +73,6 @@ log_record_of(const Stream *stream)
 static void
 release(const Stream *stream, const Stream *now_named, const SlotRecord *record, bool keeps_slot)
 {
-	bool drops_slot = record->made_slot && !keeps_slot;
 
 	if (record->source_database == NULL || !(record->made_slot || record->made_publication))
 		return;
@@ -87,9 +86,8 @@ release(const Stream *stream, const Stream *now_named, const SlotRecord *record,
 		return;
 	}
 	slot_lock(stream, record, false);
-	drop_at_commit(stream, record->source_database,
-				   drops_slot && !slot_is_shared(now_named, record) ? record->slot : NULL,
-				   record->made_publication ? record->publication : NULL);
+	drop_at_commit(stream, record,
+				   record->made_slot && !keeps_slot && !slot_is_shared(now_named, record));
 }
 
 /* For a stream that is being dropped. */

@@ -1,19 +1,28 @@
 /*
  * Dropping a slot and a publication at their source, once this transaction has committed.
  *
- * After the commit no catalog can be read and no error raised, so the connection is made before.
+ * That cannot come earlier, since a commit may fail and the changes would be gone.  Nor later,
+ * since the user counts on it when COMMIT returns.  So it is the very last thing that the commit
+ * does: after its locks are released, so that a silent source holds up no one else, and only until
+ * a cancel, as with a wait for a synchronous standby.  By then no catalog can be read and no error
+ * raised, so the connection is made by the statement that asks for the drop.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "access/xlog.h"
+#include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
+#include "utils/resowner.h"
 #include "utils/timestamp.h"
 
 #include "capture/log/drop.h"
+#include "catalog/locks.h"
+#include "common/compat.h"
 #include "common/error.h"
 #include "io/libpq/connection.h"
-#include "run/failure.h"
+#include "source/reader.h"
 #include "source/wal/setup.h"
 
 #define DROP_WITHIN_MS 10000
@@ -35,11 +44,14 @@ typedef struct PendingDrop
 	TransactionId transaction; /* may be a subtransaction, which may be rolled back */
 	const char *command;	   /* for the user */
 	const char *sql;
+	LOCKTAG slot_lock; /* held until it is done, or a run could make what is then dropped */
 } PendingDrop;
 
 /* Both are in TopTransactionContext. */
 static List *links = NIL;
 static List *drops = NIL;
+
+static bool has_committed = false;
 
 static void
 warn_of_leftover(const PendingDrop *drop, const char *reason)
@@ -65,7 +77,9 @@ carry_out(const PendingDrop *drop, TimestampTz deadline)
 			PQtransactionStatus(connection_libpq(connection)) != PQTRANS_IDLE ||
 			++tries == MAX_TRIES)
 		{
-			warn_of_leftover(drop, "The source failed to drop it, or took too long.");
+			warn_of_leftover(drop, QueryCancelPending || ProcDiePending
+									   ? "The wait for it was cancelled."
+									   : "The source failed to drop it, or took too long.");
 			return;
 		}
 		pg_usleep(RETRY_AFTER_MS * 1000L);
@@ -73,26 +87,57 @@ carry_out(const PendingDrop *drop, TimestampTz deadline)
 }
 
 static void
-at_transaction_event(XactEvent event, void *argument)
+forget_drops(void)
 {
-	TimestampTz deadline =
-		drops ? TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DROP_WITHIN_MS) : 0;
 	ListCell *cell;
 
 	foreach (cell, drops)
+		if (lock_is_held(&((PendingDrop *) lfirst(cell))->slot_lock, ShareLock))
+			(void) LockRelease(&((PendingDrop *) lfirst(cell))->slot_lock, ShareLock, true);
+	links = drops = NIL;
+	has_committed = false;
+}
+
+static void
+after_release(ResourceReleasePhase phase, bool is_commit, bool is_top_level, void *argument)
+{
+	TimestampTz deadline;
+	ListCell *cell;
+
+	if (!has_committed || phase != RESOURCE_RELEASE_AFTER_LOCKS)
+		return;
+
+	/* Or a crash could bring back a stream whose slot is gone. */
+	XLogFlush(XactLastCommitEnd);
+	deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DROP_WITHIN_MS);
+	foreach (cell, drops)
+		carry_out(lfirst(cell), deadline);
+	forget_drops();
+
+	/* The commit stands, so a cancel has done all that it can. */
+	QueryCancelPending = false;
+}
+
+static void
+at_transaction_event(XactEvent event, void *argument)
+{
+	ListCell *cell;
+
+	foreach (cell, event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE ? drops : NIL)
 	{
 		const PendingDrop *drop = lfirst(cell);
 
-		if ((event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE) &&
-			!TransactionIdIsCurrentTransactionId(drop->transaction))
+		if (!TransactionIdIsCurrentTransactionId(drop->transaction))
 			drops = foreach_delete_current(drops, cell);
 		else if (event == XACT_EVENT_PRE_PREPARE)
 			warn_of_leftover(drop, "Nothing is dropped for a prepared transaction.");
-		else if (event == XACT_EVENT_COMMIT)
-			carry_out(drop, deadline);
+		else
+			lock_acquire(&drop->slot_lock, ShareLock, true);
 	}
-	if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT || event == XACT_EVENT_PREPARE)
-		links = drops = NIL;
+	if (event == XACT_EVENT_COMMIT && drops != NIL)
+		has_committed = true;
+	else if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT || event == XACT_EVENT_PREPARE)
+		forget_drops();
 }
 
 typedef struct Connecting
@@ -128,9 +173,7 @@ find_link(const Stream *stream)
 
 	connecting.link = palloc(sizeof(SourceLink));
 	*connecting.link = (SourceLink){pstrdup(stream_option(stream, OPT_SOURCE)), stream->owner};
-	error = catch_error(connect_link, &connecting);
-	if (error != NULL && failure_is_cancel(error))
-		ReThrowError(unconstify(ErrorData *, error));
+	error = catch_all_but_cancel(connect_link, &connecting);
 	if (error != NULL)
 		connecting.link->problem = psprintf("It could not be reached: %s.", error->message);
 	links = lappend(links, connecting.link);
@@ -138,15 +181,17 @@ find_link(const Stream *stream)
 }
 
 static void
-add_drop(const SourceLink *link, const char *source_database, const char *command, const char *sql)
+add_drop(const Stream *stream, const SlotRecord *record, const char *command, const char *sql)
 {
+	const SourceLink *link = find_link(stream);
 	PendingDrop *drop = palloc(sizeof(PendingDrop));
 
 	*drop = (PendingDrop){
 		link, GetCurrentTransactionId(), command,
 		psprintf("SET TRANSACTION READ WRITE; SET LOCAL search_path = pg_catalog, pg_temp; %s",
-				 sql)};
-	if (link->problem != NULL || !same_text(link->database, source_database))
+				 sql),
+		slot_lock_tag(stream, record)};
+	if (link->problem != NULL || !same_text(link->database, record->source_database))
 		warn_of_leftover(
 			drop, link->problem
 					  ? link->problem
@@ -155,26 +200,28 @@ add_drop(const SourceLink *link, const char *source_database, const char *comman
 		drops = lappend(drops, drop);
 }
 
+/* The publication goes if incsync has made it.  The transaction holds the slot's lock. */
 void
-drop_at_commit(const Stream *stream, const char *source_database, const char *slot,
-			   const char *publication)
+drop_at_commit(const Stream *stream, const SlotRecord *record, bool drops_slot)
 {
 	static bool is_registered = false;
 	MemoryContext context = MemoryContextSwitchTo(TopTransactionContext);
-	const SourceLink *link = slot || publication ? find_link(stream) : NULL;
 
 	if (!is_registered)
+	{
 		RegisterXactCallback(at_transaction_event, NULL);
+		RegisterResourceReleaseCallback(after_release, NULL);
+	}
 	is_registered = true;
 
-	if (slot != NULL)
+	if (drops_slot)
 		add_drop(
-			link, source_database, drop_slot_sql(slot),
+			stream, record, drop_slot_sql(record->slot),
 			psprintf(
 				"SELECT CASE WHEN active THEN pg_terminate_backend(active_pid) END, pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = %s",
-				quote_literal_cstr(slot)));
-	if (publication != NULL)
-		add_drop(link, source_database, drop_publication_sql(publication),
-				 drop_publication_sql(publication));
+				quote_literal_cstr(record->slot)));
+	if (record->made_publication)
+		add_drop(stream, record, drop_publication_sql(record->publication),
+				 drop_publication_sql(record->publication));
 	MemoryContextSwitchTo(context);
 }

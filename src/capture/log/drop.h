@@ -4,10 +4,8 @@
 #ifndef INCSYNC_CAPTURE_LOG_DROP_H
 #define INCSYNC_CAPTURE_LOG_DROP_H
 
-#include "catalog/streams.h"
+#include "catalog/slots.h"
 
-/* Either name may be NULL. */
-extern void drop_at_commit(const Stream *stream, const char *source_database, const char *slot,
-						   const char *publication);
+extern void drop_at_commit(const Stream *stream, const SlotRecord *record, bool drops_slot);
 
 #endif

@@ -54,9 +54,8 @@ visit_source(const Stream *stream, void (*work)(Visit *, Reader *))
 	if (visit.record == NULL || visit.record->binding == NULL ||
 		!slot_record_is_at_home(visit.record))
 		return NULL;
-	error = catch_error(connect_and_work, &visit);
-	if (error != NULL && failure_is_cancel(error))
-		ReThrowError(error);
+	error = catch_all_but_cancel(connect_and_work, &visit);
+
 	return error ? NULL : visit.warning;
 }
 

@@ -13,6 +13,7 @@
 #include "capture/log/protect.h"
 #include "capture/log/steps.h"
 #include "catalog/locks.h"
+#include "common/error.h"
 #include "common/pause.h"
 #include "source/wal/columns.h"
 #include "source/wal/rewrites.h"
@@ -23,7 +24,8 @@
 static void
 report_changed_table(const StreamPlan *plan)
 {
-	ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+	ereport_domain(ERROR, ERROR_TRANSIENT,
+				   (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 					errmsg("source table %s was altered as the run began", plan->table->sql_name),
 					errhint("Run the stream again.")));
 }
@@ -77,8 +79,8 @@ wait_for_slot(LogRun *log)
 	for (int waited = 0; slot->active_pid != 0; waited += SLOT_POLL_MS)
 	{
 		if (waited >= SLOT_WAIT_MS)
-			ereport(
-				ERROR,
+			ereport_domain(
+				ERROR, ERROR_TRANSIENT,
 				(errcode(ERRCODE_OBJECT_IN_USE),
 				 errmsg("replication slot \"%s\" is in use by process %d of %s", log->record->slot,
 						slot->active_pid, reader_label(reader)),

@@ -82,10 +82,9 @@ log_report_slot(const Stream *stream, List **inquiries)
 	if (inquiry->problem == NULL && !same_text(inquiry->slot, record->slot))
 	{
 		inquiry->slot = record->slot;
-		error = catch_error(ask_in_time, inquiry);
+		error = catch_all_but_cancel(ask_in_time, inquiry);
 	}
-	if (error != NULL && failure_is_cancel(error))
-		ReThrowError(error);
+
 	if (error != NULL)
 		inquiry->problem = psprintf("the WAL that its slot holds is not known: %s", error->message);
 	if (inquiry->problem != NULL ||

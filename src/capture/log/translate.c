@@ -13,6 +13,7 @@
 #include "capture/log/translate.h"
 #include "capture/log/translator.h"
 #include "common/settings.h"
+#include "common/snapshot.h"
 #include "source/wal/input.h"
 #include "transform/apply.h"
 
@@ -413,6 +414,7 @@ write_changes(const Translator *translator, List *changes)
 	List *incomplete = NIL;
 	int level;
 
+	snapshot_keep();
 	changes = complete_from_source(translator, changes);
 	outcomes = read_outcomes(translator, changes);
 	level = settings_push_fixed_text();

@@ -10,6 +10,7 @@
 #include "utils/lsyscache.h"
 
 #include "common/compat.h"
+#include "common/error.h"
 #include "common/pattern.h"
 #include "common/settings.h"
 #include "dest/table/define.h"
@@ -88,8 +89,8 @@ resolve_key(Stream *stream, const StreamPlan *plan, bool destination_exists)
 	if (*value != NULL)
 		*value = join_identifiers(key);
 	if (key == NIL && !option_is(&stream->options, OPT_WRITE_MODE, "append"))
-		ereport(
-			ERROR,
+		ereport_domain(
+			ERROR, ERROR_MISSING_KEY,
 			(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 			 errmsg("stream \"%s\" needs an upsert_key", stream_name(stream)),
 			 is_reshaped

@@ -7,6 +7,7 @@
 #include "utils/datum.h"
 #include "utils/timestamp.h"
 
+#include "common/error.h"
 #include "dest/table/sinks.h"
 #include "dest/table/stored.h"
 
@@ -67,10 +68,11 @@ close_last_version(const VersionsSink *sink, const Datum *values, const bool *nu
 	stored_row_set(sink->stored, metadata[META_VALID_TO], values[metadata[META_VALID_FROM]], false);
 	stored_row_take_stamps(sink->stored, values, nulls);
 	if (!stored_row_replace(sink->stored))
-		ereport(ERROR,
-				(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-				 errmsg("another transaction changed a current row of %s", sink->target->sql_name),
-				 errhint("Run the stream again.")));
+		ereport_domain(
+			ERROR, ERROR_TRANSIENT,
+			(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+			 errmsg("another transaction changed a current row of %s", sink->target->sql_name),
+			 errhint("Run the stream again.")));
 }
 
 static void

@@ -18,7 +18,9 @@
 
 #include "common/error.h"
 #include "common/names.h"
+#include "common/pause.h"
 #include "common/settings.h"
+#include "common/snapshot.h"
 #include "io/libpq/connection.h"
 #include "io/libpq/conninfo.h"
 #include "io/libpq/server.h"
@@ -26,6 +28,7 @@
 #define DEFAULT_CONNECT_TIMEOUT_S 10
 #define OLDEST_SOURCE_VERSION 130000
 #define NO_DEADLINE 0
+#define QUIET_POLL_MS 100
 
 struct Connection
 {
@@ -78,8 +81,10 @@ wait_for_socket(const Connection *connection, int event, TimestampTz deadline)
 		timeout = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
 	}
 
-	events =
-		WaitLatchOrSocket(MyLatch, events, PQsocket(connection->libpq), timeout, PG_WAIT_EXTENSION);
+	snapshot_let_go();
+	events = WaitLatchOrSocket(MyLatch, events, PQsocket(connection->libpq), timeout,
+							   wait_event_of(WAIT_SOURCE));
+	snapshot_take_again();
 	if (events & WL_LATCH_SET)
 		ResetLatch(MyLatch);
 	CHECK_FOR_INTERRUPTS();
@@ -123,17 +128,11 @@ report_connect_failure(const Connection *connection, const char *reason)
 static void
 report_refusal(const Connection *connection, const char *reason)
 {
-	ereport(ERROR, (errcode(ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION),
+	ereport_domain(ERROR, ERROR_LOGIN_REFUSED,
+				   (errcode(ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION),
 					errmsg("could not connect to source \"%s\"", connection->source),
 					errdetail_internal("%s", printable(reason)),
 					errhint("Correct its user, password or database with incsync_alter_source.")));
-}
-
-/* The source is up, and will not let this user in. */
-bool
-error_is_refusal(const ErrorData *error)
-{
-	return error_raised_by(error, "report_refusal");
 }
 
 /*
@@ -213,16 +212,11 @@ report_source_error(const Connection *connection)
 	if (same_text(PQresultErrorField(result, PG_DIAG_SOURCE_FUNCTION), ROW_SECURITY_FUNCTION))
 		hint = ROW_SECURITY_HINT;
 
-	ereport(ERROR, (errcode(MAKE_SQLSTATE(state[0], state[1], state[2], state[3], state[4])),
+	ereport_domain(ERROR, ERROR_FROM_SOURCE,
+				   (errcode(MAKE_SQLSTATE(state[0], state[1], state[2], state[3], state[4])),
 					errmsg("source \"%s\": %s", connection->source, printable(message)),
 					detail ? errdetail_internal("%s", printable(detail)) : 0,
 					hint ? errhint("%s", printable(hint)) : 0));
-}
-
-bool
-error_is_from_source(const ErrorData *error)
-{
-	return error_raised_by(error, "report_source_error");
 }
 
 /* libpq would print these to the server's stderr. */
@@ -521,8 +515,8 @@ connection_expect_rows(Connection *connection)
 }
 
 /*
- * For after a commit, when no error may be raised and no interrupt is served. Returns whether the
- * statements succeeded by the deadline.
+ * For after a commit, when no error may be raised and no interrupt is served.  Returns whether the
+ * statements succeeded by the deadline, and before a cancel or a shutdown was asked for.
  */
 bool
 connection_try_quietly(Connection *connection, const char *sql, TimestampTz deadline)
@@ -532,10 +526,9 @@ connection_try_quietly(Connection *connection, const char *sql, TimestampTz dead
 
 	if (!PQsendQuery(libpq, sql))
 		return false;
-	for (;;)
+	while (!QueryCancelPending && !ProcDiePending && GetCurrentTimestamp() < deadline)
 	{
 		struct pollfd socket = {PQsocket(libpq), PQflush(libpq) > 0 ? POLLIN | POLLOUT : POLLIN};
-		long left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
 
 		while (!PQisBusy(libpq))
 		{
@@ -544,8 +537,13 @@ connection_try_quietly(Connection *connection, const char *sql, TimestampTz dead
 				return succeeded;
 			succeeded &= PQresultStatus(connection->result) != PGRES_FATAL_ERROR;
 		}
-		if (left <= 0 || (poll(&socket, 1, (int) left) < 0 && errno != EINTR) ||
-			!PQconsumeInput(libpq))
+
+		/* A wait on the latch needs a resource owner, and may raise an error. */
+		pgstat_report_wait_start(wait_event_of(WAIT_SOURCE));
+		(void) poll(&socket, 1, QUIET_POLL_MS);
+		pgstat_report_wait_end();
+		if (!PQconsumeInput(libpq))
 			return false;
 	}
+	return false;
 }

@@ -27,8 +27,6 @@ extern bool connection_try_quietly(Connection *connection, const char *sql, Time
 extern char *checked_text(const char *data, int length);
 extern void report_bad_data(const char *source) __attribute__((noreturn));
 
-extern bool error_is_from_source(const ErrorData *error);
 extern bool sqlstate_is_transient(int sqlstate);
-extern bool error_is_refusal(const ErrorData *error);
 
 #endif

@@ -21,6 +21,7 @@
 
 #include "common/names.h"
 #include "common/pause.h"
+#include "common/snapshot.h"
 #include "io/s3/client.h"
 
 #define CONNECT_TIMEOUT_S 10L
@@ -273,9 +274,11 @@ transfer(S3Client *client)
 		require_curl(curl_multi_perform(client->multi, &count) == CURLM_OK);
 		if ((message = curl_multi_info_read(client->multi, &count)) != NULL)
 			break;
-		pgstat_report_wait_start(PG_WAIT_EXTENSION);
+		snapshot_let_go();
+		pgstat_report_wait_start(wait_event_of(WAIT_STORAGE));
 		(void) curl_multi_poll(client->multi, NULL, 0, POLL_MS, NULL);
 		pgstat_report_wait_end();
+		snapshot_take_again();
 		if (!PostmasterIsAlive())
 			proc_exit(1);
 		CHECK_FOR_INTERRUPTS();
