@@ -18,6 +18,8 @@ each_source() {
 	printf '%s\n' "${sources[@]}" | xargs -P "$(nproc)" -I '{}' "$@"
 }
 
+echo layers
+scripts/layers.pl
 echo clang-format
 clang-format --dry-run --Werror "${sources[@]}" src/**/*.h
 echo gcc
@@ -28,4 +30,4 @@ each_source clang-tidy --quiet '{}' -- "${flags[@]}" 2>&1 | { grep -v 'warnings 
 echo shellcheck
 shellcheck -x scripts/*.sh .ci/run
 echo perlcritic
-perlcritic --quiet test
+perlcritic --quiet test scripts/*.pl

@@ -9,6 +9,7 @@
 #include "common/compat.h"
 #include "common/config.h"
 #include "schedule/shmem.h"
+#include "stream/kinds.h"
 #include "worker/launcher.h"
 
 PG_MODULE_MAGIC;
@@ -17,6 +18,7 @@ void
 _PG_init(void)
 {
 	config_define();
+	stream_kinds_init();
 	if (process_shared_preload_libraries_in_progress && !IsBinaryUpgrade)
 	{
 		shmem_request_memory();

@@ -14,7 +14,6 @@
 #include "api/arguments.h"
 #include "capture/log/status.h"
 #include "common/settings.h"
-#include "dynamic/inspect.h"
 #include "run/failure.h"
 #include "run/progress.h"
 #include "schedule/status.h"
@@ -78,8 +77,7 @@ return_findings(FunctionCallInfo fcinfo, const Stream *stream, const List *findi
 static void
 produce_validation(FunctionCallInfo fcinfo, const Stream *stream)
 {
-	return_findings(fcinfo, stream,
-					stream_is_dynamic(stream) ? dynamic_validate(stream) : validate_stream(stream));
+	return_findings(fcinfo, stream, validate_stream(stream));
 }
 
 static void
@@ -93,7 +91,7 @@ produce_explanation(FunctionCallInfo fcinfo, const Stream *stream)
 {
 	ListCell *cell;
 
-	foreach (cell, stream_is_dynamic(stream) ? dynamic_explain(stream) : explain_stream(stream))
+	foreach (cell, explain_stream(stream))
 		return_text_row(fcinfo, (const char *[]){lfirst(cell)});
 }
 
@@ -107,7 +105,7 @@ produce_preview(FunctionCallInfo fcinfo, const Stream *stream)
 		ereport(ERROR,
 				(errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("max_rows must not be negative"),
 				 errhint("Give the number of rows to show.")));
-	(stream_is_dynamic(stream) ? dynamic_preview : preview_stream)(
+	preview_stream(
 		stream, &(PreviewRequest){max_rows,
 								  optional_flag(fcinfo, 2)
 									  ? required_revision(optional_text(fcinfo, 0), NEWEST_REVISION)

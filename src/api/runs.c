@@ -163,17 +163,18 @@ static void
 add_verification(Verification *total, const char *name, bool repair, bool is_of_group)
 {
 	const Stream *stream = stream_get_locked(name);
+	Repair method = stream_repair_method(stream);
 	Verification result;
 	ListCell *cell;
 
-	if (repair && !stream_writes_files(stream))
+	if (repair && method != REPAIR_BY_BACKFILL)
 		require_fresh_snapshots(stream);
 	result = verify_stream(stream, repair);
-	if (!repair || stream_writes_files(stream))
+	if (!repair || method == REPAIR_BY_BACKFILL)
 		stream_unlock(stream->id, LOCK_STREAM, false);
-	if (repair && stream_writes_files(stream))
+	if (repair && method == REPAIR_BY_BACKFILL)
 		result.repaired = repair_partitions(stream, &result);
-	if (repair && stream_is_dynamic(stream) && count_differences(&result) > 0)
+	if (repair && method == REPAIR_BY_OVERWRITE && count_differences(&result) > 0)
 	{
 		(void) run_here(name, &(RunMode){.overwrite = true}, "{}");
 		result.repaired = count_differences(&result);

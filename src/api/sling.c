@@ -84,7 +84,7 @@ apply(const Import *import, Translation *translation)
 			translation->notes =
 				lappend(translation->notes, "it stays paused until incsync_resume");
 		if (!import->is_dry_run)
-			redefine_stream(stream, changes);
+			(void) redefine_stream(stream, changes);
 		return psprintf("SELECT incsync_alter_stream(%s, %s);", quote_literal_cstr(name),
 						quote_literal_cstr(changes));
 	}

@@ -67,15 +67,10 @@ Datum
 incsync_alter_stream(PG_FUNCTION_ARGS)
 {
 	const Stream *stream;
-	Options changes = {0};
 
 	begin_writing_call("incsync_alter_stream");
 	stream = stream_get_locked(required_text(fcinfo, 0, "stream"));
-	redefine_stream(stream, options_json(fcinfo, 1));
-
-	/* No one sees the new columns before they are filled. */
-	options_apply(&changes, options_json(fcinfo, 1), SCOPE_STREAM);
-	if (stream_is_dynamic(stream) && !options_stand_alone(&changes))
+	if (redefine_stream(stream, options_json(fcinfo, 1)))
 		(void) run_here(stream_name(stream_reload(stream->id)), &(RunMode){.overwrite = true},
 						"{}");
 	PG_RETURN_VOID();

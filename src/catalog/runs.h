@@ -38,6 +38,7 @@ typedef struct RunRecord
 	char *cursor_to;
 	List *warnings;
 	const char *refresh; /* how a dynamic table was refreshed */
+	char *result;		 /* once it has succeeded: the text form of an incsync.run_result */
 } RunRecord;
 
 static inline int64

@@ -17,17 +17,6 @@
 
 #define DYNAMIC_MODE "dynamic"
 
-/* What the destination keeps: option write_mode, with the kinds of append told apart. */
-typedef enum Keeping
-{
-	KEEP_PARTITIONS, /* files that are rewritten */
-	KEEP_LATEST,	 /* merge */
-	KEEP_PERIODS,	 /* scd2 */
-	KEEP_VERSIONS,	 /* append */
-	KEEP_ROWS,		 /* append without a key, or files that are added */
-	KEEP_SNAPSHOTS	 /* append in mode full */
-} Keeping;
-
 typedef enum Reload
 {
 	RELOAD_IF_CHANGED,
@@ -65,74 +54,6 @@ static inline const char *
 stream_name(const Stream *stream)
 {
 	return stream_option(stream, OPT_NAME);
-}
-
-static inline bool
-stream_is_dynamic(const Stream *stream)
-{
-	return same_text(stream_option(stream, OPT_MODE), DYNAMIC_MODE);
-}
-
-static inline bool
-stream_follows_log(const Stream *stream)
-{
-	return option_is(&stream->options, OPT_MODE, "log");
-}
-
-static inline bool
-stream_appends_events(const Stream *stream)
-{
-	return stream_follows_log(stream) && option_is(&stream->options, OPT_WRITE_MODE, "append");
-}
-
-static inline bool
-stream_follows_cursor(const Stream *stream)
-{
-	return option_is(&stream->options, OPT_MODE, "incremental");
-}
-
-static inline bool
-stream_writes_files(const Stream *stream)
-{
-	return is_url(stream_option(stream, OPT_DESTINATION));
-}
-
-/* What it does that no transaction can roll back, so that it always runs in a worker; or NULL. */
-static inline const char *
-stream_lasting_effect(const Stream *stream)
-{
-	if (stream_writes_files(stream))
-		return "writes files";
-	return stream_follows_log(stream) ? "moves a replication slot" : NULL;
-}
-
-static inline Keeping
-stream_keeping(const Stream *stream)
-{
-	if (stream_writes_files(stream) && !option_is(&stream->options, OPT_WRITE_MODE, "append"))
-		return option_is(&stream->options, OPT_MODE, "full") ||
-					   template_has_partitions(stream_option(stream, OPT_DESTINATION))
-				   ? KEEP_PARTITIONS
-				   : KEEP_ROWS;
-	if (!option_is(&stream->options, OPT_WRITE_MODE, "append"))
-		return option_is(&stream->options, OPT_WRITE_MODE, "scd2") ? KEEP_PERIODS : KEEP_LATEST;
-	if (option_is(&stream->options, OPT_MODE, "full"))
-		return KEEP_SNAPSHOTS;
-	return stream->key_columns != NIL ? KEEP_VERSIONS : KEEP_ROWS;
-}
-
-/* Whether a key has many rows in the destination, of which one is current. */
-static inline bool
-stream_keeps_history(const Stream *stream)
-{
-	return stream_keeping(stream) == KEEP_PERIODS || stream_keeping(stream) == KEEP_VERSIONS;
-}
-
-/* Whether a stored row can be found by its key. */
-static inline bool
-stream_finds_by_key(const Stream *stream)
-{
-	return stream_keeping(stream) == KEEP_LATEST || stream_keeps_history(stream);
 }
 
 /* Whether a missing source table is waited for, rather than an error. */

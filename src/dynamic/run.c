@@ -22,9 +22,16 @@
 #define RUN_REBUILD "rebuild"
 #define RUN_FULL "full"
 
+typedef struct DynamicRun
+{
+	bool has_mended_capture; /* in a commit of its own */
+} DynamicRun;
+
 typedef struct Refresh
 {
 	Run *run;
+	Chunk *chunk;
+	Checkpoint *checkpoint;
 	DynamicRecord *record;
 	RefreshPlan *plan;
 	char *source_storage;
@@ -50,7 +57,8 @@ bind_if_asked(Refresh *refresh)
 
 	require_result_table(stream);
 	if (OidIsValid(object_find(stream->id, NULL, 0)) ||
-		!(record->binds_itself || refresh->run->must_overwrite) || record->definition == NULL)
+		!(record->binds_itself || refresh->run->request->mode.overwrite) ||
+		record->definition == NULL)
 		return;
 	level = settings_push_lock_timeout(MENDING_LOCK_TIMEOUT);
 	binding_create(stream, binding_parse(record->definition), false);
@@ -105,8 +113,7 @@ note_sources(const Refresh *refresh)
 	SourceFacts facts = {.gapless = "true", .local_tables = plan->tables};
 	ListCell *cell;
 
-	if (!checkpoint_has_source_facts(refresh->run->checkpoint, &facts) ||
-		record->why_rebuild != NULL)
+	if (!checkpoint_has_source_facts(refresh->checkpoint, &facts) || record->why_rebuild != NULL)
 	{
 		checkpoint_save_source_facts(plan->stream, &facts);
 		require_no_cycle(plan);
@@ -180,7 +187,8 @@ look_for_reload(Refresh *refresh)
 		call_for_rebuild(refresh, "a source was new at the last refresh");
 	else if (strcmp(saved, refresh->source_storage) != 0)
 	{
-		if (!option_bool(&stream->options, OPT_AUTO_OVERWRITE) && !refresh->run->must_overwrite)
+		if (!option_bool(&stream->options, OPT_AUTO_OVERWRITE) &&
+			!refresh->run->request->mode.overwrite)
 			ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 							errmsg("%s, and auto_overwrite is false", reload),
 							errhint("Run: SELECT incsync_run(%s, overwrite => true);",
@@ -195,8 +203,8 @@ look_for_reload(Refresh *refresh)
 static bool
 may_commit_first(const Refresh *refresh)
 {
-	return refresh->run->host != NULL && !refresh->run->has_mended_capture &&
-		   !refresh->is_newly_bound;
+	return refresh->run->request->host != NULL &&
+		   !((DynamicRun *) refresh->run->state)->has_mended_capture && !refresh->is_newly_bound;
 }
 
 static void
@@ -205,7 +213,7 @@ decide_on_rebuild(Refresh *refresh)
 	const RefreshPlan *plan = refresh->plan;
 
 	require_no_pending_triggers(plan->algebra);
-	if (refresh->run->must_overwrite || refresh->run->checkpoint->value == NULL)
+	if (refresh->run->request->mode.overwrite || refresh->checkpoint->value == NULL)
 		call_for_rebuild(refresh, "that was asked for");
 	look_for_reload(refresh);
 	if (!backlog_is_large(plan->stream, plan->algebra))
@@ -224,8 +232,8 @@ run_statements(const Refresh *refresh,
 {
 	Workspace workspace = workspace_open();
 
-	refresh->run->step_counts = (RunCounts){.chunks = 1};
-	statements(&workspace, refresh->plan, &refresh->run->step_counts);
+	refresh->chunk->counts = (RunCounts){.chunks = 1};
+	statements(&workspace, refresh->plan, &refresh->chunk->counts);
 	workspace_close(&workspace);
 }
 
@@ -287,7 +295,7 @@ bring_up_to_date(Refresh *refresh)
 		return RUN_FULL;
 	}
 	binding_index_result(plan->stream, &plan->result);
-	if (refresh->run->checkpoint->value != NULL && !refresh->run->must_overwrite)
+	if (refresh->checkpoint->value != NULL && !refresh->run->request->mode.overwrite)
 		run_warn(refresh->run, make_routine_warning(psprintf("computed all rows, because %s",
 															 refresh->record->why_rebuild)));
 	refresh->record->why_rebuild = NULL;
@@ -330,18 +338,17 @@ finish_refresh(Refresh *refresh)
 	}
 	record->source_storage = refresh->storage_is_telling ? refresh->source_storage : NULL;
 	record->own_storage = capture_own_storage(run->stream);
-	run->checkpoint->value = run->checkpoint->fresh_as_of = started_at;
-	run->pass_is_over = true;
+	refresh->checkpoint->value = refresh->checkpoint->fresh_as_of = started_at;
+	refresh->chunk->next = NEXT_NOTHING;
 }
 
 static void
-refresh_step(void *argument)
+refresh_table(Chunk *chunk)
 {
-	Run *run = argument;
-	Refresh refresh = {run, dynamic_record_load(run->stream)};
+	Run *run = chunk->attempt->run;
+	Refresh refresh = {run, chunk, chunk->attempt->checkpoint, dynamic_record_load(run->stream)};
 	RoleSwitch caller = dynamic_act_as_owner(run->stream);
 
-	run->checkpoint = checkpoint_load(run->stream);
 	bind_if_asked(&refresh);
 	refresh.plan = refresh_plan_open(run->stream);
 	note_sources(&refresh);
@@ -351,22 +358,26 @@ refresh_step(void *argument)
 
 	/* A worker lets them go on, and comes back for the rows. */
 	if (refresh.blocks_writers && may_commit_first(&refresh))
-		run->has_mended_capture = true;
+	{
+		((DynamicRun *) run->state)->has_mended_capture = true;
+		chunk->next = NEXT_ATTEMPT;
+	}
 	else
 		finish_refresh(&refresh);
 	dynamic_record_save(run->stream, refresh.record);
 	role_leave(caller);
 }
 
-/* Without an error or a result, it is to be called again. */
-ErrorData *
-dynamic_run(Run *run)
+static Next
+load_checkpoint(Attempt *attempt)
 {
-	ErrorData *error = run_try_step(run, refresh_step, run->try_memory);
-
-	if (error == NULL && run->pass_is_over)
-		run_save_step(run, true);
-	else if (error == NULL)
-		run_commit(run);
-	return error;
+	attempt->checkpoint = checkpoint_load(attempt->stream);
+	return NEXT_CHUNK;
 }
+
+const CaptureMethods dynamic_capture = {
+	.computes_rows = true,
+	.run_state_size = sizeof(DynamicRun),
+	.open = load_checkpoint,
+	.next_chunk = refresh_table,
+};

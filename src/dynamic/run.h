@@ -4,8 +4,8 @@
 #ifndef INCSYNC_DYNAMIC_RUN_H
 #define INCSYNC_DYNAMIC_RUN_H
 
-#include "run/steps.h"
+#include "run/run.h"
 
-extern ErrorData *dynamic_run(Run *run);
+extern const CaptureMethods dynamic_capture;
 
 #endif

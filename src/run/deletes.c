@@ -1,18 +1,16 @@
 /*
- * Removing the rows that the source no longer has, and when not to.
+ * When a stream looks for rows that the source no longer has, and when it may not remove them.
  */
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
-#include "miscadmin.h"
-#include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
-#include "catalog/dependencies.h"
 #include "common/settings.h"
 #include "run/deletes.h"
-#include "stream/rules.h"
+#include "run/failure.h"
+#include "source/query.h"
 
 /* A small table often loses most of its rows. */
 #define SMALLEST_GUARDED_TABLE 100
@@ -21,61 +19,50 @@
 #define SCHEDULED_DELETES_PERCENT 5
 
 static void
-require_sole_writer(const Stream *stream, const Target *target, bool overwriting)
+require_whole_source(const Stream *stream, const char *action)
 {
-	if (streams_sharing_destination(stream) == NIL)
-		return;
-
-	ereport(
-		ERROR,
-		(errcode(ERRCODE_OBJECT_IN_USE),
-		 overwriting
-			 ? errmsg("stream \"%s\" cannot overwrite %s, which it shares with another stream",
-					  stream_name(stream), target->sql_name)
-			 : errmsg(
-				   "stream \"%s\" cannot apply deletes to %s, which it shares with another stream",
-				   stream_name(stream), target->sql_name),
-		 errdetail("It would remove that stream's rows."),
-		 errhint("Give each stream its own destination or source_tag, or %s.",
-				 overwriting ? "read all rows again with incsync_reset"
-							 : "set option deletes to ignore")));
+	if (query_has_variable(stream_option(stream, OPT_QUERY), VALUE_VARIABLE))
+		refuse_stream(
+			stream, psprintf("%s, since its query has {" VALUE_VARIABLE "}", action),
+			"Such a query need not show all rows at once, so a row that it leaves out may not be deleted.",
+			"Use {" RANGE_VARIABLE "} in its place.");
 }
 
-/* For a stream that is about to remove rows, as the current user. */
+/* As far as that shows without the tables. */
 void
-deletes_check_possible(const Stream *stream, const Target *target, bool overwriting)
+deletes_check_options(const Stream *stream)
 {
-	bool only_marks = option_is(&stream->options, OPT_DELETES, "soft");
-
-	require_detectable_deletes(stream, overwriting);
-	if (!stream_finds_by_key(stream))
+	if (!stream_applies_deletes(stream))
 		return;
-	require_sole_writer(stream, target, overwriting);
-	if (!only_marks && !stream_keeps_history(stream) &&
-		pg_class_aclcheck(stream->destination, GetUserId(), ACL_DELETE) != ACLCHECK_OK)
-		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-						errmsg("permission denied to delete from destination %s of stream \"%s\"",
-							   target->sql_name, stream_name(stream)),
-						errhint("As its owner, run: GRANT DELETE ON %s TO %s;", target->sql_name,
-								role_sql_name(GetUserId()))));
+	require_whole_source(stream, "apply deletes");
+	if (stream_keeping(stream) == KEEP_SNAPSHOTS)
+		refuse_stream(
+			stream, "apply deletes to snapshots",
+			"With mode full and write_mode append, a deleted row is one that the next snapshot lacks.",
+			"Leave out option deletes, or use write_mode scd2.");
+	if (destination_of(stream)->remove_deleted == NULL && stream_keeping(stream) != KEEP_PARTITIONS)
+		refuse_stream(stream, "apply deletes", "Its destination cannot remove rows.",
+					  "Set option deletes to ignore.");
 }
 
-/* A stream must not join one that would remove its rows. */
+/* For a stream with deletes on, or one that is to overwrite, as the current user. */
 void
-deletes_check_neighbours(const Stream *stream)
+deletes_check_possible(const Stream *stream, bool overwriting)
 {
-	ListCell *cell;
+	const DestinationMethods *destination = destination_of(stream);
 
-	foreach (cell, streams_sharing_destination(stream))
-		if (stream_removes_rows(lfirst(cell)))
-			ereport(
-				ERROR,
-				(errcode(ERRCODE_OBJECT_IN_USE),
-				 errmsg("stream \"%s\" cannot share %s with a stream that applies deletes",
-						stream_name(stream), relation_sql_name(stream->destination)),
-				 errdetail("That stream would remove this one's rows."),
-				 errhint(
-					 "Give each stream its own destination or source_tag, or set option deletes of the other to ignore.")));
+	if (destination->check_options != NULL)
+		destination->check_options(stream);
+	deletes_check_options(stream);
+	if (overwriting && (stream_finds_by_key(stream) || stream_keeping(stream) == KEEP_PARTITIONS))
+		require_whole_source(stream, "overwrite");
+	if (stream_removes_rows(stream) && stream_keeping(stream) == KEEP_ROWS &&
+		!capture_of(stream)->delivers_events)
+		refuse_stream(stream, "apply deletes without a key",
+					  "A deleted row cannot be told from a changed one.",
+					  "Give an upsert_key, or leave out option deletes.");
+	if (destination->check_deletes != NULL)
+		destination->check_deletes(stream, overwriting);
 }
 
 bool
@@ -88,18 +75,28 @@ deletes_are_due(const Stream *stream, const Checkpoint *checkpoint, bool is_sche
 
 	if (checkpoint->overwriting)
 		return stream_finds_by_key(stream) || stream_keeping(stream) == KEEP_PARTITIONS;
-	if (stream_follows_log(stream))
+	if (capture_of(stream)->delivers_events)
 		return checkpoint->deletes_pending && stream_finds_by_key(stream);
 	if (!stream_removes_rows(stream) || checkpoint->deletes_checked_at == NULL ||
 		checkpoint->deletes_pending)
 		return stream_removes_rows(stream);
 
 	if (is_scheduled && option_is(options, OPT_DELETE_INTERVAL, "auto") &&
-		!option_is(options, OPT_MODE, "full"))
+		!capture_of(stream)->reads_all_rows)
 		interval = checkpoint->deletes_took_ms * 100 / SCHEDULED_DELETES_PERCENT;
 	checked_at =
 		DatumGetTimestampTz(value_from_text(checkpoint->deletes_checked_at, TIMESTAMPTZOID));
 	return now < checked_at || now >= TimestampTzPlusMilliseconds(checked_at, interval);
+}
+
+/* For a search for deleted rows that has just ended. */
+void
+deletes_note_search(const Attempt *attempt, TimestampTz started_at)
+{
+	attempt->checkpoint->deletes_checked_at = MemoryContextStrdup(
+		attempt->memory, value_to_fixed_text(TimestampTzGetDatum(started_at), TIMESTAMPTZOID));
+	attempt->checkpoint->deletes_took_ms =
+		TimestampDifferenceMilliseconds(started_at, GetCurrentTimestamp());
 }
 
 bool
@@ -126,52 +123,6 @@ guard_against_mass_delete(const Stream *stream, int64 count, int64 total, const 
 				 "If the source has lost them on purpose, run: SELECT incsync_run(%s, options => "
 				 "'{\"max_delete_fraction\": 1, \"delete_interval\": 0}');%s",
 				 quote_literal_cstr(stream_name(stream)),
-				 stream_writes_files(stream) ? " To keep them, copy the files first." : "")));
-}
-
-/* Returns how many rows were deleted, or marked as deleted.  conditions are SQL on a row "d". */
-int64
-deletes_remove(const Comparison *comparison, Extras *extras, bool is_guarded,
-			   const List *conditions)
-{
-	if (is_guarded)
-		guard_against_mass_delete(comparison->plan->stream, extras->tally.count,
-								  comparison->stored_rows, comparison->target->sql_name);
-	return extras_remove(extras, option_is(&comparison->plan->stream->options, OPT_DELETES, "soft"),
-						 conditions);
-}
-
-/*
- * Find and remove them, and note that in checkpoint.  Returns how many.  A row that another
- * stream's rows refer to waits for that stream: on a busy source there always is such a row.
- */
-int64
-deletes_apply(const StreamPlan *plan, Checkpoint *checkpoint, bool has_peers, RowFocus *focus)
-{
-	const Stream *stream = plan->stream;
-	bool only_marks = option_is(&stream->options, OPT_DELETES, "soft");
-	TimestampTz started_at = GetCurrentTimestamp();
-	Comparison *comparison = comparison_begin(plan, COMPARE_KEYS, RowExclusiveLock, focus);
-	Extras *extras = comparison_find_extras(
-		comparison, only_marks && !stream_keeps_history(stream) &&
-						source_column_find(plan->output, DELETED_AT_COLUMN) == NULL);
-	List *unreferenced = NIL;
-	int64 removed;
-
-	/* Another stream may have been given the table since the run began. */
-	deletes_check_possible(stream, comparison->target, checkpoint->overwriting);
-	if (extras->tally.count > 0 && !only_marks && !stream_keeps_history(stream) &&
-		(has_peers || !checkpoint->overwriting))
-		unreferenced = stream_unreferenced_conditions(stream);
-	removed = deletes_remove(comparison, extras, !checkpoint->overwriting, unreferenced);
-
-	checkpoint->deletes_pending = unreferenced != NIL && removed < extras->tally.count;
-	checkpoint->deletes_checked_at =
-		value_to_fixed_text(TimestampTzGetDatum(started_at), TIMESTAMPTZOID);
-	checkpoint->deletes_took_ms =
-		TimestampDifferenceMilliseconds(started_at, GetCurrentTimestamp());
-	checkpoint->destination_has_rows = !target_is_empty(comparison->target);
-	extras_close(extras);
-	comparison_end(comparison);
-	return removed;
+				 destination_of(stream)->takes_file_options ? " To keep them, copy the files first."
+															: "")));
 }

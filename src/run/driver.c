@@ -1,155 +1,279 @@
 /*
- * A run from its start to its end, and what it does when a step fails: it forgets what it
- * has not saved, and tries again from the catalog if there is a reason to hope.
+ * The driver: the one loop over chunks, and the one place where a run commits.
+ *
+ * The invariant is that rows and the checkpoint that covers them commit together.  For each chunk,
+ * the order is:
+ *
+ * 1. Write.  The capture finds the rows, and the destination takes them.
+ * 2. Claim.  A destination outside the transaction records what it is about to publish,
+ * 3. and that commits durably, so that no crash leaves anything behind that the stream does not
+ * know.
+ * 4. Publish.  The rows become visible.  The position has not moved, so a crash repeats the chunk.
+ * 5. Save the position, with the counts of the run.
+ * 6. Commit.
+ * 7. Acknowledge.  Only now may the source forget the changes.
+ *
+ * For a table, 2 to 4 are empty.  Without a host nothing commits, and the caller's transaction
+ * holds all chunks.
+ *
+ * Steps 1, 4 and 7 are subtransactions.  When one fails, the attempt is over: all that it has not
+ * saved is forgotten, and if there is reason to hope, the next attempt starts from the catalog as a
+ * new run would.  So recovery from an error and recovery from a crash are the same code.
  */
 #include "postgres.h"
 
+#include "access/xact.h"
+#include "access/xlog.h"
 #include "common/pg_prng.h"
 #include "miscadmin.h"
+#include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
-#include "capture/log/protect.h"
-#include "capture/log/run.h"
-#include "catalog/dependencies.h"
 #include "catalog/locks.h"
 #include "catalog/schedules.h"
 #include "common/pause.h"
-#include "run/deletes.h"
 #include "run/failure.h"
-#include "run/steps.h"
-#include "source/describe.h"
+#include "run/run.h"
 
 #define FIRST_BACKOFF_MS 1000
 #define LONGEST_BACKOFF_MS 60000
 
-/* Returns whether another way to write the chunk is left. */
-static bool
-work_around_conflict(Run *run)
+typedef struct Step
 {
-	const Checkpoint *checkpoint = run->checkpoint;
+	void (*work)(Chunk *chunk);
+	Chunk *chunk;
+} Step;
 
-	if (checkpoint == NULL || checkpoint->pass == NULL || run->must_make_room)
-		return false;
-
-	/* The load met a key twice, or one that someone else wrote. */
-	if (checkpoint->pass->into_empty)
-	{
-		run->must_merge = true;
-		return true;
-	}
-
-	/* A row that the source has deleted may still hold the value. */
-	run->must_make_room = (checkpoint->overwriting || stream_removes_rows(run->stream)) &&
-						  stream_finds_by_key(run->stream) &&
-						  run->tries_to_make_room < MAX_TRIES_TO_MAKE_ROOM;
-	return run->must_make_room;
-}
-
-static bool
-stop_for_missing_table(Run *run)
-{
-	char *message;
-
-	if (!stream_waits_for_table(run->stream) || run->request->mode.is_backfill)
-		return false;
-
-	message = psprintf("source table %s does not exist, so the stream waits for it",
-					   stream_option(run->stream, OPT_SOURCE_TABLE));
-	run_warn(run, stream_health(run->stream->id)->table_missing ? make_routine_warning(message)
-																: make_warning(message, NULL));
-	checkpoint_save_source_facts(run->stream, &(SourceFacts){.table_missing = true});
-	log_let_go_of_wal(run->stream);
-	schedule_next_rediscovery(run->stream);
-	run_save_step(run, true);
-	return true;
-}
-
-/* On a busy source, a child's newest rows refer to rows that its parent has yet to read. */
-static bool
-stop_for_parents(Run *run)
-{
-	Pass *pass = run->checkpoint ? run->checkpoint->pass : NULL;
-
-	if (pass == NULL || pass->awaits_parents || run->must_make_room ||
-		!run->request->mode.has_peers || !stream_has_parent(run->stream, true))
-		return false;
-
-	run_warn(
-		run,
-		make_routine_warning(
-			"some rows need newer rows of a referenced table, and come once its stream has run again"));
-	pass->awaits_parents = true;
-	pass->order = run_keep_text(run, pass->order);
-	run->step_counts = (RunCounts){0};
-	run_save_step(run, true);
-	return true;
-}
-
-/* The jitter keeps streams that failed together from coming back together. */
 static void
-back_off(Run *run, const ErrorData *error)
+commit(const Run *run, bool must_be_durable)
+{
+	MemoryContext context = CurrentMemoryContext;
+
+	Assert(run->request->host != NULL || !must_be_durable);
+	if (run->request->host == NULL)
+		return;
+	Assert(!IsSubTransaction());
+	run->request->host->commit();
+	if (must_be_durable)
+		XLogFlush(XactLastCommitEnd);
+	MemoryContextSwitchTo(context);
+}
+
+/* The checkpoint, and what the chunk adds to the run's record. */
+static void
+save_and_commit(const Chunk *chunk)
+{
+	Attempt *attempt = chunk->attempt;
+	Run *run = attempt->run;
+
+	Assert(run->record->result == NULL);
+	if (attempt->checkpoint != NULL && !run->request->mode.is_backfill && run->assignment == NULL)
+	{
+		checkpoint_save(run->stream, attempt->checkpoint);
+		if (attempt->facts != NULL &&
+			!checkpoint_has_source_facts(attempt->checkpoint, attempt->facts))
+			checkpoint_save_source_facts(run->stream, attempt->facts);
+		attempt->facts = NULL;
+		run->must_overwrite = false;
+	}
+	run_record_add(run->record, &chunk->counts);
+	if ((chunk->next == NEXT_RUN || chunk->next == NEXT_NOTHING) && run->assignment == NULL)
+		run->record->result =
+			run_keep_text(run, run_record_succeed(run->record, attempt->checkpoint != NULL));
+	commit(run, chunk->must_be_durable);
+	if (chunk->is_progress)
+		run->faults = 0;
+}
+
+static void
+work_as_owner(void *argument)
+{
+	const Step *step = argument;
+	RoleSwitch caller = stream_act_as_owner(step->chunk->attempt->stream);
+
+	step->work(step->chunk);
+	role_leave(caller);
+}
+
+static ErrorData *
+try_step(void (*work)(Chunk *), Chunk *chunk)
+{
+	Attempt *attempt = chunk->attempt;
+	ErrorData *error;
+
+	attempt->focus = (RowFocus){0};
+	error = catch_error(work_as_owner, &(Step){work, chunk});
+	if (error != NULL)
+		failure_explain(error, attempt->stream, &attempt->focus);
+	return error;
+}
+
+static void
+open_step(Chunk *chunk)
+{
+	Attempt *attempt = chunk->attempt;
+	const RunRequest *request = attempt->run->request;
+
+	if (request->host == NULL && stream_lasting_effect(attempt->stream) != NULL)
+		ereport(ERROR,
+				(errcode(ERRCODE_OBJECT_IN_USE),
+				 errmsg("stream \"%s\" was changed while its run was starting, and now %s",
+						stream_name(attempt->stream), stream_lasting_effect(attempt->stream)),
+				 errhint("Run it again.")));
+	if (request->update_definition != NULL)
+		chunk->next = request->update_definition(attempt);
+	if (chunk->next == NEXT_CHUNK)
+		chunk->next = capture_of(attempt->stream)->open(attempt);
+}
+
+static void
+write_step(Chunk *chunk)
+{
+	capture_of(chunk->attempt->stream)->next_chunk(chunk);
+	if (chunk->destination != NULL)
+		chunk_finish_writing(chunk);
+	chunk->counts.chunks |= chunk->counts.read > 0;
+}
+
+static void
+publish_step(Chunk *chunk)
+{
+	chunk->destination->methods->publish(chunk->destination, chunk);
+}
+
+static void
+report_chunk(const Chunk *chunk)
+{
+	Run *run = chunk->attempt->run;
+	bool ends_pass = chunk->is_last && chunk->range == NULL;
+
+	run->progress.chunks = run->record->counts.chunks;
+	run->progress.rows_read = run->progress.rows_resumed + run->record->counts.read;
+	progress_publish(&run->progress, run->stream->destination);
+	if (chunk->counts.chunks > 0 && (run->progress.chunks > 1 || !ends_pass))
+		progress_report_chunk(&run->progress, stream_name(run->stream), ends_pass);
+}
+
+static ErrorData *
+run_chunk(Chunk *chunk)
+{
+	const CaptureMethods *capture = capture_of(chunk->attempt->stream);
+	ErrorData *error = try_step(write_step, chunk);
+
+	if (error == NULL && chunk->has_claims)
+		save_and_commit(&(Chunk){chunk->attempt, .must_be_durable = true});
+	if (error == NULL && chunk->destination != NULL && chunk->destination->methods->publish != NULL)
+		error = try_step(publish_step, chunk);
+	if (error != NULL)
+		return error;
+
+	if (capture->save_position != NULL)
+		capture->save_position(chunk);
+	save_and_commit(chunk);
+	if (chunk->pass != NULL && chunk->attempt->run->assignment == NULL)
+		report_chunk(chunk);
+	return capture->acknowledge && chunk->next == NEXT_CHUNK ? try_step(capture->acknowledge, chunk)
+															 : NULL;
+}
+
+/* Leaves the last chunk, and its memory, to whoever deals with the outcome. */
+static ErrorData *
+run_chunks(Chunk *chunk)
+{
+	Attempt *attempt = chunk->attempt;
+	const CaptureMethods *capture = capture_of(attempt->stream);
+	MemoryContext chunk_memory =
+		AllocSetContextCreate(attempt->memory, "incsync chunk", ALLOCSET_DEFAULT_SIZES);
+	ErrorData *error = try_step(open_step, chunk);
+
+	if (error == NULL && chunk->next != NEXT_CHUNK)
+		save_and_commit(chunk);
+	MemoryContextSwitchTo(chunk_memory);
+	while (error == NULL && chunk->next == NEXT_CHUNK)
+	{
+		MemoryContextReset(chunk_memory);
+		*chunk = (Chunk){attempt};
+		error = run_chunk(chunk);
+	}
+	if (capture->close != NULL)
+		capture->close(attempt);
+	return error;
+}
+
+static void
+wait_for_table(Attempt *attempt)
+{
+	const Stream *stream = attempt->stream;
+	char *message = psprintf("source table %s does not exist, so the stream waits for it",
+							 stream_option(stream, OPT_SOURCE_TABLE));
+
+	run_warn(attempt->run, stream_health(stream->id)->table_missing ? make_routine_warning(message)
+																	: make_warning(message, NULL));
+	attempt->checkpoint = NULL;
+	checkpoint_save_source_facts(stream, &(SourceFacts){.table_missing = true});
+	if (capture_of(stream)->release_source != NULL)
+		capture_of(stream)->release_source(stream);
+	schedule_next_rediscovery(stream);
+}
+
+/* Returns NEXT_FAILURE for an error that is worth another attempt after a pause. */
+static Next
+deal_with_error(Attempt *attempt, ErrorData *error)
+{
+	const Run *run = attempt->run;
+	const CaptureMethods *capture = capture_of(attempt->stream);
+	Next next;
+
+	/* Its leader takes the range over, and meets the same error. */
+	if (run->assignment != NULL)
+		ReThrowError(error);
+
+	next = capture->work_around ? capture->work_around(attempt, error) : NEXT_FAILURE;
+	if (error_is(error, ERROR_MISSING_TABLE) && stream_waits_for_table(run->stream) &&
+		!run->request->mode.is_backfill)
+	{
+		wait_for_table(attempt);
+		next = NEXT_RUN;
+	}
+	if (next == NEXT_RUN)
+		save_and_commit(&(Chunk){attempt, .next = NEXT_RUN});
+	if (next == NEXT_FAILURE &&
+		(!failure_is_transient(error) ||
+		 run->faults >= option_int(&run->stream->options, OPT_RETRIES) ||
+		 (run->request->mode.is_second_try && run->record->counts.chunks == 0)))
+		ReThrowError(error);
+	return next;
+}
+
+/* Returns the pause.  The jitter keeps streams that failed together from coming back together. */
+static int64
+announce_retry(Run *run, const ErrorData *error)
 {
 	int64 longest = Min((int64) FIRST_BACKOFF_MS << Min(run->faults, 10), LONGEST_BACKOFF_MS);
 	int64 delay = (int64) pg_prng_uint64_range(&pg_global_prng_state, longest / 2, longest);
-	char *warning = psprintf("retrying after: %s", error->message);
 
 	run->faults++;
-	run_warn(run, make_warning(warning, NULL));
+	run_warn(run, make_warning(psprintf("retrying after: %s", error->message), NULL));
 	ereport(NOTICE,
 			(errmsg("stream \"%s\": retry %d of %s in %.1f s", stream_name(run->stream),
 					run->faults, stream_option(run->stream, OPT_RETRIES), (double) delay / 1000),
 			 error->detail ? errdetail_internal("%s", error->detail) : 0));
+	return delay;
+}
 
-	MemoryContextReset(run->try_memory);
-	run_commit(run);
+static void
+back_off(Run *run, int64 delay)
+{
+	commit(run, false);
 	progress_publish(&run->progress, run->stream->destination);
-	if (run->host != NULL)
-		run->host->between_batches();
+	if (run->request->host != NULL)
+		run->request->host->between_batches();
 	pause_for(delay);
 }
 
-/* Returns whether the run has either ended, or found another way to go on. */
-static bool
-work_around(Run *run, const ErrorData *error)
-{
-	if (run->log != NULL && run->checkpoint->pass == NULL)
-		return log_work_around(run, error);
-	if (error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION ||
-		error->sqlerrcode == ERRCODE_EXCLUSION_VIOLATION)
-		return work_around_conflict(run);
-	if (error->sqlerrcode == ERRCODE_FOREIGN_KEY_VIOLATION)
-		return stop_for_parents(run);
-	return error_is(error, ERROR_MISSING_TABLE) && stop_for_missing_table(run);
-}
-
-static bool
-may_retry(const Run *run, const ErrorData *error)
-{
-	return failure_is_transient(error) &&
-		   run->faults < option_int(&run->stream->options, OPT_RETRIES) &&
-		   !(run->request->mode.is_second_try && run->record->counts.chunks == 0);
-}
-
 static void
-run_until_finished(void *argument)
-{
-	Run *run = argument;
-
-	while (run->result == NULL)
-	{
-		ErrorData *error = run_try_to_finish(run);
-
-		if (error == NULL || work_around(run, error))
-			continue;
-		if (!may_retry(run, error))
-			ReThrowError(error);
-		back_off(run, error);
-	}
-}
-
-static void
-report_summary(const Run *run)
+report_summary(const Run *run, Next next)
 {
 	const RunCounts *counts = &run->record->counts;
 
@@ -159,9 +283,62 @@ report_summary(const Run *run)
 				stream_name(run->stream), (long long) counts->read, (long long) counts->inserted,
 				(long long) counts->updated, (long long) run->record->unchanged,
 				counts->deleted > 0 ? psprintf(", " INT64_FORMAT " deleted", counts->deleted) : ""),
-		 run_rows_left(run) > 0 || run->pass_is_over
+		 run_rows_left(run) > 0 || next == NEXT_NOTHING
 			 ? 0
 			 : errdetail("The run stopped at max_run_rows. The next one goes on from there.")));
+}
+
+static void
+use_stream(Run *run, const Stream *stored)
+{
+	Stream *stream = palloc(sizeof(Stream));
+
+	*stream = *stored;
+	if (!run->request->mode.is_backfill)
+		options_apply(&stream->options, run->request->options, SCOPE_ONE_RUN);
+	run->stream = stream;
+}
+
+/* Its connections go with its memory, since one may be in the middle of a result. */
+static Next
+run_attempt(Run *run)
+{
+	Attempt attempt = {
+		run, run->stream,
+		.memory = AllocSetContextCreate(run->memory, "incsync attempt", ALLOCSET_DEFAULT_SIZES)};
+	MemoryContext context = MemoryContextSwitchTo(attempt.memory);
+	Chunk chunk = {&attempt};
+	ErrorData *error;
+	int64 delay = 0;
+	Next next;
+
+	attempt.state = palloc0(capture_of(run->stream)->attempt_state_size);
+	error = run_chunks(&chunk);
+	next = error ? deal_with_error(&attempt, error) : chunk.next;
+	if (error != NULL && next == NEXT_FAILURE)
+		delay = announce_retry(run, error);
+	if (run->record->result != NULL && attempt.checkpoint != NULL)
+		report_summary(run, next);
+	MemoryContextSwitchTo(context);
+	MemoryContextDelete(attempt.memory);
+
+	if (delay > 0)
+		back_off(run, delay);
+	else if (error == NULL && next == NEXT_ATTEMPT)
+		use_stream(run, stream_reload(run->stream->id));
+	return next;
+}
+
+static void
+run_until_finished(void *argument)
+{
+	Run *run = argument;
+	Next next;
+
+	run->state = palloc0(capture_of(run->stream)->run_state_size);
+	do
+		next = run_attempt(run);
+	while (next == NEXT_ATTEMPT || next == NEXT_FAILURE);
 }
 
 static void
@@ -181,41 +358,60 @@ start_run(Run *run)
 		.started_at = GetCurrentTimestamp(),
 	};
 	progress_publish(&run->progress, run->stream->destination);
-	run_commit(run);
+	commit(run, false);
 }
 
 /*
- * Run a stream whose LOCK_STREAM the caller holds, and return the text form of an
- * incsync.run_result.  After an error, record has what a failure record needs, for
- * as long as the current memory context lasts.
+ * Runs them in order, until one fails.  The caller holds LOCK_STREAM of each, and passes a zeroed
+ * record for each.  That then has the run's result, or after an error what a failure record needs,
+ * for as long as the current memory context lasts.
  */
-char *
-run_stream(const Stream *stream, const RunRequest *request, RunRecord *record)
+void
+run_streams(const List *streams, const RunRequest *request, RunRecord *records)
 {
-	Run run = {.request = request,
-			   .host = request->host,
-			   .record = record,
-			   .must_overwrite = request->mode.overwrite,
-			   .memory = CurrentMemoryContext};
+	ListCell *cell;
+
+	foreach (cell, streams)
+	{
+		const Stream *stream = lfirst(cell);
+		Run run = {.request = request,
+				   .record = &records[foreach_current_index(cell)],
+				   .must_overwrite = request->mode.overwrite,
+				   .memory = CurrentMemoryContext};
+		ErrorContextCallback callback;
+
+		Assert(stream_lock_is_mine(stream->id, LOCK_STREAM));
+		use_stream(&run, stream);
+		stream_context_push(&callback, stream_name(stream));
+		stream_lock(stream->id, LOCK_RUNNING, request->host != NULL);
+
+		start_run(&run);
+		if (!finish_within(option_milliseconds(&run.stream->options, OPT_TIMEOUT),
+						   run_until_finished, &run))
+			report_timeout(run.stream);
+		Assert(run.record->result != NULL);
+
+		progress_withdraw();
+		stream_unlock(stream->id, LOCK_RUNNING, request->host != NULL);
+		stream_context_pop(&callback);
+	}
+}
+
+/* For a helper, while its leader holds the stream's lock.  It makes one attempt. */
+void
+run_help(const Stream *stream, const RunHost *host, const char *assignment)
+{
+	Document *work = document_parse(assignment);
+	RunRequest request = {.options = document_text(work, "options"), .host = host};
+	RunRecord record = {(int64) document_number(work, "run_id")};
+	Run run = {
+		.request = &request, .record = &record, .assignment = work, .memory = CurrentMemoryContext};
 	ErrorContextCallback callback;
 
-	run_use_stream(&run, stream);
-	run.try_memory = AllocSetContextCreate(run.memory, "incsync try", ALLOCSET_DEFAULT_SIZES);
-	run.step_memory = AllocSetContextCreate(run.memory, "incsync step", ALLOCSET_DEFAULT_SIZES);
+	SetConfigOption("lock_timeout", document_text(work, "lock_timeout"), PGC_USERSET,
+					PGC_S_SESSION);
+	use_stream(&run, stream);
 	stream_context_push(&callback, stream_name(stream));
-	stream_lock(stream->id, LOCK_RUNNING, run.host != NULL);
-
-	start_run(&run);
-	if (!finish_within(option_milliseconds(&run.stream->options, OPT_TIMEOUT), run_until_finished,
-					   &run))
-		report_timeout(run.stream);
-	if (run.checkpoint != NULL)
-		report_summary(&run);
-
-	MemoryContextDelete(run.step_memory);
-	MemoryContextDelete(run.try_memory);
-	progress_withdraw();
-	stream_unlock(stream->id, LOCK_RUNNING, run.host != NULL);
+	run_until_finished(&run);
 	stream_context_pop(&callback);
-	return run.result;
 }

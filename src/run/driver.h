@@ -1,10 +1,11 @@
 /*
- * A run: the chunks of one pass, each saved with its position.
+ * Running streams.
  */
 #ifndef INCSYNC_RUN_DRIVER_H
 #define INCSYNC_RUN_DRIVER_H
 
 #include "catalog/runs.h"
+#include "run/methods.h"
 
 /* What a worker does at certain points.  A run in the caller's transaction has no host. */
 typedef struct RunHost
@@ -24,11 +25,15 @@ typedef struct RunRequest
 	const char *started_by;
 	RunMode mode;
 	const char *options; /* JSON, for this run only; for a backfill, its request */
+
+	/* Comes before the capture's open, and like that may have the stream saved and opened anew. */
+	Next (*update_definition)(Attempt *attempt);
+
 	const RunHost *host;
 	int waiting_pid; /* of the caller that waits for a host */
 } RunRequest;
 
+extern void run_streams(const List *streams, const RunRequest *request, RunRecord *records);
 extern void run_help(const Stream *stream, const RunHost *host, const char *assignment);
-extern char *run_stream(const Stream *stream, const RunRequest *request, RunRecord *record);
 
 #endif

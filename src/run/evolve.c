@@ -5,47 +5,25 @@
 #include "postgres.h"
 
 #include "utils/builtins.h"
-#include "utils/lsyscache.h"
-#include "utils/typcache.h"
 
-#include "common/settings.h"
-#include "dynamic/binding.h"
 #include "run/evolve.h"
-#include "schema/alter.h"
 #include "source/selection.h"
-#include "source/widen.h"
-
-typedef struct ColumnChange
-{
-	const char *name;
-	const char *old_type;		/* NULL if it is new */
-	const SourceColumn *column; /* NULL if it is gone */
-
-	/* Its namesake in the destination. */
-	bool is_stored;
-	FormData_pg_attribute stored;
-} ColumnChange;
 
 static ColumnChange *
-make_change(const Target *target, const char *name, const char *old_type,
-			const SourceColumn *column)
+make_change(const char *name, const char *old_type, const SourceColumn *column)
 {
 	ColumnChange *change = palloc(sizeof(ColumnChange));
-	int attnum = target ? get_attnum(RelationGetRelid(target->relation), name) : 0;
 
-	*change = (ColumnChange){name, old_type, column, attnum > 0};
-	if (change->is_stored)
-		memcpy(&change->stored, TupleDescAttr(RelationGetDescr(target->relation), attnum - 1),
-			   ATTRIBUTE_FIXED_PART_SIZE);
+	*change = (ColumnChange){name, old_type, column};
 	return change;
 }
 
 /* Since the columns were last accepted.  A lost key column is an error under any policy. */
-static List *
-find_changes(const StreamPlan *plan)
+List *
+schema_changes(const StreamPlan *plan)
 {
 	const Stream *stream = plan->stream;
-	Target *target = stream_writes_files(stream) ? NULL : plan_open_target(plan, AccessShareLock);
+
 	List *changes = NIL;
 	ListCell *name;
 	ListCell *type;
@@ -56,22 +34,22 @@ find_changes(const StreamPlan *plan)
 		const SourceColumn *column = source_column_find(plan->output, lfirst(name));
 
 		if (column == NULL || strcmp(column->type_label, lfirst(type)) != 0)
-			changes = lappend(changes, make_change(target, lfirst(name), lfirst(type), column));
+			changes = lappend(changes, make_change(lfirst(name), lfirst(type), column));
 	}
 	foreach (cell, plan->output->columns)
 	{
 		const SourceColumn *column = lfirst(cell);
 
 		if (!names_contain(stream->source_columns, column->name))
-			changes = lappend(changes, make_change(target, column->name, NULL, column));
+			changes = lappend(changes, make_change(column->name, NULL, column));
 	}
-	if (target != NULL)
-		target_close(target);
+	if (changes != NIL)
+		destination_close(destination_open(plan, AccessShareLock));
 	return changes;
 }
 
-static char *
-describe_change(const ColumnChange *change)
+char *
+describe_column_change(const ColumnChange *change)
 {
 	if (change->column == NULL)
 		return psprintf("source column \"%s\" is gone", change->name);
@@ -81,60 +59,27 @@ describe_change(const ColumnChange *change)
 					change->column->type_label);
 }
 
-static char *
-accept_hint(const Stream *stream)
+char *
+schema_accept_hint(const Stream *stream)
 {
 	return psprintf("To accept that, run: SELECT incsync_alter_stream(%s, '{}');",
 					quote_literal_cstr(stream_name(stream)));
 }
 
-/* Returns whether the stored column is too narrow for the source's, and sets what it should be. */
-static bool
-needs_widening(const StreamPlan *plan, const ColumnChange *change, NewColumn *wider)
-{
-	const FormData_pg_attribute *stored = &change->stored;
-	LocalType both = type_holding_both((LocalType){stored->atttypid, stored->atttypmod},
-									   local_type_of(plan->reader, change->column));
-
-	*wider = (NewColumn){change->name, both.type, both.typmod, stored->attcollation};
-	return !stored->attgenerated &&
-		   (both.type != stored->atttypid || both.typmod != stored->atttypmod);
-}
-
+/* Without a method for it, a destination writes the columns that the stream has accepted. */
 static Warning *
-warn_of_gone_column(const ColumnChange *change, const char *hint)
+change_column(const StreamPlan *plan, const ColumnChange *change, bool follows)
 {
-	return make_warning(psprintf("%s, so its copy is no longer updated", describe_change(change)),
-						hint);
-}
+	const DestinationMethods *destination = destination_of(plan->stream);
+	char *description = describe_column_change(change);
 
-static Warning *
-warn_of_change(const StreamPlan *plan, const ColumnChange *change)
-{
-	const Stream *stream = plan->stream;
-	char *destination;
-	NewColumn wider;
-
-	if (stream_writes_files(stream))
-		return make_warning(psprintf("%s%s", describe_change(change),
-									 change->old_type ? "" : ", and is not written"),
-							accept_hint(stream));
-	destination = relation_sql_name(stream->destination);
-	if (change->old_type == NULL && !change->is_stored)
-		return make_warning(
-			psprintf("new source column \"%s\" is not copied", change->name),
-			psprintf("To copy it, add it to %s, or set on_schema_change to evolve. %s", destination,
-					 accept_hint(stream)));
-	if (change->old_type == NULL || !change->is_stored)
-		return NULL;
-	if (change->column == NULL)
-		return warn_of_gone_column(change, accept_hint(stream));
-	if (needs_widening(plan, change, &wider) ||
-		!column_can_be_assigned(change->column, getBaseType(change->stored.atttypid)))
-		return make_warning(psprintf("%s, which its copy may not hold", describe_change(change)),
-							psprintf("Change its type in %s, or set on_schema_change to evolve. %s",
-									 destination, accept_hint(stream)));
-	return NULL;
+	if (destination->change_column != NULL)
+		return destination->change_column(plan, change, follows);
+	if (follows)
+		return change->column ? make_routine_warning(description) : make_warning(description, NULL);
+	return make_warning(
+		psprintf("%s%s", description, change->old_type ? "" : ", and is not written"),
+		schema_accept_hint(plan->stream));
 }
 
 /* For the changes that the destination has not followed. */
@@ -144,72 +89,16 @@ schema_warnings(const StreamPlan *plan)
 	List *warnings = NIL;
 	ListCell *cell;
 
-	foreach (cell, find_changes(plan))
+	foreach (cell, schema_changes(plan))
 	{
 		Warning *warning = stream_schema_policy_is(plan->stream, "ignore")
-							   ? warn_of_change(plan, lfirst(cell))
-							   : make_warning(describe_change(lfirst(cell)), NULL);
+							   ? change_column(plan, lfirst(cell), false)
+							   : make_warning(describe_column_change(lfirst(cell)), NULL);
 
 		if (warning != NULL)
 			warnings = lappend(warnings, warning);
 	}
 	return warnings;
-}
-
-static Warning *
-add_column(const StreamPlan *plan, const SourceColumn *column)
-{
-	LocalType local = local_type_of(plan->reader, column);
-	NewColumn added = {column->name, local.type, local.typmod, local_collation_of(column)};
-
-	/* The rows that are there already would violate a domain's NOT NULL. */
-	if (DomainHasConstraints(added.type))
-		added.type = getBaseTypeAndTypmod(added.type, &added.typmod);
-	destination_add_column(plan->stream->destination, &added);
-	return make_routine_warning(psprintf("added column \"%s\" of type %s to %s", added.name,
-										 format_type_with_typemod(added.type, added.typmod),
-										 relation_sql_name(plan->stream->destination)));
-}
-
-static Warning *
-widen_column(const StreamPlan *plan, const ColumnChange *change)
-{
-	Oid table = plan->stream->destination;
-	NewColumn wider;
-	bool is_narrow = needs_widening(plan, change, &wider);
-	int level;
-
-	if (!column_can_be_assigned(change->column, getBaseType(wider.type)))
-		ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
-						errmsg("%s, and no wider type holds both", describe_change(change)),
-						errhint("Change the type of its copy in %s: text holds any value.",
-								relation_sql_name(table))));
-	if (!is_narrow)
-		return NULL;
-
-	level = settings_push_lock_timeout(MENDING_LOCK_TIMEOUT);
-	binding_release_table(table);
-	settings_pop(level);
-	destination_widen_column(table, &wider, plan->reader->writers_zone);
-	return make_routine_warning(psprintf("widened column \"%s\" of %s to %s", wider.name,
-										 relation_sql_name(table),
-										 format_type_with_typemod(wider.type, wider.typmod)));
-}
-
-static Warning *
-follow_change(const StreamPlan *plan, const ColumnChange *change)
-{
-	if (stream_writes_files(plan->stream))
-		return change->column ? make_routine_warning(describe_change(change))
-							  : make_warning(describe_change(change), NULL);
-	if (!change->is_stored)
-		return change->old_type == NULL ? add_column(plan, change->column) : NULL;
-	if (change->column != NULL)
-		return widen_column(plan, change);
-
-	if (change->stored.attnotnull && !change->stored.atthasdef && !change->stored.attidentity)
-		destination_allow_nulls(plan->stream->destination, change->name);
-	return warn_of_gone_column(change, NULL);
 }
 
 static void
@@ -219,12 +108,12 @@ report_changes(const StreamPlan *plan, List *changes)
 	ListCell *cell;
 
 	foreach (cell, changes)
-		lfirst(cell) = describe_change(lfirst(cell));
+		lfirst(cell) = describe_column_change(lfirst(cell));
 	ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 					errmsg("the columns of %s have changed: %s", source_table_label(plan->output),
 						   join_strings(changes, "; ")),
 					errdetail("Option on_schema_change is fail."),
-					errhint("Change the destination as needed. %s", accept_hint(stream))));
+					errhint("Change the destination as needed. %s", schema_accept_hint(stream))));
 }
 
 /* Takes the columns as they now are.  Saves nothing. */
@@ -236,72 +125,45 @@ schema_accept(Stream *stream, const StreamPlan *plan)
 	stream->excluded_columns = selection_exclusions(plan->table);
 }
 
-/* Its values stay, which someone who has just left out a secret must learn. */
-static void
-warn_of_abandoned_column(const Stream *stream, const char *name)
+/* Changing no option at all accepts the source's columns as they now are, unless a run is to follow
+ * them. */
+bool
+definition_accepts_columns(const Stream *stream)
 {
-	char *table = relation_sql_name(stream->destination);
+	const bool *given = stream->options.given;
 
-	ereport(WARNING,
-			(errmsg("column \"%s\" of %s is no longer updated, and keeps its values", name, table),
-			 errhint("To remove them, run: ALTER TABLE %s DROP COLUMN %s;", table,
-					 quote_identifier(name))));
+	return given[OPT_SOURCE] || given[OPT_SOURCE_TABLE] || given[OPT_DESTINATION] ||
+		   (!options_any_given(&stream->options, SCOPE_STREAM) &&
+			!stream_schema_policy_is(stream, "evolve"));
 }
 
-/* For changes that the user has made to the stream itself.  Saves nothing. */
-void
-schema_follow_definition(Stream *stream, const StreamPlan *plan)
+bool
+definition_reshapes_rows(const Stream *stream)
 {
-	ListCell *cell;
+	const bool *given = stream->options.given;
 
-	foreach (cell, find_changes(plan))
-	{
-		const ColumnChange *change = lfirst(cell);
-		const Warning *outcome =
-			stream_schema_policy_is(stream, "evolve") ? follow_change(plan, change) : NULL;
-
-		if (change->column == NULL && change->is_stored)
-			warn_of_abandoned_column(stream, change->name);
-		else if (outcome != NULL)
-			ereport(NOTICE, (errmsg_internal("%s", outcome->message)));
-		else if (change->old_type == NULL && !change->is_stored)
-			ereport(WARNING, (errmsg("column \"%s\" is not copied, since %s lacks it", change->name,
-									 relation_sql_name(stream->destination)),
-							  errhint("Add it there, and the next run fills it.")));
-	}
-	schema_accept(stream, plan);
-}
-
-static List *
-act_on_changes(const StreamPlan *plan, List *changes)
-{
-	List *warnings = NIL;
-	ListCell *cell;
-
-	if (changes != NIL && stream_schema_policy_is(plan->stream, "fail"))
-		report_changes(plan, changes);
-	foreach (cell, changes)
-	{
-		Warning *warning = stream_schema_policy_is(plan->stream, "evolve")
-							   ? follow_change(plan, lfirst(cell))
-							   : warn_of_change(plan, lfirst(cell));
-
-		if (warning != NULL)
-			warnings = lappend(warnings, warning);
-	}
-	return warnings;
+	return given[OPT_QUERY] || given[OPT_COLUMNS] || given[OPT_EXCLUDE_COLUMNS] ||
+		   given[OPT_TRANSFORM];
 }
 
 /* Act on any changes as the stream's policy says.  Returns whether that has changed the stream. */
 bool
-schema_evolve(const StreamPlan *plan, List **warnings)
+schema_evolve(const StreamPlan *plan, Run *run)
 {
 	Stream stream = *plan->stream;
-	List *changes = find_changes(plan);
+	List *changes = schema_changes(plan);
+	bool follows = stream_schema_policy_is(&stream, "evolve");
+	List *warnings = NIL;
+	ListCell *cell;
 
-	*warnings = act_on_changes(plan, changes);
+	if (changes != NIL && stream_schema_policy_is(&stream, "fail"))
+		report_changes(plan, changes);
+	foreach (cell, changes)
+		warnings = lappend(warnings, change_column(plan, lfirst(cell), follows));
+	run_warn_of_each(run, warnings);
+
 	stream.excluded_columns = selection_exclusions(plan->table);
-	if (changes != NIL && stream_schema_policy_is(&stream, "evolve"))
+	if (changes != NIL && follows)
 		schema_accept(&stream, plan);
 	else if (same_text(join_identifiers(stream.excluded_columns),
 					   join_identifiers(plan->stream->excluded_columns)))

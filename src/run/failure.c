@@ -3,10 +3,13 @@
  */
 #include "postgres.h"
 
+#include "utils/builtins.h"
+
 #include "common/error.h"
 #include "common/names.h"
 #include "io/libpq/connection.h"
 #include "run/failure.h"
+#include "run/methods.h"
 
 static void
 name_stream(void *stream)
@@ -38,6 +41,23 @@ failure_is_transient(const ErrorData *error)
 	return error->sqlerrcode == ERRCODE_T_R_DEADLOCK_DETECTED || error_is(error, ERROR_TRANSIENT) ||
 		   (ERRCODE_TO_CATEGORY(error->sqlerrcode) == ERRCODE_CONNECTION_EXCEPTION &&
 			!error_is(error, ERROR_LOGIN_REFUSED));
+}
+
+/* combination goes after "cannot". */
+void
+refuse_stream(const Stream *stream, const char *combination, const char *reason, const char *hint)
+{
+	ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+					errmsg("stream \"%s\" cannot %s", stream_name(stream), combination),
+					errdetail("%s", reason), errhint("%s", hint)));
+}
+
+char *
+overwrite_hint(const Stream *stream)
+{
+	return psprintf(
+		"To make the destination equal to the source, run: SELECT incsync_run(%s, overwrite => true);",
+		quote_literal_cstr(stream_name(stream)));
 }
 
 void
@@ -72,9 +92,9 @@ next_step(const ErrorData *error, const Stream *stream, bool is_in_row)
 		return ROW_SECURITY_HINT;
 	if (error_raised_by(error, "afterTriggerMarkEvents"))
 		return "Run the stream outside a transaction block, or as its owner.";
-	if (error->sqlerrcode == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED && stream_follows_log(stream))
-		return "A copy needs one more replication slot for a moment. At the source, raise max_replication_slots.";
-	if (stream_is_dynamic(stream))
+
+	/* The rest are about rows that are copied. */
+	if (capture_of(stream)->computes_rows)
 		return NULL;
 	if (error_raised_by(error, "enum_in"))
 		return "Add the label with ALTER TYPE ... ADD VALUE, then run the stream again.";

@@ -13,5 +13,8 @@ extern void stream_context_pop(const ErrorContextCallback *callback);
 extern void failure_explain(ErrorData *error, const Stream *stream, const RowFocus *focus);
 extern bool failure_is_transient(const ErrorData *error);
 extern void report_timeout(const Stream *stream);
+extern void refuse_stream(const Stream *stream, const char *combination, const char *reason,
+						  const char *hint);
+extern char *overwrite_hint(const Stream *stream);
 
 #endif

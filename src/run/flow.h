@@ -4,7 +4,7 @@
 #ifndef INCSYNC_RUN_FLOW_H
 #define INCSYNC_RUN_FLOW_H
 
-#include "run/plan.h"
+#include "run/methods.h"
 
 /* Sees the source's rows before the transform does. */
 typedef struct Gate Gate;
@@ -24,7 +24,7 @@ typedef struct Flow
 	int64 rows_delivered; /* to the sink, unless there is a gate */
 } Flow;
 
-typedef struct FlowRequest
+struct FlowRequest
 {
 	const StreamPlan *plan;
 	ScanRequest scan; /* with the shape that the sink takes */
@@ -33,7 +33,7 @@ typedef struct FlowRequest
 	Sink *sink;
 	RowFocus *focus;
 	bool skips_transform;
-} FlowRequest;
+};
 
 extern Flow *flow_open(const FlowRequest *request);
 extern bool flow_move_batch(Flow *flow);

@@ -74,7 +74,7 @@ metadata_is_filled(const Stream *stream, Metadata id, const List *incoming_names
 				 errhint("Rename it with option columns, or leave it out with exclude_columns.")));
 	if (id == META_TAG || id == META_VALID_FROM || id == META_VALID_TO)
 		return option != NULL;
-	return !is_incoming && (id != META_COMMITTED_AT || stream_follows_log(stream));
+	return !is_incoming && (id != META_COMMITTED_AT || capture_of(stream)->delivers_events);
 }
 
 /* In a new row, as text.  A row that arrives is not deleted, so it has no mark. */

@@ -4,7 +4,7 @@
 #ifndef INCSYNC_RUN_METADATA_H
 #define INCSYNC_RUN_METADATA_H
 
-#include "catalog/streams.h"
+#include "run/methods.h"
 #include "schema/create.h"
 
 #define TAG_COLUMN "_incsync_source"
@@ -38,16 +38,6 @@ typedef enum Metadata
 	META_SEQ, /* set by its default */
 	METADATA_COUNT
 } Metadata;
-
-/* What the stamps say. */
-typedef struct Provenance
-{
-	int64 run_id; /* 0 outside a run */
-	bool is_first_copy;
-	const char *moment;		  /* NULL for now */
-	const char *valid_from;	  /* NULL for that moment */
-	const char *committed_at; /* NULL unless the rows stand for one event */
-} Provenance;
 
 extern const NewColumn *metadata_column(Metadata id);
 extern const char *metadata_needed_by(const Stream *stream, Metadata id);

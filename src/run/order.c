@@ -1,14 +1,10 @@
 /*
- * In which order a pass reads, where its chunks may end, and how they can be written.
+ * In which order a pass reads, and where its chunks may end.
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
-#include "utils/lsyscache.h"
-
 #include "run/order.h"
 #include "source/deparse.h"
-#include "source/types.h"
 
 /* Whether an index of the source keeps the upsert key unique, NULLs aside. */
 bool
@@ -55,47 +51,12 @@ plan_no_namesake_meets(const StreamPlan *plan, const char *condition)
 					join_conditions(matches));
 }
 
-/* Whether values that differ at the source also differ in the destination's index. */
-static bool
-key_column_keeps_distinct(const SourceColumn *column, const Target *target, const KeyColumn *key)
-{
-	Form_pg_attribute attribute = target_attribute(target, key->column);
-	int32 typmod = attribute->atttypmod;
-	Oid type = getBaseTypeAndTypmod(attribute->atttypid, &typmod);
-
-	if (OidIsValid(key->collation) && !get_collation_isdeterministic(key->collation) &&
-		key->collation != local_collation_of(column))
-		return false;
-	if (type == TEXTOID || (type == VARCHAROID && typmod == -1))
-		return true;
-	if (type_is_integer(type) && type_is_integer(column->base_type))
-		return true;
-	return column_has_base_type(column, type) && (typmod == -1 || typmod == column->base_typmod);
-}
-
-static bool
-key_keeps_distinct(const StreamPlan *plan, const Target *target)
-{
-	ListCell *cell;
-
-	foreach (cell, target->key)
-	{
-		const KeyColumn *key = lfirst(cell);
-		const SourceColumn *origin =
-			plan_origin(plan, shape_column_name(&target->shape, key->column));
-
-		if (origin != NULL && !key_column_keeps_distinct(origin, target, key))
-			return false;
-	}
-	return true;
-}
-
 /* Whether no two rows of one snapshot of the source have the same key in the destination. */
 bool
-plan_rows_have_own_keys(const StreamPlan *plan, const Target *target)
+plan_rows_have_own_keys(const StreamPlan *plan, const Destination *destination)
 {
-	return target != NULL && plan_key_is_unique(plan) && key_keeps_distinct(plan, target) &&
-		   !target->null_keys_conflict;
+	return plan_key_is_unique(plan) && destination->keeps_keys_distinct &&
+		   !destination->null_keys_conflict;
 }
 
 /* No row with a NULL cursor is read, and knowing that makes for simpler SQL. */
@@ -119,16 +80,16 @@ mark_cursor_not_null(const StreamPlan *plan, List *order)
  * where that does it too.
  */
 static List *
-merging_order(const StreamPlan *plan, const Target *target, bool first_copy)
+merging_order(const StreamPlan *plan, const Destination *destination, bool first_copy)
 {
 	List *identity = source_row_identity(plan->table);
 	List *cursor = cursor_columns(plan->cursor);
-	bool by_key = first_copy && key_keeps_distinct(plan, target);
+	bool by_key = first_copy && destination->keeps_keys_distinct;
 
 	if (identity == NIL)
 		return by_key ? list_union_ptr(plan_source_key(plan), cursor)
 					  : list_union_ptr(cursor, plan_source_key(plan));
-	if (first_copy && plan_rows_have_own_keys(plan, target))
+	if (first_copy && plan_rows_have_own_keys(plan, destination))
 		return list_copy(identity);
 	return list_union_ptr(cursor, identity);
 }
@@ -138,10 +99,10 @@ merging_order(const StreamPlan *plan, const Target *target, bool first_copy)
  * each time that they are read again.  Returns false if no order keeps them together.
  */
 static bool
-order_shared_keys(const StreamPlan *plan, const Target *target, ScanRequest *request)
+order_shared_keys(const StreamPlan *plan, const Destination *destination, ScanRequest *request)
 {
 	List *by_age = list_union_ptr(cursor_columns(plan->cursor), source_row_identity(plan->table));
-	List *key = key_keeps_distinct(plan, target) ? plan_source_key(plan) : NIL;
+	List *key = destination->keeps_keys_distinct ? plan_source_key(plan) : NIL;
 
 	request->orders_ties = true;
 	request->order = key ? key : by_age;
@@ -152,29 +113,30 @@ order_shared_keys(const StreamPlan *plan, const Target *target, ScanRequest *req
 /* Sets the request's order.  Returns whether the rows may come in several chunks.
  */
 bool
-plan_order(const StreamPlan *plan, const Target *target, bool first_copy, ScanRequest *request)
+plan_order(const StreamPlan *plan, const Destination *destination, bool first_copy,
+		   ScanRequest *request)
 {
 	Keeping keeping = stream_keeping(plan->stream);
 
-	if (stream_keeps_history(plan->stream) && !plan_rows_have_own_keys(plan, target))
-		return order_shared_keys(plan, target, request);
+	if (stream_keeps_history(plan->stream) && !plan_rows_have_own_keys(plan, destination))
+		return order_shared_keys(plan, destination, request);
 
-	if (keeping == KEEP_ROWS && !stream_follows_log(plan->stream))
+	if (keeping == KEEP_ROWS && !capture_of(plan->stream)->delivers_events)
 		request->order = cursor_columns(plan->cursor);
 	else if (keeping == KEEP_ROWS || keeping == KEEP_SNAPSHOTS || keeping == KEEP_PARTITIONS)
 		request->order = list_copy(source_row_identity(plan->table));
 	else
-		request->order = merging_order(plan, target, first_copy);
+		request->order = merging_order(plan, destination, first_copy);
 	return true;
 }
 
 /* Whether its position still has a meaning. */
 bool
-plan_can_resume(const StreamPlan *plan, const Target *target, const Pass *pass)
+plan_can_resume(const StreamPlan *plan, const Destination *destination, const Pass *pass)
 {
 	ScanRequest request = {0};
 
-	(void) plan_order(plan, target, pass->from == NULL, &request);
+	(void) plan_order(plan, destination, pass->from == NULL, &request);
 	return pass->position == NIL || (same_text(order_signature(request.order), pass->order) &&
 									 list_length(request.order) == list_length(pass->position));
 }
@@ -193,23 +155,22 @@ plan_table_of_pass(const StreamPlan *plan, const Pass *pass)
 }
 
 /* Such rows can be counted against the stored ones only all at once. */
-static bool
-compares_without_key(const StreamPlan *plan, const Pass *pass)
+bool
+pass_compares_without_key(const StreamPlan *plan, const Pass *pass)
 {
 	return stream_keeping(plan->stream) == KEEP_ROWS && !pass->trusts_ledger &&
-		   !stream_writes_files(plan->stream) && !stream_follows_log(plan->stream);
+		   destination_of(plan->stream)->compares_rows &&
+		   !capture_of(plan->stream)->delivers_events;
 }
 
-/* The next rows of a pass.  If its order is no longer the right one, the pass starts over.  For
- * files, target is NULL. */
+/* The next rows of a pass.  If its order is no longer the right one, the pass starts over.  */
 ScanRequest
-plan_scan(const StreamPlan *plan, const Target *target, Pass *pass, int64 max_rows)
+plan_scan(const StreamPlan *plan, const Destination *destination, Pass *pass, int64 max_rows)
 {
-	ScanRequest request = {plan_table_of_pass(plan, pass), target ? &target->shape : NULL,
-						   pass->conditions};
-	bool may_split = plan_order(plan, target, pass->from == NULL, &request);
+	ScanRequest request = {plan_table_of_pass(plan, pass), destination->shape, pass->conditions};
+	bool may_split = plan_order(plan, destination, pass->from == NULL, &request);
 
-	if (!plan_can_resume(plan, target, pass) || compares_without_key(plan, pass))
+	if (!plan_can_resume(plan, destination, pass) || pass_compares_without_key(plan, pass))
 	{
 		pass->position = NIL;
 		pass->into_empty = false;
@@ -217,7 +178,7 @@ plan_scan(const StreamPlan *plan, const Target *target, Pass *pass, int64 max_ro
 	}
 	pass->order = order_signature(request.order);
 	request.after = pass->position;
-	request.max_rows = may_split && request.order != NIL && !compares_without_key(plan, pass)
+	request.max_rows = may_split && request.order != NIL && !pass_compares_without_key(plan, pass)
 						   ? max_rows
 						   : ALL_ROWS;
 
@@ -231,29 +192,4 @@ plan_scan(const StreamPlan *plan, const Target *target, Pass *pass, int64 max_ro
 	if (plan->cursor->column != NULL && !pass->reads_all)
 		request.order = mark_cursor_not_null(plan, request.order);
 	return request;
-}
-
-/* Whether no key comes twice in a whole first copy, during which the source changes. */
-static bool
-first_copy_has_each_key_once(const StreamPlan *plan)
-{
-	List *identity = source_row_identity(plan->table);
-
-	return identity != NIL && list_difference_ptr(identity, plan_source_key(plan)) == NIL;
-}
-
-WriteMethod
-plan_write_method(const StreamPlan *plan, const Target *target, const Pass *pass)
-{
-	bool keys_are_unique =
-		plan_rows_have_own_keys(plan, target) && !(plan->transform && plan->transform->may_repeat);
-
-	if (!stream_finds_by_key(plan->stream))
-		return choose_write_method(target, !compares_without_key(plan, pass), false);
-
-	/* In a merged table, the unique index tells if a key does come twice. */
-	if (stream_keeps_history(plan->stream) &&
-		!(keys_are_unique && first_copy_has_each_key_once(plan)))
-		return choose_write_method(target, false, keys_are_unique);
-	return choose_write_method(target, pass->into_empty, keys_are_unique);
 }

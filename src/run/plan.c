@@ -4,7 +4,9 @@
  */
 #include "postgres.h"
 
-#include "dest/table/key.h"
+#include "catalog/pg_class.h"
+
+#include "run/methods.h"
 #include "run/plan.h"
 #include "source/describe.h"
 #include "source/query.h"
@@ -16,12 +18,6 @@ plan_connect(const Stream *stream)
 {
 	StreamPlan *plan = palloc0(sizeof(StreamPlan));
 
-	if (stream_is_dynamic(stream))
-		ereport(ERROR,
-				(errcode(ERRCODE_WRONG_OBJECT_TYPE),
-				 errmsg("stream \"%s\" is a dynamic table, which has no cursor or transform",
-						stream_name(stream)),
-				 errhint("Change its query with incsync_alter_stream, or run it with overwrite.")));
 	plan->stream = stream;
 	plan->reader = reader_open(stream_option(stream, OPT_SOURCE),
 							   option_bool(&stream->options, OPT_ROW_SECURITY));
@@ -36,7 +32,7 @@ typed_cursor_column(const Stream *stream)
 {
 	const char *typed = stream_option(stream, OPT_CURSOR_COLUMN);
 
-	return typed == NULL || names_xmin(typed) || !stream_follows_cursor(stream) ? NULL : typed;
+	return typed == NULL || names_xmin(typed) || !capture_of(stream)->follows_cursor ? NULL : typed;
 }
 
 static const char *
@@ -173,13 +169,24 @@ plan_source_key(const StreamPlan *plan)
 	return columns;
 }
 
+Cursor *
+plan_create_cursor(const StreamPlan *plan)
+{
+	const CaptureMethods *capture = capture_of(plan->stream);
+
+	return cursor_create(plan->reader, plan->table, &plan->stream->options,
+						 capture->follows_cursor	? CURSOR_XMIN
+						 : capture->delivers_events ? CURSOR_LOG
+													: CURSOR_NONE);
+}
+
 void
 plan_choose_cursor(StreamPlan *plan)
 {
 	List *ordered;
 	ListCell *cell;
 
-	plan->cursor = cursor_create(plan->reader, plan->table, &plan->stream->options);
+	plan->cursor = plan_create_cursor(plan);
 
 	if (cursor_has_values(plan->cursor))
 		plan->setter = cursor_find_setter(plan->cursor);
@@ -220,47 +227,4 @@ void
 plan_close(StreamPlan *plan)
 {
 	plan->reader->methods->close(plan->reader);
-}
-
-void
-plan_check_not_own_source(const StreamPlan *plan)
-{
-	if (plan->reader->source == NULL && OidIsValid(plan->table->oid) &&
-		plan->stream->destination == plan->table->oid)
-		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-						errmsg("stream \"%s\" would write to its own source table %s",
-							   stream_name(plan->stream), plan->table->sql_name),
-						errhint("Name another table as destination, or give a source.")));
-}
-
-void
-plan_match_columns(const StreamPlan *plan, Target *target)
-{
-	target_match_columns(target, source_column_names(plan->output->columns), &plan->provenance);
-}
-
-Target *
-plan_open_target(const StreamPlan *plan, LOCKMODE lock)
-{
-	Target *target;
-
-	plan_check_not_own_source(plan);
-	target = target_open(plan->stream, lock);
-	plan_match_columns(plan, target);
-	target_find_key_index(target);
-	target_check_privileges(target);
-	return target;
-}
-
-/* The names of the incoming columns that the destination lacks. */
-List *
-plan_uncopied_columns(const StreamPlan *plan, const Target *target)
-{
-	List *names = NIL;
-	ListCell *cell;
-
-	foreach (cell, source_column_names(plan->output->columns))
-		if (!target_has_column(target, lfirst(cell)))
-			names = lappend(names, lfirst(cell));
-	return names;
 }

@@ -5,11 +5,20 @@
 #define INCSYNC_RUN_PLAN_H
 
 #include "catalog/checkpoints.h"
-#include "dest/table/sinks.h"
 #include "source/cursor.h"
 #include "source/scan.h"
 #include "source/setter.h"
 #include "transform/transform.h"
+
+/* What the stamps of a row say: see run/metadata.h. */
+typedef struct Provenance
+{
+	int64 run_id; /* 0 outside a run */
+	bool is_first_copy;
+	const char *moment;		  /* NULL for now */
+	const char *valid_from;	  /* NULL for that moment */
+	const char *committed_at; /* NULL unless the rows stand for one event */
+} Provenance;
 
 typedef struct StreamPlan
 {
@@ -33,11 +42,8 @@ extern StreamPlan *plan_open(const Stream *stream);
 extern StreamPlan *plan_open_for_pass(const Stream *stream);
 extern void plan_close(StreamPlan *plan);
 
-extern void plan_check_not_own_source(const StreamPlan *plan);
-extern void plan_match_columns(const StreamPlan *plan, Target *target);
-extern Target *plan_open_target(const StreamPlan *plan, LOCKMODE lock);
+extern Cursor *plan_create_cursor(const StreamPlan *plan);
 extern List *plan_source_key(const StreamPlan *plan);
-extern List *plan_uncopied_columns(const StreamPlan *plan, const Target *target);
 extern SourceColumn *plan_origin(const StreamPlan *plan, const char *output_name);
 extern const RowShape *plan_read_shape(const StreamPlan *plan, const RowShape *written);
 extern List *plan_read_columns(const StreamPlan *plan, const RowShape *written);

@@ -100,8 +100,9 @@ require_table(const SourceTable *table)
 						errhint("Use a cursor_column, or mode full.")));
 }
 
+/* kind is that of the mode.  For CURSOR_XMIN, a cursor column gives it its own. */
 Cursor *
-cursor_create(Reader *reader, const SourceTable *table, const Options *options)
+cursor_create(Reader *reader, const SourceTable *table, const Options *options, CursorKind kind)
 {
 	Cursor *cursor = palloc0(sizeof(Cursor));
 	const char *typed = option_text(options, OPT_CURSOR_COLUMN);
@@ -113,12 +114,8 @@ cursor_create(Reader *reader, const SourceTable *table, const Options *options)
 	if (typed != NULL && !names_xmin(typed))
 		cursor->column = source_column_get(table, typed);
 
-	if (option_is(options, OPT_MODE, "full"))
-		cursor->kind = CURSOR_NONE;
-	else if (option_is(options, OPT_MODE, "log"))
-		cursor->kind = CURSOR_LOG;
-	else
-		cursor->kind = cursor->column ? kind_of_type(cursor->column->base_type) : CURSOR_XMIN;
+	cursor->kind =
+		kind == CURSOR_XMIN && cursor->column ? kind_of_type(cursor->column->base_type) : kind;
 
 	if (cursor->kind == CURSOR_XMIN)
 		require_xmin(table);

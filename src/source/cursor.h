@@ -63,7 +63,8 @@ cursor_is_time_or_number(const Cursor *cursor)
 }
 
 extern bool names_xmin(const char *typed);
-extern Cursor *cursor_create(Reader *reader, const SourceTable *table, const Options *options);
+extern Cursor *cursor_create(Reader *reader, const SourceTable *table, const Options *options,
+							 CursorKind kind);
 extern char *cursor_type_name(const Cursor *cursor);
 extern bool cursor_misses_repeated_hour(const Cursor *cursor);
 extern char *cursor_safe_condition(const Cursor *cursor, const char *value);

@@ -62,12 +62,13 @@ source_parse_user_sql(Reader *reader, const char *what, const char *sql)
 	return parsing.tree;
 }
 
+/* sql may be NULL. */
 bool
 query_has_variable(const char *sql, const char *variable)
 {
 	ListCell *cell;
 
-	foreach (cell, user_sql_split(QUERY, sql))
+	foreach (cell, sql ? user_sql_split(QUERY, sql) : NIL)
 		if (same_text(((SqlPiece *) lfirst(cell))->variable, variable))
 			return true;
 	return false;

@@ -11,6 +11,7 @@
 #include "capture/cursor/pass.h"
 #include "source/deparse.h"
 #include "source/describe.h"
+#include "stream/kinds.h"
 #include "stream/validate.h"
 
 #define RECENT_ROWS 10000
@@ -149,7 +150,7 @@ check_future(const StreamPlan *plan, const CursorMarks *marks)
 List *
 check_stream_cursor(const Stream *stream)
 {
-	StreamPlan *plan = plan_open(stream);
+	StreamPlan *plan = stream_open_plan(stream);
 	List *findings = NIL;
 
 	if (cursor_has_values(plan->cursor))

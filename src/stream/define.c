@@ -11,6 +11,7 @@
 #include "stream/define.h"
 #include "stream/dynamic.h"
 #include "stream/inherit.h"
+#include "stream/kinds.h"
 #include "stream/rediscover.h"
 #include "stream/resolve.h"
 
@@ -163,15 +164,22 @@ apply_change(const Stream *before, Stream *after)
 	schedule_merge(after, &after->options);
 }
 
-/* changes is a JSON object.  The caller holds the stream's lock. */
-void
+/*
+ * changes is a JSON object.  The caller holds the stream's lock.  Returns whether it must run the
+ * stream with overwrite in this transaction, so that no one sees new columns before they are
+ * filled.
+ */
+bool
 redefine_stream(const Stream *before, const char *changes)
 {
 	Stream after = *before;
+	bool is_filled_anew;
 
 	options_apply(&after.options, changes, SCOPE_STREAM);
+	is_filled_anew = stream_is_dynamic(before) && !options_stand_alone(&after.options);
 	revise_transform(&after);
 	apply_change(before, &after);
+	return is_filled_anew;
 }
 
 /* The caller holds the stream's lock. */
@@ -198,7 +206,7 @@ check_draft(const Stream *stream, Revision *revision)
 	drafted.transform = revision;
 	stream_context_push(&callback, stream_name(stream));
 	caller = stream_act_as_owner(stream);
-	plan_close(plan_open(&drafted));
+	plan_close(stream_open_plan(&drafted));
 	role_leave(caller);
 	stream_context_pop(&callback);
 }

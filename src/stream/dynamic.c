@@ -16,6 +16,7 @@
 #include "schedule/edit.h"
 #include "schedule/shmem.h"
 #include "stream/dynamic.h"
+#include "stream/kinds.h"
 #include "stream/resolve.h"
 
 static void

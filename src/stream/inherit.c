@@ -7,6 +7,7 @@
 #include "utils/builtins.h"
 
 #include "common/pattern.h"
+#include "run/methods.h"
 #include "source/cursor.h"
 #include "stream/inherit.h"
 
@@ -24,7 +25,8 @@ member_uses_fallback(const Stream *group, const List *columns)
 {
 	const char *named = stream_option(group, OPT_CURSOR_COLUMN);
 
-	return named != NULL && find_cursor(named, columns) == NULL && stream_follows_cursor(group);
+	return named != NULL && find_cursor(named, columns) == NULL &&
+		   capture_of(group)->follows_cursor;
 }
 
 static const char *
@@ -34,7 +36,7 @@ choose_cursor(const Stream *member, const Stream *group, const List *columns)
 	const char *found = named ? find_cursor(named, columns) : NULL;
 	ListCell *cell;
 
-	if (found != NULL || !stream_follows_cursor(member))
+	if (found != NULL || !capture_of(member)->follows_cursor)
 		return found;
 	if (columns == NIL && member->id != 0)
 		return stream_option(member, OPT_CURSOR_COLUMN);
@@ -55,7 +57,7 @@ choose_lookback(const Stream *member, const Stream *group, const List *columns)
 {
 	const char *named = stream_option(group, OPT_CURSOR_COLUMN);
 
-	if (named == NULL || !stream_follows_cursor(member) ||
+	if (named == NULL || !capture_of(member)->follows_cursor ||
 		!same_text(find_cursor(named, columns), stream_option(member, OPT_CURSOR_COLUMN)))
 		return NULL;
 	return stream_option(group, OPT_LOOKBACK);

@@ -12,10 +12,11 @@
 
 #include "capture/cursor/pass.h"
 #include "common/stage.h"
-#include "dest/files/export.h"
 #include "run/flow.h"
 #include "run/order.h"
 #include "source/types.h"
+#include "stream/dynamic.h"
+#include "stream/kinds.h"
 #include "stream/preview.h"
 
 #define READ_AHEAD_FACTOR 10
@@ -105,22 +106,20 @@ shape_of_columns(const StreamPlan *plan, const List *columns)
 	return shape;
 }
 
-/* For a table, in its types. */
 static void
 show_next_run(StreamPlan *plan, const PreviewRequest *request)
 {
 	Checkpoint *checkpoint = pass_prepare(plan, &(PassRequest){0});
-	Target *target;
+	Destination *destination;
 	ScanRequest scan;
 
 	plan->provenance = pass_provenance(plan->stream, checkpoint, 0);
-	target = stream_writes_files(plan->stream) ? NULL : plan_open_target(plan, AccessShareLock);
-	scan = plan_scan(plan, target, checkpoint->pass, request->max_rows);
-	if (target == NULL)
-		scan.shape = shape_of_columns(plan, export_open(plan)->outputs);
+	destination = destination_open(plan, AccessShareLock);
+	scan = plan_scan(plan, destination, checkpoint->pass, request->max_rows);
+	if (destination->previewed != NIL)
+		scan.shape = shape_of_columns(plan, destination->previewed);
 	show_first_rows(plan, scan, request);
-	if (target != NULL)
-		target_close(target);
+	destination_close(destination);
 }
 
 /* From the start of the source, and with columns that the destination may yet lack. */
@@ -140,6 +139,11 @@ preview_stream(const Stream *stream, const PreviewRequest *request)
 	Stream shown = *stream;
 	StreamPlan *plan;
 
+	if (stream_is_dynamic(stream))
+	{
+		dynamic_preview(stream, request);
+		return;
+	}
 	if (request->draft != NULL)
 		shown.transform = request->draft;
 	plan = plan_open(&shown);

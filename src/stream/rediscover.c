@@ -5,19 +5,22 @@
 
 #include "utils/builtins.h"
 #include "utils/memutils.h"
+#include "utils/timestamp.h"
 
-#include "capture/log/protect.h"
 #include "catalog/schedules.h"
 #include "common/document.h"
 #include "common/error.h"
 #include "common/pattern.h"
+#include "dest/table/target.h"
 #include "run/failure.h"
+#include "run/run.h"
 #include "schedule/shmem.h"
 #include "schema/create.h"
 #include "source/describe.h"
 #include "source/discover.h"
 #include "stream/define.h"
 #include "stream/inherit.h"
+#include "stream/kinds.h"
 #include "stream/rediscover.h"
 #include "stream/resolve.h"
 
@@ -142,7 +145,7 @@ group_list_tables(const Stream *group)
 		if (!pattern_matches_table(stream_option(group, OPT_SOURCE_TABLE),
 								   &((BaseTable *) lfirst(cell))->name))
 			tables = foreach_delete_current(tables, cell);
-	if (is_this_database && !stream_writes_files(group))
+	if (is_this_database && stream_writes_table(group))
 		tables = without_own_copies(group, tables);
 	foreach (cell, tables)
 		if (!group_covers(group, &((BaseTable *) lfirst(cell))->name))
@@ -175,7 +178,7 @@ require_no_rows(const Stream *probe, const Stream *group)
 	RoleSwitch caller = stream_act_as_owner(probe);
 	Target *target = target_open(probe, AccessShareLock);
 
-	if (!target_is_empty(target))
+	if (!table_is_empty(&target->base))
 		ereport(
 			ERROR,
 			(errcode(ERRCODE_DUPLICATE_TABLE),
@@ -239,7 +242,7 @@ create_member(void *argument)
 	member_inherit(member, group, candidate->table->columns, all);
 
 	candidate->has_own_stream =
-		!stream_writes_files(member) && look_at_destination(candidate->search, member);
+		stream_writes_table(member) && look_at_destination(candidate->search, member);
 	if (candidate->has_own_stream)
 		return;
 	store_new_stream(member);
@@ -449,16 +452,16 @@ rediscover_table(const Stream *stream)
 
 /* One of those without a table does for all that share its slot. */
 static void
-let_go_of_wal(const Stream *stream)
+release_source(const Stream *stream)
 {
 	ListCell *cell;
 
 	foreach (cell,
 			 stream->is_group ? streams_of_group(stream) : list_make1(unconstify(Stream *, stream)))
-		if (stream_follows_log(lfirst(cell)) &&
+		if (capture_of(lfirst(cell))->release_source != NULL &&
 			stream_health(((Stream *) lfirst(cell))->id)->table_missing)
 		{
-			log_let_go_of_wal(lfirst(cell));
+			capture_of(lfirst(cell))->release_source(lfirst(cell));
 			return;
 		}
 }
@@ -470,8 +473,26 @@ rediscover(const Stream *stream, bool adopts_tables)
 	List *discoveries =
 		stream->is_group ? rediscover_group(stream, adopts_tables) : rediscover_table(stream);
 
-	let_go_of_wal(stream);
+	release_source(stream);
 	schedule_next_rediscovery(stream);
 	launcher_wakeup_at_commit();
 	return discoveries;
+}
+
+/* For RunRequest.update_definition.  To look for its tables is all that a group's own run does. */
+Next
+update_definition_for_run(Attempt *attempt)
+{
+	const Stream *stream = attempt->stream;
+	ListCell *cell;
+
+	if (stream->is_group && stream_health(stream->id)->rediscover_at <= GetCurrentTimestamp())
+		foreach (cell, rediscover(stream_reload(stream->id), false))
+			run_warn(attempt->run, discovery_warning(lfirst(cell)));
+	if (stream->is_group)
+		return NEXT_NOTHING;
+	if (!stream->is_unchecked)
+		return NEXT_CHUNK;
+	resolve_waiting_stream(stream);
+	return NEXT_ATTEMPT;
 }

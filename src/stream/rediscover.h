@@ -4,8 +4,7 @@
 #ifndef INCSYNC_STREAM_REDISCOVER_H
 #define INCSYNC_STREAM_REDISCOVER_H
 
-#include "catalog/streams.h"
-#include "run/warning.h"
+#include "run/methods.h"
 
 /* A row of incsync_rediscover. */
 typedef struct Discovery
@@ -20,5 +19,6 @@ extern List *rediscover(const Stream *stream, bool adopts_tables);
 extern List *group_list_tables(const Stream *group);
 extern const List *member_columns(const Stream *member, const List *tables);
 extern Warning *discovery_warning(const Discovery *discovery);
+extern Next update_definition_for_run(Attempt *attempt);
 
 #endif

@@ -6,6 +6,7 @@
 #include "capture/cursor/continuity.h"
 #include "run/failure.h"
 #include "schedule/shmem.h"
+#include "stream/kinds.h"
 #include "stream/reset.h"
 
 /* To go back keeps all that is known of the source.  To skip rows accepts it as the next run finds
@@ -29,7 +30,7 @@ state_after_reset(const StreamPlan *plan, const Checkpoint *saved, char *value, 
 		state->skipped_below = value;
 
 	/* Files have no rows to compare with, so this is how to accept a changed source. */
-	if (stream_writes_files(plan->stream))
+	if (!destination_of(plan->stream)->compares_rows)
 	{
 		state->identity = NULL;
 		state->ledger = (LedgerNote){0};
@@ -42,15 +43,15 @@ checkpoint_at_value(const StreamPlan *plan, const char *typed_value)
 {
 	const Stream *stream = plan->stream;
 	const Checkpoint *saved = checkpoint_load(stream);
-	Target *target = stream_writes_files(stream) ? NULL : plan_open_target(plan, AccessShareLock);
+	Destination *destination = destination_open(plan, AccessShareLock);
 	Checkpoint checkpoint = {.value = cursor_parse_value(plan->cursor, typed_value, false),
 							 .cursor_type = cursor_type_name(plan->cursor),
-							 .destination_storage = target ? target_storage(target) : NIL,
-							 .destination_has_rows = target && !target_is_empty(target)};
+							 .destination_storage = destination_storage(destination),
+							 .destination_has_rows = !destination_is_empty(destination)};
 	bool skips_rows = saved->value == NULL ||
 					  !same_text(saved->cursor_type, checkpoint.cursor_type) ||
 					  cursor_value_is_above(plan->cursor, checkpoint.value, saved->value) ||
-					  (target && destination_may_have_lost_rows(saved, target));
+					  destination_may_have_lost_rows(saved, destination);
 
 	cursor_require_safe(plan->cursor, checkpoint.value);
 	if (skips_rows)
@@ -59,8 +60,7 @@ checkpoint_at_value(const StreamPlan *plan, const char *typed_value)
 						stream_name(stream), checkpoint.value),
 				 errhint("To read them after all, call incsync_reset without a value.")));
 	checkpoint.source_state = state_after_reset(plan, saved, checkpoint.value, skips_rows);
-	if (target != NULL)
-		target_close(target);
+	destination_close(destination);
 	return checkpoint;
 }
 
@@ -68,7 +68,7 @@ static Checkpoint
 reset_to_value(const Stream *stream, const char *typed_value)
 {
 	RoleSwitch caller = stream_act_as_owner(stream);
-	StreamPlan *plan = plan_open(stream);
+	StreamPlan *plan = stream_open_plan(stream);
 	Checkpoint checkpoint;
 
 	if (!cursor_has_values(plan->cursor))

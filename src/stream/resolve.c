@@ -8,7 +8,6 @@
 #include "utils/builtins.h"
 #include "utils/guc.h"
 
-#include "capture/cursor/continuity.h"
 #include "capture/cursor/guarantee.h"
 #include "capture/cursor/pass.h"
 #include "capture/log/define.h"
@@ -16,18 +15,17 @@
 #include "catalog/schedules.h"
 #include "common/compat.h"
 #include "common/pattern.h"
-#include "dest/files/define.h"
-#include "dest/table/define.h"
 #include "io/libpq/server.h"
-#include "io/store/location.h"
 #include "run/deletes.h"
 #include "run/evolve.h"
 #include "run/failure.h"
+#include "run/metadata.h"
 #include "run/order.h"
 #include "schedule/shmem.h"
 #include "source/describe.h"
 #include "source/discover.h"
 #include "stream/define.h"
+#include "stream/kinds.h"
 #include "stream/resolve.h"
 #include "stream/rules.h"
 #include "stream/validate.h"
@@ -94,27 +92,6 @@ connect_to_source(Stream *stream)
 	return plan_connect(stream);
 }
 
-/* Changing no option at all accepts the source's columns as they now are, unless a run is to follow
- * them. */
-static bool
-accepts_columns(const Stream *stream)
-{
-	const bool *given = stream->options.given;
-
-	return given[OPT_SOURCE] || given[OPT_SOURCE_TABLE] || given[OPT_DESTINATION] ||
-		   (!options_any_given(&stream->options, SCOPE_STREAM) &&
-			!stream_schema_policy_is(stream, "evolve"));
-}
-
-static bool
-reshapes_rows(const Stream *stream)
-{
-	const bool *given = stream->options.given;
-
-	return given[OPT_QUERY] || given[OPT_COLUMNS] || given[OPT_EXCLUDE_COLUMNS] ||
-		   given[OPT_TRANSFORM];
-}
-
 /* Beside a query it need not exist, since it only gives variables their values. */
 static char *
 qualify_source_table(const Stream *stream, Reader *reader, bool may_wait)
@@ -175,7 +152,7 @@ resolve_source_table(Stream *stream, StreamPlan *plan, bool may_wait)
 	require_selection_matches(stream, plan->table);
 	plan_analyze_transform(plan);
 	stream->is_unchecked = false;
-	if (accepts_columns(stream))
+	if (definition_accepts_columns(stream))
 		schema_accept(stream, plan);
 	return true;
 }
@@ -213,8 +190,7 @@ resolve_group(Stream *group, const StreamPlan *plan)
 			psprintf("%s." TABLE_VARIABLE, quote_identifier(stream_name(group)));
 
 	example = template_expand(values[OPT_DESTINATION], stream_name(group), &(TableName){"s", "t"});
-	if (is_url(example))
-		(void) location_parse(example);
+
 	if (!template_has_table(values[OPT_DESTINATION]) &&
 		!(values[OPT_SOURCE_TAG] && !is_url(example) &&
 		  template_names_source(values[OPT_SOURCE_TAG])))
@@ -240,7 +216,7 @@ resolve_cursor(Stream *stream, const StreamPlan *plan)
 	char **value = &stream->options.values[OPT_CURSOR_COLUMN];
 	const Cursor *cursor;
 
-	if (*value == NULL && stream_follows_cursor(stream))
+	if (*value == NULL && capture_of(stream)->follows_cursor)
 	{
 		const char *suggestion = suggest_cursor(plan->reader, plan->table);
 
@@ -253,7 +229,7 @@ resolve_cursor(Stream *stream, const StreamPlan *plan)
 				 suggestion ? ", such as " : "", suggestion ? quote_identifier(suggestion) : "")));
 	}
 
-	cursor = cursor_create(plan->reader, plan->table, &stream->options);
+	cursor = plan_create_cursor(plan);
 	if (*value != NULL)
 		*value = pstrdup(cursor->column ? quote_identifier(name_as_typed(cursor->column, *value))
 										: XMIN_CURSOR);
@@ -281,15 +257,6 @@ replace_member(Stream *stream)
 	}
 }
 
-SourceFacts
-source_facts(const StreamPlan *plan)
-{
-	return (SourceFacts){
-		false, finding_ok(judge_guarantee(plan)),
-		list_union_oid(plan->table->is_in_this_database ? plan->table->relations : NIL,
-					   plan->joined_tables)};
-}
-
 /* Someone who has just masked a key must learn that the old values stay. */
 static void
 report_rows_of_old_shape(const StreamPlan *plan)
@@ -314,33 +281,35 @@ report_rows_of_old_shape(const StreamPlan *plan)
 }
 
 static void
-resolve_table_destination(Stream *stream, StreamPlan *plan)
+report_uncopied_columns(const StreamPlan *plan)
 {
-	resolve_destination(stream, plan);
+	Destination *destination = destination_open(plan, AccessShareLock);
+
+	if (destination->lacking != NIL)
+		ereport(NOTICE, (errmsg("stream \"%s\" leaves out source columns that %s lacks: %s",
+								stream_name(plan->stream), destination->name,
+								join_identifiers(destination->lacking))));
+	destination_close(destination);
+}
+
+static void
+resolve_destination(Stream *stream, StreamPlan *plan)
+{
+	const DestinationMethods *methods = destination_of(stream);
+
+	if (methods->resolve != NULL)
+		methods->resolve(stream, plan);
 	replace_member(stream);
 	require_own_history(stream);
-	complete_destination(stream, plan);
-	if (reshapes_rows(stream) && !accepts_columns(stream))
-		schema_follow_definition(stream, plan);
+	if (methods->complete != NULL)
+		methods->complete(stream, plan);
 	require_valid_plan(plan);
 	if (stream->options.given[OPT_TRANSFORM] && !stream->options.given[OPT_DESTINATION])
 		report_rows_of_old_shape(plan);
 	if (stream->options.given[OPT_DESTINATION] || stream->options.given[OPT_SOURCE_TAG])
-		deletes_check_neighbours(stream);
-
-	if (accepts_columns(stream))
+		require_no_deleting_neighbour(stream);
+	if (definition_accepts_columns(stream))
 		report_uncopied_columns(plan);
-	stream->options.values[OPT_DESTINATION] = relation_sql_name(stream->destination);
-}
-
-static void
-resolve_file_destination(Stream *stream, StreamPlan *plan)
-{
-	if (reshapes_rows(stream))
-		schema_accept(stream, plan);
-	plan_choose_cursor(plan);
-	export_resolve(stream, plan);
-	require_valid_plan(plan);
 }
 
 static SourceFacts
@@ -358,11 +327,8 @@ resolve_tables(Stream *stream, StreamPlan *plan, bool may_wait)
 	require_steady_outputs(plan);
 	if (stream->options.given[OPT_QUERY])
 		warn_of_lossy_query(plan);
-	if (stream_writes_files(stream))
-		resolve_file_destination(stream, plan);
-	else
-		resolve_table_destination(stream, plan);
-	return source_facts(plan);
+	resolve_destination(stream, plan);
+	return *source_facts(plan);
 }
 
 static SourceFacts
@@ -436,8 +402,8 @@ reloads_for_transform(const Stream *before, const Stream *after)
 static bool
 leaves_its_files(const Stream *before, const Stream *after)
 {
-	return stream_writes_files(before) && !same_text(stream_option(before, OPT_DESTINATION),
-													 stream_option(after, OPT_DESTINATION));
+	return !stream_writes_table(before) && !same_text(stream_option(before, OPT_DESTINATION),
+													  stream_option(after, OPT_DESTINATION));
 }
 
 static bool

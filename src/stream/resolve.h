@@ -8,7 +8,6 @@
 
 extern void require_free_name(const Stream *stream);
 extern void resolve_owner(Stream *stream);
-extern SourceFacts source_facts(const StreamPlan *plan);
 extern void store_new_stream(Stream *stream);
 extern void store_changed_stream(const Stream *before, Stream *after);
 extern void resolve_waiting_stream(const Stream *stream);

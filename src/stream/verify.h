@@ -4,19 +4,16 @@
 #ifndef INCSYNC_STREAM_VERIFY_H
 #define INCSYNC_STREAM_VERIFY_H
 
-#include "catalog/streams.h"
+#include "run/methods.h"
 
-typedef struct Verification
+typedef enum Repair
 {
-	int64 source_rows;
-	int64 destination_rows;
-	int64 missing;
-	int64 extra;
-	int64 different;
-	int64 repaired;
-	List *sample_keys;
-} Verification;
+	REPAIR_IN_PLACE, /* by verify_stream */
+	REPAIR_BY_BACKFILL,
+	REPAIR_BY_OVERWRITE
+} Repair;
 
+extern Repair stream_repair_method(const Stream *stream);
 extern Verification verify_stream(const Stream *stream, bool repair);
 
 #endif

@@ -4,6 +4,8 @@
 #ifndef INCSYNC_TRANSFORM_TRANSFORM_H
 #define INCSYNC_TRANSFORM_TRANSFORM_H
 
+#include "nodes/bitmapset.h"
+
 #include "catalog/transforms.h"
 #include "common/sink.h"
 #include "source/table.h"

@@ -11,6 +11,7 @@
 #include "common/compat.h"
 #include "run/driver.h"
 #include "schedule/shmem.h"
+#include "stream/rediscover.h"
 #include "worker/dispatch.h"
 
 static bool
@@ -59,7 +60,8 @@ Outcome
 run_here(const char *name, const RunMode *mode, const char *options)
 {
 	Stream *stream = stream_get_locked(name);
-	RunRequest request = {GetUserNameFromId(GetUserId(), false), *mode, options};
+	RunRequest request = {GetUserNameFromId(GetUserId(), false), *mode, options,
+						  update_definition_for_run};
 	RunRecord record = {0};
 	MemoryContext memory;
 	MemoryContext context;
@@ -68,9 +70,9 @@ run_here(const char *name, const RunMode *mode, const char *options)
 	require_fresh_snapshots(stream);
 	memory = AllocSetContextCreate(CurrentMemoryContext, "incsync run", ALLOCSET_DEFAULT_SIZES);
 	context = MemoryContextSwitchTo(memory);
-	result = run_stream(stream, &request, &record);
+	run_streams(list_make1(stream), &request, &record);
 	MemoryContextSwitchTo(context);
-	result = pstrdup(result);
+	result = pstrdup(record.result);
 	MemoryContextDelete(memory);
 
 	launcher_wakeup_at_commit();

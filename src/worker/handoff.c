@@ -16,6 +16,7 @@
 #include "catalog/locks.h"
 #include "common/pause.h"
 #include "common/snapshot.h"
+#include "run/methods.h"
 #include "worker/channel.h"
 #include "worker/handoff.h"
 #include "worker/job.h"

@@ -13,6 +13,7 @@
 #include "common/names.h"
 #include "common/query.h"
 #include "run/failure.h"
+#include "run/methods.h"
 #include "schedule/graph.h"
 #include "worker/dispatch.h"
 #include "worker/run_all.h"

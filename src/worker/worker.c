@@ -20,6 +20,7 @@
 #include "common/snapshot.h"
 #include "run/driver.h"
 #include "run/failure.h"
+#include "stream/rediscover.h"
 #include "worker/channel.h"
 #include "worker/helpers.h"
 #include "worker/job.h"
@@ -113,10 +114,9 @@ announce_stream(const Stream *stream)
 static void
 do_job(void)
 {
-	RunRequest request = {NameStr(job.started_by), job.mode, call ? call->options : "{}", &host,
-						  call ? call->caller_pid : 0};
+	RunRequest request = {NameStr(job.started_by),	 job.mode, call ? call->options : "{}",
+						  update_definition_for_run, &host,	   call ? call->caller_pid : 0};
 	Stream *stream;
-	char *result;
 
 	exchange_with_caller();
 	if (!job_still_stands())
@@ -133,9 +133,9 @@ do_job(void)
 		return;
 	}
 
-	result = run_stream(stream, &request, &record);
+	run_streams(list_make1(stream), &request, &record);
 	if (call != NULL)
-		channel_send_result(result);
+		channel_send_result(record.result);
 }
 
 static void

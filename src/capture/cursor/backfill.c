@@ -26,13 +26,13 @@ require_cursor_column(const Stream *stream)
 						errmsg("stream \"%s\" is a group, whose members have cursors of their own",
 							   stream_name(stream)),
 						errhint("Backfill each member: incsync.status lists them.")));
-	if (stream_writes_files(stream) && stream_keeping(stream) != KEEP_PARTITIONS)
+	if (!destination_of(stream)->compares_rows && stream_keeping(stream) != KEEP_PARTITIONS)
 		ereport(ERROR,
 				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				 errmsg("stream \"%s\" only adds files, so a backfill would write its rows twice",
 						stream_name(stream)),
 				 errhint("To do that all the same, call incsync_reset with a value.")));
-	if (cursor == NULL || names_xmin(cursor) || !stream_follows_cursor(stream))
+	if (cursor == NULL || names_xmin(cursor) || !capture_of(stream)->follows_cursor)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 						errmsg("stream \"%s\" has no cursor column to backfill a range of",
 							   stream_name(stream)),

@@ -4,7 +4,7 @@
 #ifndef INCSYNC_CAPTURE_CURSOR_BACKFILL_H
 #define INCSYNC_CAPTURE_CURSOR_BACKFILL_H
 
-#include "run/plan.h"
+#include "run/methods.h"
 
 /* The request that repairs partitions. */
 #define BACKFILL_ALL_ROWS "{}"

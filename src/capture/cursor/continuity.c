@@ -10,8 +10,7 @@
 #include "utils/builtins.h"
 
 #include "capture/cursor/continuity.h"
-#include "capture/log/gaps.h"
-#include "dest/table/compare.h"
+#include "run/failure.h"
 #include "source/deparse.h"
 
 typedef struct Signs
@@ -25,6 +24,12 @@ typedef struct Signs
 	List *attached; /* OIDs, as text, of new partitions, if any has rows */
 	bool backwards; /* new rows are below the checkpoint */
 } Signs;
+
+static bool
+can_compare(const StreamPlan *plan)
+{
+	return destination_of(plan->stream)->compares_rows;
+}
 
 static Oid
 storage_table(const char *entry)
@@ -127,14 +132,6 @@ describe_signs(const StreamPlan *plan, const Signs *signs)
 	return psprintf("the server of source table %s was restarted, restored or replaced", name);
 }
 
-char *
-overwrite_hint(const Stream *stream)
-{
-	return psprintf(
-		"To make the destination equal to the source, run: SELECT incsync_run(%s, overwrite => true);",
-		quote_literal_cstr(stream_name(stream)));
-}
-
 static void
 report_changed_source(const Horizon *horizon, const Signs *signs, const char *evidence)
 {
@@ -155,7 +152,7 @@ start_over_because(const StreamPlan *plan, const Signs *signs, const char *evide
 {
 	const char *name = quote_literal_cstr(stream_name(plan->stream));
 
-	if (stream_writes_files(plan->stream) && stream_keeping(plan->stream) == KEEP_ROWS)
+	if (!can_compare(plan) && stream_keeping(plan->stream) == KEEP_ROWS)
 		ereport(
 			ERROR,
 			(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -170,20 +167,17 @@ start_over_because(const StreamPlan *plan, const Signs *signs, const char *evide
 }
 
 /* Compares the rows that the checkpoint claims are delivered. */
-static Audit
-audit_settled_rows(const Horizon *horizon, CompareScope scope, RowFocus *focus)
+static Verification
+audit_settled_rows(const Horizon *horizon, bool only_keys, RowFocus *focus)
 {
 	const Cursor *cursor = horizon->plan->cursor;
-	char *left_out = horizon_unsettled_rows(horizon);
-	Comparison *comparison = comparison_begin(horizon->plan, scope, AccessShareLock, focus);
-	Audit audit = {0};
+	CompareRequest request = {focus, only_keys, .skips_extra = true,
+							  .left_out = horizon_unsettled_rows(horizon)};
 
 	if (cursor_has_values(cursor))
-		left_out = psprintf("(%s) OR (%s) IS NOT TRUE", left_out,
-							cursor_floor_condition(cursor, horizon->before->skipped_below));
-	(void) comparison_audit(comparison, left_out, &audit);
-	comparison_end(comparison);
-	return audit;
+		request.left_out = psprintf("(%s) OR (%s) IS NOT TRUE", request.left_out,
+									cursor_floor_condition(cursor, horizon->before->skipped_below));
+	return destination_of(horizon->plan->stream)->compare(horizon->plan, &request);
 }
 
 /* Such a stream scans the whole table in any case, so it reads all again at any doubt. */
@@ -234,11 +228,11 @@ has_settled_rows(const Horizon *horizon)
 static bool
 most_keys_are_gone(const StreamPlan *plan, RowFocus *focus)
 {
-	Comparison *comparison = comparison_begin(plan, COMPARE_KEYS, AccessShareLock, focus);
-	RowTally extras = comparison_count_extras(comparison);
+	Verification keys =
+		destination_of(plan->stream)
+			->compare(plan, &(CompareRequest){focus, .only_keys = true, .skips_missing = true});
 
-	comparison_end(comparison);
-	return extras.count > comparison->stored_rows / 2;
+	return keys.extra > keys.destination_rows / 2;
 }
 
 /*
@@ -270,8 +264,8 @@ count_settled_differences(const Horizon *horizon, const Signs *signs, WitnessFat
 	bool server_changed = signs->recovered || signs->restarted;
 	bool was_vacuumed = signs->rewritten && table->shows_xmin && list_length(table->storage) == 1 &&
 						!signs_are_sure(signs) && !server_changed && !signs->backwards;
-	Audit audit = audit_settled_rows(horizon, was_vacuumed ? COMPARE_KEYS : COMPARE_ROWS, focus);
-	int64 count = audit.missing.count + (was_vacuumed ? 0 : audit.different.count);
+	Verification audit = audit_settled_rows(horizon, was_vacuumed, focus);
+	int64 count = audit.missing + (was_vacuumed ? 0 : audit.different);
 
 	if (count > 0 && (fate == WITNESS_LOST ? server_changed || signs->reloaded
 										   : fate == WITNESS_REWRITTEN && signs_are_sure(signs)))
@@ -279,7 +273,7 @@ count_settled_differences(const Horizon *horizon, const Signs *signs, WitnessFat
 			horizon, signs,
 			psprintf("Of its rows below the checkpoint, the destination lacks " INT64_FORMAT
 					 " and has " INT64_FORMAT " with other values",
-					 audit.missing.count, audit.different.count));
+					 audit.missing, audit.different));
 	return count;
 }
 
@@ -364,7 +358,7 @@ attached_rows_are_old(const Horizon *horizon, const Signs *signs)
 }
 
 /*
- * For a pass that is no first copy.  Raises an error where reading on could put
+ * The ContinuityCheck of a cursor.  Raises an error where reading on could put
  * unrelated rows over the stored ones.  Keeps the witness if it still serves.
  */
 Continuity
@@ -377,20 +371,16 @@ continuity_of_source(const Horizon *horizon, const CursorMarks *marks,
 	bool gained_column;
 	Signs signs;
 
-	if (before->identity == NULL)
-		return (Continuity){0};
-	if (plan->cursor->kind == CURSOR_LOG)
-		return log_continuity(horizon);
 	signs = compare_states(plan->cursor, before, horizon->now);
 	gained_column = source_state_gained_column(before, horizon->now);
-	if (stream_writes_files(plan->stream) && gained_column)
+	if (!can_compare(plan) && gained_column)
 		return (Continuity){
 			true,
 			make_routine_warning(
 				"the columns or the format of the files have changed, so all partitions are written again")};
 
 	/* The ledger then has all rows. */
-	if (stream_writes_files(plan->stream) && stream_keeping(plan->stream) == KEEP_ROWS &&
+	if (!can_compare(plan) && stream_keeping(plan->stream) == KEEP_ROWS &&
 		horizon_follows_xids(plan))
 		return (Continuity){0};
 	if (horizon_follows_xids(plan))
@@ -416,8 +406,8 @@ continuity_of_source(const Horizon *horizon, const CursorMarks *marks,
 	signs.backwards = cursor_went_backwards(horizon, marks, fate);
 	if (signs_are_sure(&signs) || signs.recovered || signs.rewritten || signs.attached != NIL ||
 		signs.backwards || (signs.restarted && fate != WITNESS_INTACT))
-		return stream_writes_files(plan->stream) ? weigh_signs_for_files(horizon, &signs, fate)
-												 : weigh_signs(horizon, &signs, fate, focus);
+		return can_compare(plan) ? weigh_signs(horizon, &signs, fate, focus)
+								 : weigh_signs_for_files(horizon, &signs, fate);
 	return (Continuity){0};
 }
 
@@ -439,26 +429,26 @@ continuity_allows_resume(const SourceState *at_start, const SourceState *now,
 }
 
 bool
-destination_may_have_lost_rows(const Checkpoint *checkpoint, const Target *target)
+destination_may_have_lost_rows(const Checkpoint *checkpoint, const Destination *destination)
 {
 	List *new_tables = NIL;
 
-	return (checkpoint->destination_has_rows && target_is_empty(target)) ||
-		   storage_was_rewritten(checkpoint->destination_storage, target_storage(target),
+	return (checkpoint->destination_has_rows && destination_is_empty(destination)) ||
+		   storage_was_rewritten(checkpoint->destination_storage, destination_storage(destination),
 								 &new_tables);
 }
 
 /* For a stream that has delivered some rows. */
 Continuity
 continuity_of_destination(const Horizon *horizon, const Checkpoint *checkpoint,
-						  const Target *target, RowFocus *focus)
+						  const Destination *destination, RowFocus *focus)
 {
-	if (!destination_may_have_lost_rows(checkpoint, target))
+	if (!destination_may_have_lost_rows(checkpoint, destination))
 		return (Continuity){0};
-	if (checkpoint->destination_has_rows && target_is_empty(target))
+	if (checkpoint->destination_has_rows && destination_is_empty(destination))
 		return (Continuity){
 			true, make_warning(psprintf("destination %s was emptied, so all rows are read again",
-										target->sql_name),
+										destination->name),
 							   NULL)};
 
 	/* What an unfinished pass has delivered cannot be told from what it has not. */
@@ -467,15 +457,15 @@ continuity_of_destination(const Horizon *horizon, const Checkpoint *checkpoint,
 			true,
 			make_warning(
 				psprintf("destination %s was truncated or rewritten, so all rows are read again",
-						 target->sql_name),
+						 destination->name),
 				NULL)};
 
-	if (audit_settled_rows(horizon, COMPARE_KEYS, focus).missing.count == 0)
+	if (audit_settled_rows(horizon, true, focus).missing == 0)
 		return (Continuity){checkpoint->pass != NULL};
 	return (Continuity){
 		true,
 		make_warning(
 			psprintf("destination %s was truncated and has lost rows, so all rows are read again",
-					 target->sql_name),
+					 destination->name),
 			NULL)};
 }

@@ -14,13 +14,17 @@ typedef struct Continuity
 	Warning *warning; /* may be NULL */
 } Continuity;
 
-extern char *overwrite_hint(const Stream *stream);
+/* For a pass that is no first copy.  marks is NULL for a cursor without values. */
+typedef Continuity (*ContinuityCheck)(const Horizon *horizon, const CursorMarks *marks,
+									  const WitnessColumns *columns, RowFocus *focus);
+
 extern Continuity continuity_of_source(const Horizon *horizon, const CursorMarks *marks,
 									   const WitnessColumns *columns, RowFocus *focus);
 extern bool continuity_allows_resume(const SourceState *at_start, const SourceState *now,
 									 const WitnessColumns *columns);
-extern bool destination_may_have_lost_rows(const Checkpoint *checkpoint, const Target *target);
+extern bool destination_may_have_lost_rows(const Checkpoint *checkpoint,
+										   const Destination *destination);
 extern Continuity continuity_of_destination(const Horizon *horizon, const Checkpoint *checkpoint,
-											const Target *target, RowFocus *focus);
+											const Destination *destination, RowFocus *focus);
 
 #endif

@@ -149,3 +149,15 @@ judge_guarantee(const StreamPlan *plan)
 		return verdict(VERDICT_UNKNOWN, doubt_of_user_sql(plan));
 	return finding;
 }
+
+SourceFacts *
+source_facts(const StreamPlan *plan)
+{
+	SourceFacts *facts = palloc(sizeof(SourceFacts));
+
+	*facts = (SourceFacts){
+		false, finding_ok(judge_guarantee(plan)),
+		list_union_oid(plan->table->is_in_this_database ? plan->table->relations : NIL,
+					   plan->joined_tables)};
+	return facts;
+}

@@ -4,8 +4,9 @@
 #ifndef INCSYNC_CAPTURE_CURSOR_GUARANTEE_H
 #define INCSYNC_CAPTURE_CURSOR_GUARANTEE_H
 
-#include "stream/validate.h"
+#include "run/checks.h"
 
 extern Finding *judge_guarantee(const StreamPlan *plan);
+extern SourceFacts *source_facts(const StreamPlan *plan);
 
 #endif

@@ -4,7 +4,7 @@
 #ifndef INCSYNC_CAPTURE_CURSOR_HORIZON_H
 #define INCSYNC_CAPTURE_CURSOR_HORIZON_H
 
-#include "run/plan.h"
+#include "run/methods.h"
 #include "source/state.h"
 
 /* One step from a checkpoint towards the next. */

@@ -90,7 +90,8 @@ lower_value(const Cursor *cursor, char *value, char *other)
 bool
 plan_uses_ledger(const StreamPlan *plan)
 {
-	return (stream_keeping(plan->stream) == KEEP_ROWS && !stream_follows_log(plan->stream)) ||
+	return (stream_keeping(plan->stream) == KEEP_ROWS &&
+			!capture_of(plan->stream)->delivers_events) ||
 		   (stream_keeping(plan->stream) == KEEP_PARTITIONS && cursor_has_values(plan->cursor) &&
 			!horizon_follows_xids(plan));
 }
@@ -107,7 +108,7 @@ within_earlier_ledger(const Horizon *horizon, char *value)
 {
 	const StreamPlan *plan = horizon->plan;
 
-	if (!stream_writes_files(plan->stream) || horizon->before == NULL ||
+	if (destination_of(plan->stream)->compares_rows || horizon->before == NULL ||
 		horizon_follows_xids(plan) || !hashes_as_noted(plan, &horizon->before->ledger))
 		return value;
 	return higher_value(plan->cursor, value, horizon->before->ledger.floor);
@@ -176,7 +177,7 @@ ledger_choose_rows(const Horizon *horizon, Pass *pass)
 	pass->trusts_ledger = hashes_as_noted(plan, before) &&
 						  same_text(lower_value(cursor, before->floor, lowest), before->floor) &&
 						  ledger_is_whole(plan->stream, before->pass, pass->started_at);
-	if (!pass->trusts_ledger && !stream_writes_files(plan->stream) &&
+	if (!pass->trusts_ledger && destination_of(plan->stream)->compares_rows &&
 		!stored_rows_show_cursor(plan))
 		lowest = cursor_has_values(cursor)
 					 ? lower_value(cursor, lowest, horizon->before->skipped_below)
@@ -311,7 +312,7 @@ ledger_open(const StreamPlan *plan, const Checkpoint *checkpoint)
 
 	*ledger = (Ledger){{open_gate},
 					   plan,
-					   !pass->trusts_ledger && !stream_writes_files(plan->stream),
+					   !pass->trusts_ledger && destination_of(plan->stream)->compares_rows,
 					   .now = source_state_from_json(pass->source_state)->ledger};
 	ledger->room = FIRST_ROOM;
 	ledger->noted.values = palloc(sizeof(int64) * ledger->room);

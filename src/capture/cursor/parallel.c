@@ -1,33 +1,43 @@
 /*
  * Running the ranges of a pass in several workers.
  *
- * Whoever gets a range's lock reads it. Helpers are only ever a help: one that does not start, or
- * fails, leaves its range to the leader, which then meets the same error and deals with it.
+ * Whoever gets a range's lock reads it.  Helpers are only ever a help: one that does not start, or
+ * fails, leaves its range to the leader, which then meets the same error and deals with it.  So the
+ * leader goes through the ranges twice: it takes those that are free, and then waits for each.
+ *
+ * A range of rows has its position in incsync.ranges.  A range of partitions needs none, since
+ * those that are written are no longer pending.
  */
 #include "postgres.h"
 
 #include <unistd.h>
 
 #include "miscadmin.h"
-#include "storage/lock.h"
-#include "storage/proc.h"
-#include "utils/guc.h"
-#include "utils/memutils.h"
 
 #include "capture/cursor/parallel.h"
 #include "capture/cursor/pass.h"
 #include "capture/cursor/split.h"
+#include "catalog/files.h"
 #include "catalog/locks.h"
-#include "common/document.h"
-#include "common/settings.h"
-#include "dest/files/run.h"
-#include "run/failure.h"
 #include "source/state.h"
 
 #define LARGE_PASS_ROWS 100000
 
 /* Of max_worker_processes, for the helpers of all runs with parallel auto. */
 #define AUTOMATIC_HELPERS_DIVISOR 4
+
+struct Ranges
+{
+	Attempt *attempt;
+	int count;
+	List *bounds; /* between ranges of partitions; NIL for ranges of rows */
+	int helpers;
+	int turn; /* the next range to try, or that plus count to wait for */
+
+	bool has_current;
+	Range current;
+	Pass part; /* the pass, as far as it is in that range */
+};
 
 static bool
 is_automatic(const Stream *stream)
@@ -36,10 +46,10 @@ is_automatic(const Stream *stream)
 }
 
 /* With the leader. Only a run that commits its chunks and has no limit on them can have helpers. */
-int
-parallel_workers(const Run *run)
+static int
+count_workers(const Run *run)
 {
-	if (run->host == NULL || run->request->mode.is_backfill ||
+	if (run->request->host == NULL || run->request->mode.is_backfill ||
 		stream_option(run->stream, OPT_MAX_RUN_ROWS) != NULL)
 		return 1;
 	if (!is_automatic(run->stream))
@@ -48,60 +58,31 @@ parallel_workers(const Run *run)
 }
 
 /* That are worth more than one worker. */
-int64
-parallel_fewest_rows(const Stream *stream)
+static int64
+fewest_rows(const Stream *stream)
 {
 	return is_automatic(stream)
 			   ? LARGE_PASS_ROWS
 			   : Min(LARGE_PASS_ROWS, 2 * option_int(&stream->options, OPT_CHUNK_ROWS));
 }
 
-/* Of a range. The totals that come back have the rows of the other workers too. */
-void
-parallel_end_chunk(Run *run)
+/* For the leader, which cuts a new pass if that is large. */
+Ranges *
+ranges_begin(Attempt *attempt)
 {
-	Pass *pass = run->checkpoint->pass;
-	int64 read_before = run->record->counts.read;
+	const Stream *stream = attempt->stream;
+	Ranges ranges = {attempt};
+	int workers = count_workers(attempt->run);
 
-	run->pass_is_over = false;
-	pass->rows += run->step_counts.read;
-	run_save_step(run, false);
-	pass->rows += run->record->counts.read - read_before - run->step_counts.read;
-	run->faults = run->tries_to_make_room = 0;
-	run->progress.rows_read = pass->rows;
-	if (!run->is_helper)
-		run_report_chunk(run);
-}
-
-/* Waiting is on the lock, so that the deadlock detector sees it. */
-static bool
-lock_range(const LOCKTAG *tag, bool waits)
-{
-	int level = settings_push();
-	bool is_locked;
-
-	settings_set("lock_timeout", "0");
-	is_locked = LockAcquire(tag, ExclusiveLock, true, !waits) != LOCKACQUIRE_NOT_AVAIL;
-	settings_pop(level);
-	return is_locked;
-}
-
-static ErrorData *
-run_free_ranges(Run *run, int ranges, bool waits)
-{
-	ErrorData *error = NULL;
-
-	for (int number = 0; error == NULL && number < ranges; number++)
-	{
-		LOCKTAG tag = lock_tag(LOCK_RANGE, number, run->stream->id);
-
-		if (!lock_range(&tag, waits))
-			continue;
-		error = stream_writes_files(run->stream) ? export_run_range(run, number)
-												 : split_run_range(run, number);
-		(void) LockRelease(&tag, ExclusiveLock, true);
-	}
-	return error;
+	if (workers > 1 && stream_keeping(stream) == KEEP_PARTITIONS)
+		ranges.bounds = partitions_cut_pending(stream, workers, fewest_rows(stream));
+	else if (workers > 1)
+		workers = split_pass(attempt, workers, fewest_rows(stream));
+	if (ranges.bounds == NIL && attempt->checkpoint->pass->split == NULL)
+		return NULL;
+	ranges.count = ranges.bounds ? list_length(ranges.bounds) + 1 : ranges_count(stream);
+	ranges.helpers = Min(workers, ranges.count) - 1;
+	return memcpy(palloc(sizeof(Ranges)), &ranges, sizeof(Ranges));
 }
 
 /* One address may lead to several servers, of which a standby may lag. */
@@ -113,53 +94,31 @@ describe_server(const StreamPlan *plan)
 	return psprintf("%s %s", state->identity, state->started_at);
 }
 
-/* JSON with all that a helper cannot load. */
-static char *
-describe_work(const Run *run, int ranges)
+/* They are told all that they cannot load. */
+static void
+start_helpers(const Ranges *ranges)
 {
-	Reader *reader = run->plan->reader;
-	const Provenance *provenance = &run->plan->provenance;
+	const Attempt *attempt = ranges->attempt;
+	Reader *reader = attempt->plan->reader;
+	const Provenance *provenance = &attempt->plan->provenance;
 	char *snapshot =
 		reader->holds_snapshot
 			? rows_required(reader_query(reader, QUERY_CATALOG, "SELECT pg_export_snapshot()"), 0,
 							0)
 			: NULL;
 
-	return document_object(list_concat(
-		list_make5(document_text_member("run_id", int_to_text(run->record->id)),
-				   document_text_member("options", run->request->options),
-				   document_text_member("pass", run->checkpoint->pass->started_at),
-				   document_text_member("ranges", int_to_text(ranges)),
-				   document_texts_member("bounds", run->bounds)),
-		list_make5(document_text_member("snapshot", snapshot),
-				   document_text_member("server", describe_server(run->plan)),
-				   document_text_member("lock_timeout", int_to_text(LockTimeout)),
-				   document_text_member("valid_from", provenance->valid_from),
-				   document_text_member("is_first_copy", int_to_text(provenance->is_first_copy)))));
-}
-
-/* As the leader. No helper is left when it returns. */
-ErrorData *
-parallel_run(Run *run, int ranges)
-{
-	int helpers = Min(run->workers, ranges) - 1;
-	ErrorData *error;
-
-	run->step_counts = (RunCounts){0};
-	run_save_step(run, false);
-	if (helpers > 0)
-	{
-		run->host->start_helpers(helpers, describe_work(run, ranges));
-		ereport(NOTICE, (errmsg("stream \"%s\": reading %d ranges with up to %d workers",
-								stream_name(run->stream), ranges, helpers + 1)));
-	}
-	error = run_free_ranges(run, ranges, false);
-	if (error == NULL)
-		error = run_free_ranges(run, ranges, true);
-	if (helpers > 0)
-		run->host->stop_helpers(error == NULL);
-	run->pass_is_over = false;
-	return error;
+	run_start_helpers(
+		attempt->run, ranges->helpers,
+		list_concat(list_make3(document_text_member("pass", attempt->checkpoint->pass->started_at),
+							   document_text_member("ranges", int_to_text(ranges->count)),
+							   document_texts_member("bounds", ranges->bounds)),
+					list_make4(document_text_member("snapshot", snapshot),
+							   document_text_member("server", describe_server(attempt->plan)),
+							   document_text_member("valid_from", provenance->valid_from),
+							   document_text_member("is_first_copy",
+													int_to_text(provenance->is_first_copy)))));
+	ereport(NOTICE, (errmsg("stream \"%s\": reading %d ranges with up to %d workers",
+							stream_name(attempt->stream), ranges->count, ranges->helpers + 1)));
 }
 
 /* So that such helpers leave workers for the runs of other streams, in all databases. */
@@ -171,7 +130,7 @@ find_place_for_helper(void)
 		LOCKTAG tag;
 
 		SET_LOCKTAG_ADVISORY(tag, InvalidOid, 0, place, LOCK_HELPER);
-		if (lock_range(&tag, false))
+		if (lock_try_for_session(&tag))
 			return true;
 	}
 	return false;
@@ -190,51 +149,126 @@ share_snapshot(const StreamPlan *plan, const char *snapshot)
 		psprintf("SET LOCAL lock_timeout = 1; SELECT FROM %s LIMIT 0", plan->table->sql_name));
 }
 
-/* As a run would that resumes it. Returns false if that finds something changed. */
-static bool
-join_pass(Run *run, Document *work)
+/* For a helper, as a run would that resumes the pass.  It gives up if that finds a change. */
+Ranges *
+ranges_join(Attempt *attempt)
 {
-	RoleSwitch caller = stream_act_as_owner(run->stream);
-	bool is_same;
+	Document *work = attempt->run->assignment;
+	StreamPlan *plan = attempt->plan;
+	Ranges *ranges = palloc(sizeof(Ranges));
 
-	run->plan = plan_open_for_pass(run->stream);
-	run->checkpoint = pass_prepare(run->plan, &(PassRequest){0});
-	run->plan->provenance = pass_provenance(run->stream, run->checkpoint, run->record->id);
-	run->plan->provenance.valid_from = document_text(work, "valid_from");
-	run->plan->provenance.is_first_copy = document_number(work, "is_first_copy") != 0;
-	run->bounds = document_texts(work, "bounds");
-	is_same = same_text(run->checkpoint->pass->started_at, document_text(work, "pass")) &&
-			  same_text(describe_server(run->plan), document_text(work, "server"));
-	if (is_same && document_text(work, "snapshot") != NULL)
-		share_snapshot(run->plan, document_text(work, "snapshot"));
-	role_leave(caller);
-	return is_same;
+	if (is_automatic(attempt->stream) && !find_place_for_helper())
+		return NULL;
+	attempt->checkpoint = pass_prepare(plan, &(PassRequest){0});
+	if (!same_text(attempt->checkpoint->pass->started_at, document_text(work, "pass")) ||
+		!same_text(describe_server(plan), document_text(work, "server")))
+		return NULL;
+
+	plan->provenance =
+		pass_provenance(attempt->stream, attempt->checkpoint, attempt->run->record->id);
+	plan->provenance.valid_from = document_text(work, "valid_from");
+	plan->provenance.is_first_copy = document_number(work, "is_first_copy") != 0;
+	if (document_text(work, "snapshot") != NULL)
+		share_snapshot(plan, document_text(work, "snapshot"));
+	*ranges =
+		(Ranges){attempt, (int) document_number(work, "ranges"), document_texts(work, "bounds")};
+	return ranges;
 }
 
-/* For a helper, while its leader holds the stream's lock. */
-void
-run_help(const Stream *stream, const RunHost *host, const char *assignment)
+/* A leader without helpers has the ranges to itself, and may be in a user's session. */
+static bool
+needs_locks(const Ranges *ranges)
 {
-	Document *work = document_parse(assignment);
-	RunRequest request = {.options = document_text(work, "options"), .host = host};
-	RunRecord record = {(int64) document_number(work, "run_id")};
-	Run run = {.request = &request,
-			   .host = host,
-			   .record = &record,
-			   .is_helper = true,
-			   .memory = CurrentMemoryContext,
-			   .try_memory = CurrentMemoryContext};
-	ErrorContextCallback callback;
-	ErrorData *error = NULL;
+	return ranges->helpers > 0 || ranges->attempt->run->assignment != NULL;
+}
 
-	SetConfigOption("lock_timeout", document_text(work, "lock_timeout"), PGC_USERSET,
-					PGC_S_SESSION);
-	run_use_stream(&run, stream);
-	run.step_memory = AllocSetContextCreate(run.memory, "incsync step", ALLOCSET_DEFAULT_SIZES);
-	stream_context_push(&callback, stream_name(stream));
-	if ((!is_automatic(run.stream) || find_place_for_helper()) && join_pass(&run, work))
-		error = run_free_ranges(&run, (int) document_number(work, "ranges"), false);
-	if (error != NULL)
-		ReThrowError(error);
-	stream_context_pop(&callback);
+static void
+give_up_range(Ranges *ranges)
+{
+	LOCKTAG tag = lock_tag(LOCK_RANGE, ranges->current.number, ranges->attempt->stream->id);
+
+	if (ranges->has_current && needs_locks(ranges))
+		(void) LockRelease(&tag, ExclusiveLock, true);
+	ranges->has_current = false;
+}
+
+/* Waiting is on the lock, so that the deadlock detector sees it. */
+static void
+try_range(Ranges *ranges, int number, bool waits)
+{
+	const Attempt *attempt = ranges->attempt;
+	LOCKTAG tag = lock_tag(LOCK_RANGE, number, attempt->stream->id);
+	MemoryContext context;
+
+	if (needs_locks(ranges) && waits)
+		lock_acquire_patiently(&tag, ExclusiveLock, true);
+	else if (needs_locks(ranges) && !lock_try_for_session(&tag))
+		return;
+
+	ranges->has_current = true;
+	ranges->current = (Range){number};
+	ranges->part = *attempt->checkpoint->pass;
+	context = MemoryContextSwitchTo(attempt->memory);
+	if (ranges->bounds != NIL)
+	{
+		ranges->current.from = number > 0 ? list_nth(ranges->bounds, number - 1) : NULL;
+		ranges->current.to = number < ranges->count - 1 ? list_nth(ranges->bounds, number) : NULL;
+	}
+	else
+	{
+		ranges->current = range_load(attempt->stream, number);
+		split_narrow_pass(attempt->plan, &ranges->current, &ranges->part);
+	}
+	MemoryContextSwitchTo(context);
+}
+
+/* Points the chunk at an unfinished range.  Returns false if this worker has none left. */
+bool
+ranges_choose(Ranges *ranges, Chunk *chunk)
+{
+	int turns = ranges->helpers > 0 ? 2 * ranges->count : ranges->count;
+
+	if (ranges->turn == 0 && ranges->helpers > 0)
+		start_helpers(ranges);
+	for (; !ranges->has_current || ranges->current.is_done; ranges->turn++)
+	{
+		give_up_range(ranges);
+		if (ranges->turn == turns)
+			return false;
+		try_range(ranges, ranges->turn % ranges->count, ranges->turn >= ranges->count);
+	}
+	chunk->range = &ranges->current;
+	chunk->pass = &ranges->part;
+	return true;
+}
+
+void
+ranges_save_position(Ranges *ranges, const Chunk *chunk)
+{
+	Range *range = &ranges->current;
+
+	Assert(ranges->has_current && chunk->range == range);
+	range->order = ranges->part.order;
+	range->position = ranges->part.position;
+	range->is_done = chunk->is_last;
+	range->rows_read += chunk->counts.read;
+	range->destination_has_rows = ranges->attempt->checkpoint->destination_has_rows;
+	if (ranges->bounds == NIL)
+		range_save(ranges->attempt->stream, range);
+}
+
+/* No helper is left when it returns.  Once the leader is done, the pass ends with an empty chunk.
+ */
+void
+ranges_end(Ranges *ranges, bool are_done)
+{
+	const Attempt *attempt = ranges->attempt;
+
+	give_up_range(ranges);
+	if (ranges->helpers > 0)
+		attempt->run->request->host->stop_helpers(are_done);
+	if (!are_done || attempt->run->assignment != NULL || ranges->bounds != NIL)
+		return;
+	ranges_delete(attempt->stream);
+	attempt->checkpoint->pass->conditions = list_make1("false");
 }

@@ -4,11 +4,16 @@
 #ifndef INCSYNC_CAPTURE_CURSOR_PARALLEL_H
 #define INCSYNC_CAPTURE_CURSOR_PARALLEL_H
 
-#include "run/steps.h"
+#include "run/run.h"
 
-extern int parallel_workers(const Run *run);
-extern int64 parallel_fewest_rows(const Stream *stream);
-extern ErrorData *parallel_run(Run *run, int ranges);
-extern void parallel_end_chunk(Run *run);
+typedef struct Ranges Ranges;
+
+/* Both are in the current memory context, and NULL if there is no range to read. */
+extern Ranges *ranges_begin(Attempt *attempt);
+extern Ranges *ranges_join(Attempt *attempt);
+
+extern bool ranges_choose(Ranges *ranges, Chunk *chunk);
+extern void ranges_save_position(Ranges *ranges, const Chunk *chunk);
+extern void ranges_end(Ranges *ranges, bool are_done);
 
 #endif

@@ -6,14 +6,13 @@
 #include "catalog/pg_type.h"
 #include "utils/builtins.h"
 
-#include "capture/cursor/continuity.h"
 #include "capture/cursor/ledger.h"
 #include "capture/cursor/pass.h"
 #include "capture/cursor/split.h"
 #include "catalog/ledgers.h"
 #include "common/settings.h"
-#include "dest/files/export.h"
 #include "run/deletes.h"
+#include "run/failure.h"
 #include "run/order.h"
 #include "source/deparse.h"
 
@@ -22,7 +21,7 @@ typedef struct Preparation
 	const StreamPlan *plan;
 	PassRequest *request;
 	Checkpoint *checkpoint;
-	Target *target; /* NULL for files */
+	Destination *destination;
 	SourceState *now;
 	WitnessColumns witness_columns;
 } Preparation;
@@ -93,13 +92,16 @@ current_horizon(const Preparation *preparation)
 }
 
 static WitnessColumns
-witness_columns(const StreamPlan *plan, List *content)
+witness_columns(const Destination *destination)
 {
-	WitnessColumns columns = {plan->cursor, source_row_identity(plan->table)};
+	const StreamPlan *plan = destination->plan;
+	WitnessColumns columns = {plan->cursor, source_row_identity(plan->table),
+							  plan_read_columns(plan, destination->shape)};
 
 	if (columns.key == NIL)
 		columns.key = plan_source_key(plan);
-	columns.content = content;
+	if (destination->partition_column != NULL)
+		columns.content = list_append_unique_ptr(columns.content, destination->partition_column);
 	return columns;
 }
 
@@ -113,7 +115,7 @@ watched_columns(const Preparation *preparation)
 
 	if (!stream_finds_by_key(plan->stream))
 		return NIL;
-	foreach (cell, plan->transform ? shape_read_names(&preparation->target->shape) : NIL)
+	foreach (cell, plan->transform ? shape_read_names(preparation->destination->shape) : NIL)
 		columns = lappend(columns, source_column_find(plan->output, lfirst(cell)));
 	return columns;
 }
@@ -124,12 +126,12 @@ pass_can_go_on(const Preparation *preparation, const Pass *pass)
 {
 	const StreamPlan *plan = preparation->plan;
 
-	if (pass->split != NULL && !split_can_resume(plan, preparation->target, pass))
+	if (pass->split != NULL && !split_can_resume(preparation->destination, pass))
 		return false;
 	if (plan_uses_ledger(plan) && !ledger_can_resume(plan, pass))
 		return false;
 	return stream_finds_by_key(plan->stream) || stream_keeping(plan->stream) == KEEP_PARTITIONS ||
-		   plan_can_resume(plan, preparation->target, pass);
+		   plan_can_resume(plan, preparation->destination, pass);
 }
 
 /* Drop whatever of the saved state no longer holds, as far as that shows without the marks. */
@@ -156,7 +158,7 @@ check_saved_state(const Preparation *preparation)
 					NULL)});
 		return;
 	}
-	if (!preparation->request->checks_continuity)
+	if (preparation->request->check_source == NULL)
 		return;
 
 	if (checkpoint->pass != NULL && checkpoint->pass->source_state != NULL &&
@@ -180,10 +182,10 @@ check_saved_state(const Preparation *preparation)
 		checkpoint->pass = NULL;
 
 	horizon = current_horizon(preparation);
-	if (preparation->target != NULL)
-		(void) heed(preparation,
-					continuity_of_destination(&horizon, checkpoint, preparation->target,
-											  preparation->request->focus));
+
+	(void) heed(preparation,
+				continuity_of_destination(&horizon, checkpoint, preparation->destination,
+										  preparation->request->focus));
 }
 
 /* Returns false if the source has changed so that the pass must be a first copy. */
@@ -192,9 +194,12 @@ source_continues(const Preparation *preparation, const CursorMarks *marks)
 {
 	Horizon horizon = current_horizon(preparation);
 
-	return horizon.before == NULL || !preparation->request->checks_continuity ||
-		   heed(preparation, continuity_of_source(&horizon, marks, &preparation->witness_columns,
-												  preparation->request->focus));
+	/* A reset has accepted the source as it is. */
+	return horizon.before == NULL || horizon.before->identity == NULL ||
+		   preparation->request->check_source == NULL ||
+		   heed(preparation,
+				preparation->request->check_source(&horizon, marks, &preparation->witness_columns,
+												   preparation->request->focus));
 }
 
 /* The order matters: the marks, then the list of transactions, and only then the rows. */
@@ -267,8 +272,8 @@ begin_pass(const Preparation *preparation, char *started_at)
 	}
 	if (cursor->kind != CURSOR_NONE)
 		pass->source_state = source_state_to_json(preparation->now);
-	pass->into_empty = preparation->checkpoint->value == NULL &&
-					   (preparation->target == NULL || target_is_empty(preparation->target));
+	pass->into_empty =
+		preparation->checkpoint->value == NULL && destination_is_empty(preparation->destination);
 	return pass;
 }
 
@@ -315,21 +320,17 @@ pass_prepare(const StreamPlan *plan, PassRequest *request)
 {
 	char *started_at = now_as_fixed_text();
 	Checkpoint *checkpoint = checkpoint_load(plan->stream);
-	const Export *export = stream_writes_files(plan->stream) ? export_open(plan) : NULL;
-	Target *target = export ? NULL : plan_open_target(plan, AccessShareLock);
-	Preparation preparation = {
-		plan,
-		request,
-		checkpoint,
-		target,
-		source_state_observe(plan->reader, plan->table),
-		witness_columns(plan, export ? export_read_columns(export)
-									 : plan_read_columns(plan, &target->shape))};
+	Destination *destination = destination_open(plan, AccessShareLock);
+	Preparation preparation = {plan,
+							   request,
+							   checkpoint,
+							   destination,
+							   source_state_observe(plan->reader, plan->table),
+							   witness_columns(destination)};
 
 	request->warnings = key_warnings(plan);
 	source_state_note_columns(preparation.now, watched_columns(&preparation));
-	if (export != NULL && stream_keeping(plan->stream) == KEEP_PARTITIONS)
-		preparation.now->file_form = export->schema->form;
+	preparation.now->file_form = destination->form;
 	preparation.now->follows_xids = horizon_follows_xids(plan);
 	if (request->overwrite)
 	{
@@ -337,7 +338,7 @@ pass_prepare(const StreamPlan *plan, PassRequest *request)
 		checkpoint->overwriting = true;
 	}
 	if (checkpoint->overwriting || stream_removes_rows(plan->stream))
-		deletes_check_possible(plan->stream, target, checkpoint->overwriting);
+		deletes_check_possible(plan->stream, checkpoint->overwriting);
 
 	check_saved_state(&preparation);
 	if (checkpoint->pass == NULL || !pass_can_go_on(&preparation, checkpoint->pass))
@@ -346,13 +347,11 @@ pass_prepare(const StreamPlan *plan, PassRequest *request)
 	reader_forget_early_queries(plan->reader);
 
 	checkpoint->cursor_type = cursor_type_name(plan->cursor);
-	if (target == NULL)
-		return checkpoint;
 
-	checkpoint->destination_storage = target_storage(target);
+	checkpoint->destination_storage = destination_storage(destination);
 	checkpoint->destination_has_rows &=
 		checkpoint->value != NULL || pass_has_begun(checkpoint->pass);
-	target_close(target);
+	destination_close(destination);
 	return checkpoint;
 }
 

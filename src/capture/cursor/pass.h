@@ -4,14 +4,13 @@
 #ifndef INCSYNC_CAPTURE_CURSOR_PASS_H
 #define INCSYNC_CAPTURE_CURSOR_PASS_H
 
-#include "run/plan.h"
-#include "run/warning.h"
+#include "capture/cursor/continuity.h"
 
 typedef struct PassRequest
 {
 	bool overwrite;
-	bool checks_continuity; /* which may scan both tables */
-	int waiting_pid;		/* the process that waits for the run, or 0 */
+	ContinuityCheck check_source; /* NULL to check neither table, since that may scan both */
+	int waiting_pid;			  /* the process that waits for the run, or 0 */
 	RowFocus *focus;
 	List *warnings; /* the result */
 } PassRequest;

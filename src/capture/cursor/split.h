@@ -4,10 +4,11 @@
 #ifndef INCSYNC_CAPTURE_CURSOR_SPLIT_H
 #define INCSYNC_CAPTURE_CURSOR_SPLIT_H
 
-#include "run/steps.h"
+#include "catalog/ranges.h"
+#include "run/run.h"
 
-extern bool split_can_resume(const StreamPlan *plan, const Target *target, const Pass *pass);
-extern ErrorData *split_run_ranges(Run *run);
-extern ErrorData *split_run_range(Run *run, int number);
+extern bool split_can_resume(const Destination *destination, const Pass *pass);
+extern int split_pass(const Attempt *attempt, int workers, int64 fewest_rows);
+extern void split_narrow_pass(const StreamPlan *plan, const Range *range, Pass *pass);
 
 #endif

@@ -1,28 +1,76 @@
 /*
- * The copy with which a stream in mode log begins, or begins again.
+ * The copy with which a stream in mode log begins, or begins again, and its hand-over to the log.
  *
- * A copy reads under the snapshot of a new slot, which sees exactly the transactions before that
- * slot's position. One that is resumed has lost the snapshot, and reads newer rows. All changes
- * since the position are still applied in order, so each row ends up as it is at the source.
+ * The copy and the log must meet without a gap.  Making a slot gives both halves at once: a
+ * position, and a snapshot that sees exactly the transactions that committed before it.  So:
+ *
+ * 1. The slot's name commits here, durably, before the slot exists.  No crash leaves one at the
+ *    source that dropping the stream would not find.
+ * 2. The publication is made, and then the slot.  If the stream has its slot already, as the
+ * members of a group do, a temporary one gives the snapshot; the lasting one is at or before its
+ * position.
+ * 3. If the stream had a position and the log still has all since, those changes are applied up to
+ *    the snapshot.  A history would otherwise lack them.
+ * 4. The snapshot's position is saved as the stream's, in the commit that begins the pass.  Only
+ * then is the slot's lock released, so no other member can move the slot past it.
+ * 5. The pass copies the rows under the snapshot.  The log is then read from the position.
+ *
+ * A copy that is resumed has lost the snapshot, and reads newer rows.  That is still right in the
+ * end: every change since the position is applied in order, so each row that has changed ends as
+ * its last change left it, and the others were copied as they still are.  But until the log has
+ * been read to where it ended after the copy, a stored row may be newer than an event.
+ * SlotRecord.ahead_until says so, and values that an update has left unlogged are then not taken
+ * from the stored row.
  */
 #include "postgres.h"
 
+#include "capture/log/capture.h"
 #include "capture/log/gaps.h"
-#include "capture/log/steps.h"
 #include "run/deletes.h"
 #include "run/failure.h"
 
-/* Commits what is about to be made at the source, so that a drop finds it whatever happens. */
+/* Periods are dated by the source's clock, as those of events are. */
 static void
-claim_slot(LogRun *log)
+begin_copying(Attempt *attempt)
 {
-	Run *run = log->run;
+	LogAttempt *log = attempt->state;
+	char *now =
+		rows_required(reader_query(attempt->plan->reader, QUERY_CATALOG, "SELECT now()"), 0, 0);
+
+	attempt->plan->provenance = (Provenance){
+		attempt->run->record->id, true, .valid_from = MemoryContextStrdup(attempt->memory, now)};
+	slot_record_save(attempt->stream, log->record);
+	log->phase = LOG_COPYING;
+}
+
+void
+log_open_copy(Attempt *attempt)
+{
+	LogAttempt *log = attempt->state;
+
+	if (log_begins_copy(attempt))
+	{
+		log->unsaved_pass = attempt->checkpoint->pass;
+		attempt->checkpoint->pass = NULL;
+		log->phase = LOG_CLAIMING_SLOT;
+		return;
+	}
+	log->pass.postpones_deletes = stream_keeps_history(attempt->stream);
+	log->record->ahead_until = UNKNOWN_LSN;
+	begin_copying(attempt);
+	slot_unlock(attempt->stream, log->record);
+}
+
+static void
+claim_slot(Chunk *chunk)
+{
+	LogAttempt *log = chunk->attempt->state;
 	SlotRecord *record = log->record;
 
 	if (record->source_database != NULL && record->made_slot &&
 		!same_text(record->source_database, log->setup->identity))
 		run_warn(
-			run,
+			chunk->attempt->run,
 			make_warning(
 				psprintf(
 					"replication slot \"%s\" stays in the database that the source led to before",
@@ -32,33 +80,86 @@ claim_slot(LogRun *log)
 	record->made_slot |= !log->setup->slot.exists;
 	if (!log->is_continuous)
 		record->position = InvalidXLogRecPtr;
-	slot_record_save(run->stream, record);
-	run_save_step(run, false);
+	slot_record_save(chunk->attempt->stream, record);
+	chunk->must_be_durable = true;
+	log->phase = LOG_TAKING_SNAPSHOT;
+}
+
+static void
+take_snapshot(Attempt *attempt)
+{
+	LogAttempt *log = attempt->state;
+	bool has_use_for_backlog = log_copy_loses_changes(attempt->stream) ||
+							   !(log->unsaved_pass->into_empty || attempt->checkpoint->overwriting);
+
+	log_take_snapshot(attempt);
+	if (!log->is_continuous || !has_use_for_backlog ||
+		((LogRun *) attempt->run->state)->skips_backlog)
+	{
+		log->record->position = log->until;
+		log->has_followed = true;
+	}
+	attempt->plan->provenance = (Provenance){attempt->run->record->id};
+	log->phase = LOG_READING_BACKLOG;
+}
+
+static void
+begin_pass(Attempt *attempt)
+{
+	LogAttempt *log = attempt->state;
+	Pass *pass = log->unsaved_pass;
+	MemoryContext context = MemoryContextSwitchTo(attempt->memory);
+
+	Assert(log->record->position >= log->until);
+	pass->into_empty &= !attempt->checkpoint->destination_has_rows;
+	pass->next_checkpoint = lsn_to_text(log->record->position);
+	log->pass.loaded_whole_pass = pass->into_empty;
+	attempt->checkpoint->pass = pass;
+	attempt->checkpoint->deletes_pending =
+		!pass->into_empty && stream_removes_rows(attempt->stream);
+
+	log->record->binding = log_binding(attempt->plan, log->setup);
+	log->record->ahead_until = InvalidXLogRecPtr;
+	log->record->column_names = log->column_names;
+	begin_copying(attempt);
+	MemoryContextSwitchTo(context);
+}
+
+/* Of steps 1 to 4. */
+void
+log_next_chunk_of_copy(Chunk *chunk)
+{
+	Attempt *attempt = chunk->attempt;
+	const LogAttempt *log = attempt->state;
+
+	if (log->phase == LOG_CLAIMING_SLOT)
+	{
+		claim_slot(chunk);
+		return;
+	}
+	if (log->phase == LOG_TAKING_SNAPSHOT)
+		take_snapshot(attempt);
+	if (log_follow(chunk))
+		return;
+	if (log->record->position >= log->until)
+		begin_pass(attempt);
+	else
+		chunk->next = NEXT_RUN;
 }
 
 /*
- * The changes up to the snapshot come first. A copy is also the way past one that fails: for a
- * merge always, since it may be the change of a column, and for a history if it is an overwrite.
+ * A copy is also the way past a change that fails: for a merge always, since it may be the change
+ * of a column, and for a history if it is an overwrite.
  */
-static ErrorData *
-follow_up_to_snapshot(LogRun *log, const Pass *pass)
+bool
+log_skip_failed_backlog(Attempt *attempt, const ErrorData *error)
 {
-	Run *run = log->run;
-	bool merges = stream_keeping(run->stream) == KEEP_LATEST;
-	bool has_use_for_them =
-		log_copy_loses_changes(run->stream) || !(pass->into_empty || run->checkpoint->overwriting);
-	ErrorData *error;
+	const LogAttempt *log = attempt->state;
+	Run *run = attempt->run;
 
-	if (!log->is_continuous || !has_use_for_them || run->skips_backlog)
-	{
-		log->record->position = log->until;
-		return NULL;
-	}
-	run->plan->provenance = (Provenance){run->record->id};
-	error = log_follow(log, log->until);
-	if (error == NULL || !(merges || run->request->mode.overwrite) || failure_is_transient(error) ||
-		error_is_cancel(error))
-		return error;
+	if ((stream_keeping(run->stream) != KEEP_LATEST && !run->request->mode.overwrite) ||
+		failure_is_transient(error) || error_is_cancel(error))
+		return false;
 	if (log_copy_loses_changes(run->stream))
 		run_warn(
 			run,
@@ -67,85 +168,6 @@ follow_up_to_snapshot(LogRun *log, const Pass *pass)
 					"the changes after %s arrive only as the rows now are, since one has failed: %s",
 					lsn_to_text(log->record->position), error->message),
 				NULL));
-	run->skips_backlog = true;
-	return NULL;
-}
-
-static void
-begin_copy(void *argument)
-{
-	Run *run = argument;
-	LogRun *log = run->log;
-	RoleSwitch caller = stream_act_as_owner(run->stream);
-	Pass *pass = run->checkpoint->pass;
-
-	pass->next_checkpoint = lsn_to_text(log->record->position);
-	run->checkpoint->deletes_pending = !pass->into_empty && stream_removes_rows(run->stream);
-	log->record->binding = log_binding(run->plan, log->setup);
-	log->record->ahead_until = InvalidXLogRecPtr;
-	log->record->column_names = log->column_names;
-	slot_record_save(run->stream, log->record);
-	role_leave(caller);
-}
-
-/* If it has a pass without an error, that is ready to be copied. */
-static ErrorData *
-start_over(LogRun *log)
-{
-	Run *run = log->run;
-	Pass *pass = run->checkpoint->pass;
-	ErrorData *error;
-
-	run->checkpoint->pass = NULL;
-	claim_slot(log);
-	error = run_try_step(run, log_take_snapshot, run->try_memory);
-	if (error == NULL)
-		error = follow_up_to_snapshot(log, pass);
-	if (error != NULL || log->record->position < log->until)
-		return error;
-
-	pass->into_empty &= !run->checkpoint->destination_has_rows;
-	run->loaded_whole_pass = pass->into_empty;
-	run->checkpoint->pass = pass;
-	error = run_try_step(run, begin_copy, run->try_memory);
-	if (error == NULL)
-		run_save_step(run, false);
-	return error;
-}
-
-/* Periods are dated by the source's clock, as those of events are. */
-static void
-read_source_clock(void *argument)
-{
-	Run *run = argument;
-	RoleSwitch caller = stream_act_as_owner(run->stream);
-
-	run->plan->provenance =
-		(Provenance){run->record->id, true,
-					 .valid_from = rows_required(
-						 reader_query(run->plan->reader, QUERY_CATALOG, "SELECT now()"), 0, 0)};
-	role_leave(caller);
-}
-
-ErrorData *
-log_copy(LogRun *log)
-{
-	Run *run = log->run;
-	ErrorData *error = NULL;
-
-	if (log_begins_copy(run))
-		error = start_over(log);
-	else
-	{
-		run->postpones_deletes = stream_keeps_history(run->stream);
-		log->record->ahead_until = UNKNOWN_LSN;
-		slot_record_save(run->stream, log->record);
-	}
-	slot_unlock(run->stream, log->record);
-	if (error == NULL && run->checkpoint->pass == NULL && run_rows_left(run) <= 0)
-		run_save_step(run, true);
-	if (error != NULL || run->checkpoint->pass == NULL)
-		return error;
-	error = run_try_step(run, read_source_clock, run->try_memory);
-	return error ? error : run_pass(run);
+	((LogRun *) run->state)->skips_backlog = true;
+	return true;
 }

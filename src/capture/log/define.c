@@ -10,6 +10,7 @@
 #include "capture/log/drop.h"
 #include "capture/log/gaps.h"
 #include "catalog/checkpoints.h"
+#include "run/methods.h"
 
 /* The members of a group arrive at the same slot, and a copy of this database at others. */
 static char *
@@ -94,7 +95,7 @@ release(const Stream *stream, const Stream *now_named, const SlotRecord *record,
 void
 log_release(const Stream *stream)
 {
-	const SlotRecord *record = stream_follows_log(stream) ? slot_record_load(stream) : NULL;
+	const SlotRecord *record = slot_record_load(stream);
 
 	if (record != NULL)
 		release(stream, stream, record, false);
@@ -112,7 +113,7 @@ keeps_its_slot(const Stream *before, const Stream *after, const SlotRecord *reco
 {
 	const char *slot = stream_option(after, OPT_SLOT);
 
-	return stream_follows_log(after) && !has_changed(before, after, OPT_SOURCE) &&
+	return capture_of(after)->delivers_events && !has_changed(before, after, OPT_SOURCE) &&
 		   (slot ? same_text(slot, record->slot) : !has_changed(before, after, OPT_SLOT));
 }
 
@@ -120,7 +121,7 @@ keeps_its_slot(const Stream *before, const Stream *after, const SlotRecord *reco
 static void
 warn_of_skipped_changes(const Stream *before, const Stream *after, const SlotRecord *old)
 {
-	if (XLogRecPtrIsInvalid(old->position) || !stream_follows_log(after) ||
+	if (XLogRecPtrIsInvalid(old->position) || !capture_of(after)->delivers_events ||
 		!log_copy_loses_changes(after) || has_changed(before, after, OPT_SOURCE) ||
 		has_changed(before, after, OPT_SOURCE_TABLE))
 		return;
@@ -137,10 +138,10 @@ warn_of_skipped_changes(const Stream *before, const Stream *after, const SlotRec
 void
 log_follow_definition(const Stream *before, const Stream *after)
 {
-	SlotRecord *old = before && stream_follows_log(before) ? slot_record_load(after) : NULL;
+	SlotRecord *old = before ? slot_record_load(after) : NULL;
 	bool keeps_slot = old != NULL && keeps_its_slot(before, after, old);
 	SlotRecord *record =
-		stream_follows_log(after) && !after->is_group ? log_new_record(after) : NULL;
+		capture_of(after)->delivers_events && !after->is_group ? log_new_record(after) : NULL;
 
 	if (keeps_slot && after->options.given[OPT_SLOT] && stream_option(after, OPT_SLOT) != NULL)
 		old->home = this_home();

@@ -5,21 +5,15 @@
  */
 #include "postgres.h"
 
-#include "access/xlog.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_type.h"
 #include "utils/memutils.h"
 
-#include "capture/cursor/continuity.h"
+#include "capture/log/capture.h"
 #include "capture/log/gaps.h"
 #include "capture/log/needs.h"
-#include "capture/log/steps.h"
 #include "capture/log/translate.h"
-#include "catalog/dependencies.h"
-#include "dest/files/events.h"
-#include "dest/table/apply.h"
 #include "run/deletes.h"
-#include "run/order.h"
 #include "source/types.h"
 #include "source/wal/columns.h"
 
@@ -32,37 +26,36 @@ typedef struct Description
 	bool identity_lacks_key;
 } Description;
 
-typedef struct Chunk
+typedef struct Follower
 {
-	LogRun *log;
+	Chunk *chunk;
+	LogAttempt *log;
+	Caution caution;
 	LoggedTransaction transaction;
 	Description other; /* if the last message has described another table */
-	RunCounts counts;
-	EventSink *files; /* may be NULL */
 
-	/* For one form of the table. */
+	EventSink *sink; /* of the chunk's destination */
+
+	/* For one form of the table: the columns that it had at some time. */
 	MemoryContext form_memory;
-	Target *target;
-	EventSink *sink;
 	Translator *translator;
 
 	/* Changes that are written together. */
 	MemoryContext buffer_memory;
 	List *changes;
 	Size unknown_bytes;
-} Chunk;
+} Follower;
 
 /* A history gets the values of a column that has since been dropped, if it still has that. */
 static const StreamPlan *
-plan_with_former_columns(const LogRun *log)
+plan_with_former_columns(const LogAttempt *log)
 {
-	StreamPlan *plan = memcpy(palloc(sizeof(StreamPlan)), log->run->plan, sizeof(StreamPlan));
+	StreamPlan *plan = memcpy(palloc(sizeof(StreamPlan)), log->plan, sizeof(StreamPlan));
 	const Stream *stream = plan->stream;
 	List *columns = list_copy(plan->table->columns);
 	ListCell *cell;
 
-	if (stream_writes_files(stream) || plan->transform != NULL ||
-		stream_option(stream, OPT_COLUMNS) != NULL ||
+	if (plan->transform != NULL || stream_option(stream, OPT_COLUMNS) != NULL ||
 		stream_option(stream, OPT_EXCLUDE_COLUMNS) != NULL)
 		return plan;
 	foreach (cell, log->logged_columns)
@@ -81,72 +74,69 @@ plan_with_former_columns(const LogRun *log)
 	return plan;
 }
 
-static EventSink *
-open_table_sink(Chunk *chunk, const StreamPlan *plan)
+/* A destination that publishes takes a chunk as a whole, and so in one set of columns. */
+static bool
+opens_for_each_form(const Follower *follower)
 {
-	const Stream *stream = plan->stream;
-	TableEvents *sink = palloc(sizeof(TableEvents));
-	bool deletes_rows =
-		stream_keeping(stream) == KEEP_LATEST && option_is(&stream->options, OPT_DELETES, "hard");
-
-	chunk->target = plan_open_target(plan, RowExclusiveLock);
-	*sink =
-		(TableEvents){.target = chunk->target,
-					  .keys_are_unique = plan_rows_have_own_keys(plan, chunk->target),
-					  .unreferenced = deletes_rows ? stream_unreferenced_conditions(stream) : NIL,
-					  .focus = &chunk->log->run->focus};
-	return table_events_open(sink);
+	return destination_of(follower->log->plan->stream)->publish == NULL;
 }
 
 static void
-open_form(Chunk *chunk)
+open_destination(Follower *follower, const StreamPlan *plan)
 {
-	LogRun *log = chunk->log;
-	MemoryContext context = MemoryContextSwitchTo(chunk->form_memory);
-	const StreamPlan *plan = plan_with_former_columns(log);
+	Chunk *chunk = follower->chunk;
 
-	chunk->sink = chunk->files ? chunk->files : open_table_sink(chunk, plan);
-	chunk->translator = translator_create(&(TranslationRequest){
-		plan, log->setup, log->logged_columns, chunk->sink, log->record->ahead_until,
-		log->run->caution == CAUTION_READ_AGAIN, &log->run->focus, &log->has_guessed});
+	chunk->destination = destination_open(plan, RowExclusiveLock);
+	follower->sink = chunk->destination->methods->open_events(chunk->destination, chunk);
+}
+
+static void
+open_form(Follower *follower)
+{
+	LogAttempt *log = follower->log;
+	MemoryContext context = MemoryContextSwitchTo(follower->form_memory);
+
+	if (opens_for_each_form(follower))
+		open_destination(follower, plan_with_former_columns(log));
+	follower->translator = translator_create(&(TranslationRequest){
+		follower->chunk->destination->plan, log->setup, log->logged_columns, follower->sink,
+		log->record->ahead_until, follower->caution == CAUTION_READ_AGAIN,
+		&follower->chunk->attempt->focus, &log->has_guessed});
 	MemoryContextSwitchTo(context);
 }
 
 /* In the buffer's memory, which it empties. */
 static void
-write_changes(Chunk *chunk)
+write_changes(Follower *follower)
 {
-	Run *run = chunk->log->run;
-
-	if (chunk->changes != NIL)
-		translator_write(chunk->translator, chunk->changes);
-	chunk->changes = NIL;
-	chunk->unknown_bytes = 0;
-	MemoryContextReset(chunk->buffer_memory);
-	run_note_batch(run, run->record->counts.read + chunk->counts.read);
+	if (follower->changes != NIL)
+		translator_write(follower->translator, follower->changes);
+	follower->changes = NIL;
+	follower->unknown_bytes = 0;
+	MemoryContextReset(follower->buffer_memory);
+	chunk_note_batch(follower->chunk, follower->chunk->counts.read);
 }
 
 static void
-close_form(Chunk *chunk)
+close_form(Follower *follower)
 {
-	Run *run = chunk->log->run;
-	EventSink *sink = chunk->sink;
+	Chunk *chunk = follower->chunk;
+	EventSink *sink = follower->sink;
 
-	if (sink == NULL)
+	if (follower->translator == NULL)
 		return;
 	chunk->counts.inserted += sink->inserted;
 	chunk->counts.updated += sink->updated;
 	chunk->counts.deleted += sink->deleted;
-	run->checkpoint->deletes_pending |= sink->keeps_referenced_rows;
+	chunk->attempt->checkpoint->deletes_pending |= sink->keeps_referenced_rows;
 	sink->inserted = sink->updated = sink->deleted = 0;
-	if (chunk->target != NULL)
+	if (opens_for_each_form(follower))
 	{
-		run_end_writing(run, chunk->target, true);
-		run->checkpoint->destination_has_rows = !target_is_empty(chunk->target);
-		target_close(chunk->target);
+		chunk_finish_writing(chunk);
+		chunk->destination = NULL;
 	}
-	chunk->sink = NULL;
-	MemoryContextReset(chunk->form_memory);
+	follower->translator = NULL;
+	MemoryContextReset(follower->form_memory);
 }
 
 static bool
@@ -163,10 +153,10 @@ are_same_columns(const List *left, const List *right)
 }
 
 static void
-change_form(Chunk *chunk, const List *logged_columns)
+change_form(Follower *follower, const List *logged_columns)
 {
-	LogRun *log = chunk->log;
-	MemoryContext context = MemoryContextSwitchTo(log->run->try_memory);
+	LogAttempt *log = follower->log;
+	MemoryContext context = MemoryContextSwitchTo(follower->chunk->attempt->memory);
 	List *columns = NIL;
 	ListCell *cell;
 
@@ -179,15 +169,15 @@ change_form(Chunk *chunk, const List *logged_columns)
 		columns = lappend(columns, column);
 	}
 	MemoryContextSwitchTo(context);
-	write_changes(chunk);
-	close_form(chunk);
+	write_changes(follower);
+	close_form(follower);
 	log->logged_columns = columns;
 }
 
 static bool
-identity_lacks_key(const LogRun *log, const List *logged_columns)
+identity_lacks_key(const LogAttempt *log, const List *logged_columns)
 {
-	const StreamPlan *plan = log->run->plan;
+	const StreamPlan *plan = log->plan;
 	List *key = stream_finds_by_key(plan->stream) ? log_finding_columns(plan, log->setup) : NIL;
 	ListCell *cell;
 
@@ -200,213 +190,203 @@ identity_lacks_key(const LogRun *log, const List *logged_columns)
 
 /* One that has come and gone since the last run has taken its rows along. */
 static void
-take_partition(LogRun *log, const Description *partition)
+take_partition(const Attempt *attempt, const Description *partition)
 {
-	Run *run = log->run;
+	LogAttempt *log = attempt->state;
 
 	log->key_may_move_unseen |= partition->identity_lacks_key;
-	if (list_member_oid(run->plan->table->relations, partition->table) ||
-		!stream_removes_rows(run->stream))
+	if (list_member_oid(log->plan->table->relations, partition->table) ||
+		!stream_removes_rows(attempt->stream))
 		return;
-	if (stream_finds_by_key(run->stream))
-		run->checkpoint->deletes_pending = true;
+	if (stream_finds_by_key(attempt->stream))
+		attempt->checkpoint->deletes_pending = true;
 	else
-		run_warn(run, log_warn_of_missing_events(run->plan, "may have lost a partition"));
+		run_warn(attempt->run, log_warn_of_missing_events(log->plan, "may have lost a partition"));
 }
 
 static void
-take_description(Chunk *chunk, const LogMessage *message)
+take_description(Follower *follower, const LogMessage *message)
 {
-	LogRun *log = chunk->log;
-	const SourceTable *table = log->run->plan->table;
+	LogAttempt *log = follower->log;
+	const SourceTable *table = log->plan->table;
 	List *columns;
 
 	if (message->table != table->oid)
 	{
-		chunk->other = (Description){message->table, identity_lacks_key(log, message->columns)};
+		follower->other = (Description){message->table, identity_lacks_key(log, message->columns)};
 		return;
 	}
-	chunk->other = (Description){0};
+	follower->other = (Description){0};
 	columns =
 		logged_columns_as_now(message->columns, log->record->column_names, log->setup->columns);
 	if (table->kind != RELKIND_PARTITIONED_TABLE)
 		log->key_may_move_unseen = identity_lacks_key(log, columns);
 	if (!are_same_columns(columns, log->logged_columns))
-		change_form(chunk, columns);
+		change_form(follower, columns);
 }
 
 static void
-take_change(Chunk *chunk, const LogMessage *message)
+take_change(Follower *follower, const LogMessage *message)
 {
 	Change *change;
 
-	if (chunk->sink == NULL)
-		open_form(chunk);
-	chunk->counts.read++;
-	chunk->counts.removals_read += message->kind == LOG_DELETE || message->kind == LOG_TRUNCATE;
+	if (follower->translator == NULL)
+		open_form(follower);
+	follower->chunk->counts.read++;
+	follower->chunk->counts.removals_read +=
+		message->kind == LOG_DELETE || message->kind == LOG_TRUNCATE;
 	if (message->kind == LOG_TRUNCATE)
 	{
-		write_changes(chunk);
-		chunk->sink->truncate(chunk->sink, chunk->transaction.committed_at);
+		write_changes(follower);
+		follower->sink->truncate(follower->sink, follower->transaction.committed_at);
 		return;
 	}
-	change = translator_read(chunk->translator, message, chunk->transaction,
-							 chunk->log->key_may_move_unseen);
-	chunk->changes = lappend(chunk->changes, change);
-	if (translator_must_find_values(chunk->translator, change))
-		chunk->unknown_bytes += UNKNOWN_VALUE_BYTES;
+	change = translator_read(follower->translator, message, follower->transaction,
+							 follower->log->key_may_move_unseen);
+	follower->changes = lappend(follower->changes, change);
+	if (translator_must_find_values(follower->translator, change))
+		follower->unknown_bytes += UNKNOWN_VALUE_BYTES;
 }
 
 static void
-take_message(Chunk *chunk, const LogMessage *message)
+take_message(Follower *follower, const LogMessage *message)
 {
-	Run *run = chunk->log->run;
-	Oid table = run->plan->table->oid;
+	Oid table = follower->log->plan->table->oid;
 
 	/* The description that comes right before a change of the table is that of its partition. */
-	if (message->kind != LOG_RELATION && message->table == table && OidIsValid(chunk->other.table))
-		take_partition(chunk->log, &chunk->other);
+	if (message->kind != LOG_RELATION && message->table == table &&
+		OidIsValid(follower->other.table))
+		take_partition(follower->chunk->attempt, &follower->other);
 	if (message->kind != LOG_RELATION)
-		chunk->other = (Description){0};
+		follower->other = (Description){0};
 
 	if (message->kind == LOG_BEGIN)
-		chunk->transaction = message->transaction;
+		follower->transaction = message->transaction;
 	else if (message->kind == LOG_RELATION)
-		take_description(chunk, message);
+		take_description(follower, message);
 	else if (message->table == table || list_member_oid(message->truncated, table))
-		take_change(chunk, message);
+		take_change(follower, message);
 
-	if (MemoryContextMemAllocated(chunk->buffer_memory, false) + chunk->unknown_bytes >=
+	if (MemoryContextMemAllocated(follower->buffer_memory, false) + follower->unknown_bytes >=
 			BUFFER_BYTES ||
-		(run->caution == CAUTION_ONE_BY_ONE && chunk->changes != NIL))
-		write_changes(chunk);
+		(follower->caution == CAUTION_ONE_BY_ONE && follower->changes != NIL))
+		write_changes(follower);
 }
 
 static void
-read_transactions(Chunk *chunk)
+write_transactions(Chunk *chunk)
 {
-	int64 most = run_chunk_rows(chunk->log->run);
-	MemoryContext context = MemoryContextSwitchTo(chunk->buffer_memory);
+	const Run *run = chunk->attempt->run;
+	Follower follower = {chunk, chunk->attempt->state, ((LogRun *) run->state)->caution};
+	int64 most = run_chunk_rows(run);
+	MemoryContext context;
 	LogMessage message;
 
-	while (receiver_next(chunk->log->receiver, &message))
+	if (!opens_for_each_form(&follower))
+		open_destination(&follower, follower.log->plan);
+	follower.form_memory =
+		AllocSetContextCreate(CurrentMemoryContext, "incsync form", ALLOCSET_DEFAULT_SIZES);
+	follower.buffer_memory =
+		AllocSetContextCreate(CurrentMemoryContext, "incsync changes", ALLOCSET_DEFAULT_INITSIZE,
+							  ALLOCSET_DEFAULT_INITSIZE, BUFFER_BYTES / 8);
+	context = MemoryContextSwitchTo(follower.buffer_memory);
+	while (receiver_next(follower.log->receiver, &message))
 	{
-		take_message(chunk, &message);
+		take_message(&follower, &message);
 		if (message.kind == LOG_COMMIT && chunk->counts.read >= most)
 			break;
 	}
-	write_changes(chunk);
-	close_form(chunk);
+	write_changes(&follower);
+	close_form(&follower);
 	MemoryContextSwitchTo(context);
 }
 
-static void
-write_chunk(void *argument)
+/* A slot that all its streams have left behind must be moved, even if there is nothing to read. */
+static bool
+has_work(const Run *run, const LogAttempt *log)
 {
-	Run *run = argument;
-	RoleSwitch caller = stream_act_as_owner(run->stream);
-	Chunk chunk = {run->log,
-				   .files = stream_writes_files(run->stream) ? export_events_open(run) : NULL};
+	XLogRecPtr confirmed = log->setup->slot.confirmed;
 
-	chunk.form_memory =
-		AllocSetContextCreate(CurrentMemoryContext, "incsync form", ALLOCSET_DEFAULT_SIZES);
-	chunk.buffer_memory =
-		AllocSetContextCreate(CurrentMemoryContext, "incsync changes", ALLOCSET_DEFAULT_INITSIZE,
-							  ALLOCSET_DEFAULT_INITSIZE, BUFFER_BYTES / 8);
-	read_transactions(&chunk);
-	chunk.counts.chunks = chunk.counts.read > 0;
-	if (chunk.files != NULL)
-		export_events_claim(chunk.files, chunk.counts);
-	else
-		run->step_counts = chunk.counts;
-	role_leave(caller);
+	return !log->has_followed && run_rows_left(run) > 0 &&
+		   (log->record->position < log->until ||
+			slot_lowest_position(log->record, confirmed) > confirmed);
 }
 
-static void
-start_receiver(void *argument)
+/*
+ * Makes the chunk one of changes, unless the log is read up to until, or max_run_rows is reached.
+ * The slot's lock is held.
+ */
+bool
+log_follow(Chunk *chunk)
 {
-	Run *run = argument;
-	LogRun *log = run->log;
-	RoleSwitch caller = stream_act_as_owner(run->stream);
+	Attempt *attempt = chunk->attempt;
+	LogAttempt *log = attempt->state;
 
-	log->receiver = receiver_open(stream_option(run->stream, OPT_SOURCE));
-	receiver_start(log->receiver, &(ReceiverRange){log->record->slot, log->record->publication,
-												   log->record->position, log->until});
-	log->logged_columns = NIL;
-	role_leave(caller);
+	if (log->receiver == NULL)
+	{
+		MemoryContext context;
+
+		if (!has_work(attempt->run, log))
+			return false;
+		context = MemoryContextSwitchTo(attempt->memory);
+		log->receiver = receiver_open(stream_option(attempt->stream, OPT_SOURCE));
+		receiver_start(log->receiver, &(ReceiverRange){log->record->slot, log->record->publication,
+													   log->record->position, log->until});
+		MemoryContextSwitchTo(context);
+	}
+	write_transactions(chunk);
+	return true;
 }
 
-static void
-save_position(LogRun *log)
+/* No position may be lost in a crash once the source has been told. */
+void
+log_save_position(Chunk *chunk)
 {
-	Run *run = log->run;
-	MemoryContext context = MemoryContextSwitchTo(run->step_memory);
+	Attempt *attempt = chunk->attempt;
+	LogAttempt *log = attempt->state;
 
-	if (log->has_guessed && stream_keeping(run->stream) != KEEP_LATEST)
+	if (log->has_guessed && stream_keeping(attempt->stream) != KEEP_LATEST)
 		run_warn(
-			run,
+			attempt->run,
 			make_warning(
 				"some large values that an update left unchanged were read from the source, and may be newer than their event, or NULL",
 				psprintf(
 					"To have them logged, run at the source: ALTER TABLE %s REPLICA IDENTITY FULL;",
-					run->plan->table->sql_name)));
+					log->plan->table->sql_name)));
 	if (log->has_guessed)
 		log->record->ahead_until = UNKNOWN_LSN;
+	Assert(receiver_position(log->receiver) >= log->record->position);
 	log->record->position = receiver_position(log->receiver);
 	if (log->record->position >= log->setup->end)
 		log->record->column_names = log->column_names;
-	slot_record_save(run->stream, log->record);
-	if (run->checkpoint->value != NULL)
-		run->checkpoint->value = run_keep_text(run, lsn_to_text(log->record->position));
-	MemoryContextSwitchTo(context);
-	run_save_step(run, false);
-	run->faults = 0;
+	slot_record_save(attempt->stream, log->record);
+	if (attempt->checkpoint->value != NULL)
+		attempt->checkpoint->value =
+			MemoryContextStrdup(attempt->memory, lsn_to_text(log->record->position));
+	chunk->must_be_durable = chunk->is_progress = true;
 }
 
-/* Whatever synchronous_commit says, no position may be lost in a crash once the source has been
- * told. */
-static void
-move_slot(void *argument)
+/* Moves the slot as far as all its streams have got. */
+void
+log_acknowledge(Chunk *chunk)
 {
-	const LogRun *log = ((Run *) argument)->log;
-	XLogRecPtr lowest = slot_lowest_position(log->record, log->setup->slot.confirmed);
+	LogAttempt *log = chunk->attempt->state;
+	XLogRecPtr lowest;
 
-	XLogFlush(XactLastCommitEnd);
+	/* The position of a copy has just committed, if this is its first chunk. */
+	if (log->phase == LOG_COPYING && log->record != NULL)
+		slot_unlock(chunk->attempt->stream, log->record);
+	if (log->receiver == NULL)
+		return;
+
+	Assert(chunk->must_be_durable);
+	lowest = slot_lowest_position(log->record, log->setup->slot.confirmed);
 	if (!XLogRecPtrIsInvalid(lowest))
 		receiver_confirm(log->receiver, lowest);
-	if (log->record->position >= log->until || run_rows_left(log->run) <= 0)
-		receiver_finish(log->receiver);
-}
-
-/* Up to until, or max_run_rows. The caller holds the slot's lock. */
-ErrorData *
-log_follow(LogRun *log, XLogRecPtr until)
-{
-	Run *run = log->run;
-	MemoryContext chunk_memory =
-		AllocSetContextCreate(run->try_memory, "incsync chunk", ALLOCSET_DEFAULT_SIZES);
-	ErrorData *error;
-
-	if (run_rows_left(run) <= 0 || (log->record->position >= until &&
-									slot_lowest_position(log->record, log->setup->slot.confirmed) <=
-										log->setup->slot.confirmed))
-		return NULL;
-	log->until = until;
-	error = run_try_step(run, start_receiver, run->try_memory);
-	while (error == NULL)
-	{
-		MemoryContextReset(chunk_memory);
-		error = run_try_step(run, write_chunk, chunk_memory);
-		if (error == NULL && stream_writes_files(run->stream))
-			error = export_events_publish(run, chunk_memory);
-		if (error != NULL)
-			break;
-		save_position(log);
-		error = run_try_step(run, move_slot, chunk_memory);
-		if (log->record->position >= until || run_rows_left(run) <= 0)
-			break;
-	}
-	if (log->receiver != NULL)
-		receiver_close(log->receiver);
-	return error;
+	if (log->record->position < log->until && run_rows_left(chunk->attempt->run) > 0)
+		return;
+	receiver_finish(log->receiver);
+	receiver_close(log->receiver);
+	log->receiver = NULL;
+	log->has_followed = true;
 }

@@ -8,6 +8,7 @@
 
 #include "capture/log/gaps.h"
 #include "run/deletes.h"
+#include "run/failure.h"
 #include "source/wal/rewrites.h"
 
 LogSetup *
@@ -200,9 +201,11 @@ log_warn_of_missing_events(const StreamPlan *plan, const char *change)
 						"To append all its rows as they now are, call incsync_reset.");
 }
 
-/* For what the log never has. Without a key, reading all rows again would repeat them. */
+/* The ContinuityCheck of a log, for what that never has. Without a key, reading all rows again
+ * would repeat them. */
 Continuity
-log_continuity(const Horizon *horizon)
+log_continuity(const Horizon *horizon, const CursorMarks *marks, const WitnessColumns *columns,
+			   RowFocus *focus)
 {
 	const StreamPlan *plan = horizon->plan;
 	const char *change;

@@ -14,7 +14,8 @@ extern const char *log_find_gap(const StreamPlan *plan, const LogSetup *setup,
 								const SlotRecord *record);
 extern void log_report_gap(const Stream *stream, const char *gap) __attribute__((noreturn));
 extern void log_require_home(const Stream *stream, const SlotRecord *record);
-extern Continuity log_continuity(const Horizon *horizon);
+extern Continuity log_continuity(const Horizon *horizon, const CursorMarks *marks,
+								 const WitnessColumns *columns, RowFocus *focus);
 extern char *log_slot_warning(const Stream *stream, const SlotRecord *record,
 							  const SlotState *slot);
 extern bool log_copy_loses_changes(const Stream *stream);

@@ -6,8 +6,11 @@
 #include "catalog/pg_class.h"
 #include "utils/builtins.h"
 
-#include "capture/cursor/continuity.h"
+#include "capture/log/capture.h"
+#include "capture/log/define.h"
+#include "capture/log/gaps.h"
 #include "capture/log/needs.h"
+#include "run/failure.h"
 #include "run/order.h"
 
 static void
@@ -103,28 +106,34 @@ log_require_fitting_source(const StreamPlan *plan, const LogSetup *setup)
 }
 
 char *
-log_check_wal_level(const StreamPlan *plan, const LogSetup *setup, const SlotRecord *record)
+log_check_wal_level(Validation *validation)
 {
-	if (strcmp(setup->wal_level, "logical") != 0 || !setup->has_senders)
+	const LogAttempt *log = validation->state;
+
+	if (strcmp(log->setup->wal_level, "logical") != 0 || !log->setup->has_senders)
 		report_need(
-			psprintf("%s has %s", reader_label(plan->reader),
-					 strcmp(setup->wal_level, "logical") != 0
-						 ? psprintf("wal_level %s, and mode log needs logical", setup->wal_level)
-						 : "max_wal_senders 0"),
+			psprintf(
+				"%s has %s", reader_label(log->plan->reader),
+				strcmp(log->setup->wal_level, "logical") != 0
+					? psprintf("wal_level %s, and mode log needs logical", log->setup->wal_level)
+					: "max_wal_senders 0"),
 			NULL,
 			psprintf("At the source, run: ALTER SYSTEM SET wal_level = logical;%s and restart it.",
-					 setup->has_senders ? "" : " ALTER SYSTEM SET max_wal_senders = 10;"));
+					 log->setup->has_senders ? "" : " ALTER SYSTEM SET max_wal_senders = 10;"));
 	return "it is logical";
 }
 
 char *
-log_check_privileges(const StreamPlan *plan, const LogSetup *setup, const SlotRecord *record)
+log_check_privileges(Validation *validation)
 {
-	if (!setup->may_replicate)
-		report_need(psprintf("role %s of %s lacks the REPLICATION privilege", setup->user,
-							 reader_label(plan->reader)),
-					NULL, psprintf("At the source, run: ALTER ROLE %s REPLICATION;", setup->user));
-	return psprintf("role %s may read the log", setup->user);
+	const LogAttempt *log = validation->state;
+
+	if (!log->setup->may_replicate)
+		report_need(psprintf("role %s of %s lacks the REPLICATION privilege", log->setup->user,
+							 reader_label(log->plan->reader)),
+					NULL,
+					psprintf("At the source, run: ALTER ROLE %s REPLICATION;", log->setup->user));
+	return psprintf("role %s may read the log", log->setup->user);
 }
 
 /* Nothing can give a partition REPLICA IDENTITY FULL before its first update, but a key is
@@ -180,10 +189,11 @@ full_identity_commands(const LogSetup *setup)
 }
 
 char *
-log_check_identity(const StreamPlan *plan, const LogSetup *setup, const SlotRecord *record)
+log_check_identity(Validation *validation)
 {
-	const TablePart *root = linitial(setup->parts);
-	const TablePart *bare = part_without_identity(setup);
+	const LogAttempt *log = validation->state;
+	const TablePart *root = linitial(log->setup->parts);
+	const TablePart *bare = part_without_identity(log->setup);
 	const char *reason;
 	ListCell *cell;
 
@@ -192,21 +202,22 @@ log_check_identity(const StreamPlan *plan, const LogSetup *setup, const SlotReco
 			psprintf("%s has no replica identity", bare->sql_name),
 			"Once it is published, its updates and deletes would fail.",
 			psprintf("At the source, give it a primary key that is not deferrable, or run: %s",
-					 full_identity_commands(setup)));
-	if (log_publication_blocks_writers(setup))
+					 full_identity_commands(log->setup)));
+	if (log_publication_blocks_writers(log->setup))
 		report_need(psprintf("%s has a virtual column and REPLICA IDENTITY FULL", root->sql_name),
 					"Once it is published, its updates and deletes would fail.",
 					"At the source, make a key its replica identity.");
-	if (record->made_publication && !root->has_rows_of_its_own && !setup->has_primary_key)
+	if (log->record->made_publication && !root->has_rows_of_its_own && !log->setup->has_primary_key)
 		report_need(
 			psprintf("partitioned table %s has no primary key", root->sql_name),
 			"Updates and deletes would fail in each new partition, until it has a replica identity.",
 			"At the source, give it one. Or accept that: publish the table yourself, and set option publication.");
-	foreach (cell, setup->parts)
-		if ((reason = reason_identity_is_short(plan, setup, lfirst(cell))) != NULL)
+	foreach (cell, log->setup->parts)
+		if ((reason = reason_identity_is_short(log->plan, log->setup, lfirst(cell))) != NULL)
 			report_need(psprintf("the replica identity of %s is not enough for this stream",
 								 ((TablePart *) lfirst(cell))->sql_name),
-						reason, psprintf("At the source, run: %s", full_identity_commands(setup)));
+						reason,
+						psprintf("At the source, run: %s", full_identity_commands(log->setup)));
 	return root->logs_whole_rows
 			   ? "whole old rows are logged"
 			   : psprintf("old values of (%s) are logged", join_identifiers(root->identity));
@@ -256,41 +267,86 @@ require_fitting_publication(const StreamPlan *plan, const PublicationState *publ
 }
 
 char *
-log_check_publication(const StreamPlan *plan, const LogSetup *setup, const SlotRecord *record)
+log_check_publication(Validation *validation)
 {
-	if (!record->made_publication)
-		require_fitting_publication(plan, &setup->publication, record->publication);
-	if (publication_is_whole(&setup->publication))
-		return psprintf("\"%s\" has the table", record->publication);
-	if (!setup->may_create || !setup->owns_table)
-		report_need(
-			psprintf("role %s of %s may not publish %s", setup->user, reader_label(plan->reader),
-					 plan->table->sql_name),
-			"That takes the CREATE privilege on the database, and owning the table.",
-			psprintf("At the source, run: %s; and set option publication to %s.",
-					 create_publication_sql(plan->reader, plan->table, stream_name(plan->stream)),
-					 quote_literal_cstr(stream_name(plan->stream))));
-	return psprintf("a first copy will create \"%s\"", record->publication);
+	const LogAttempt *log = validation->state;
+
+	if (!log->record->made_publication)
+		require_fitting_publication(log->plan, &log->setup->publication, log->record->publication);
+	if (publication_is_whole(&log->setup->publication))
+		return psprintf("\"%s\" has the table", log->record->publication);
+	if (!log->setup->may_create || !log->setup->owns_table)
+		report_need(psprintf("role %s of %s may not publish %s", log->setup->user,
+							 reader_label(log->plan->reader), log->plan->table->sql_name),
+					"That takes the CREATE privilege on the database, and owning the table.",
+					psprintf("At the source, run: %s; and set option publication to %s.",
+							 create_publication_sql(log->plan->reader, log->plan->table,
+													stream_name(log->plan->stream)),
+							 quote_literal_cstr(stream_name(log->plan->stream))));
+	return psprintf("a first copy will create \"%s\"", log->record->publication);
 }
 
 char *
-log_check_slot(const StreamPlan *plan, const LogSetup *setup, const SlotRecord *record)
+log_check_slot(Validation *validation)
 {
-	const SlotState *slot = &setup->slot;
+	const LogAttempt *log = validation->state;
+	const SlotState *slot = &log->setup->slot;
 
 	if (slot->exists && !slot->fits)
 		report_need(psprintf("replication slot \"%s\" is not one of pgoutput in database %s",
-							 record->slot, setup->database),
+							 log->record->slot, log->setup->database),
 					NULL, "Set option slot to another name, or leave it out.");
-	if (slot->is_lost && !record->made_slot)
-		report_need(psprintf("replication slot \"%s\" has been invalidated", record->slot), NULL,
-					psprintf("At the source, run: %s; %s", drop_slot_sql(record->slot),
-							 overwrite_hint(plan->stream)));
-	if (!slot->exists && !setup->has_free_slot)
+	if (slot->is_lost && !log->record->made_slot)
+		report_need(psprintf("replication slot \"%s\" has been invalidated", log->record->slot),
+					NULL,
+					psprintf("At the source, run: %s; %s", drop_slot_sql(log->record->slot),
+							 overwrite_hint(log->plan->stream)));
+	if (!slot->exists && !log->setup->has_free_slot)
 		report_need(
-			psprintf("%s has no free replication slot", reader_label(plan->reader)), NULL,
+			psprintf("%s has no free replication slot", reader_label(log->plan->reader)), NULL,
 			"At the source, drop one that is not needed, or raise max_replication_slots and restart.");
-	return slot->exists ? psprintf("\"%s\" holds %s of WAL", record->slot,
+	return slot->exists ? psprintf("\"%s\" holds %s of WAL", log->record->slot,
 								   bytes_to_text(slot->retained_bytes))
-						: psprintf("a first copy will create \"%s\"", record->slot);
+						: psprintf("a first copy will create \"%s\"", log->record->slot);
 }
+
+static char *
+check_log(Validation *validation)
+{
+	LogAttempt *log = palloc0(sizeof(LogAttempt));
+
+	validation->state = log;
+	log->plan = validation->plan;
+	log->record = log_record_of(validation->stream);
+	log->setup = log_look_at_source(log->plan, log->record);
+	log_require_fitting_source(log->plan, log->setup);
+	return psprintf("changes of %s are logged", log->plan->table->sql_name);
+}
+
+/* A stream that is being changed may be about to take its slot over, or to start again. */
+static char *
+check_slot_and_gap(Validation *validation)
+{
+	const LogAttempt *log = validation->state;
+	const SlotRecord *record = log->record;
+	const char *gap = XLogRecPtrIsInvalid(record->position)
+						  ? NULL
+						  : log_find_gap(validation->plan, log->setup, record);
+
+	if (!validation->stream->options.given[OPT_SLOT] &&
+		(gap != NULL || record->source_database != NULL || !record->made_slot))
+		log_require_home(validation->stream, record);
+	if (gap != NULL)
+		log_report_gap(validation->stream, gap);
+	return log_check_slot(validation);
+}
+
+const Check log_checks[] = {
+	{"log", check_log, PROVEN_CURSOR | PROVEN_TRANSFORM, PROVEN_CAPTURE},
+	{"wal_level", log_check_wal_level, PROVEN_CAPTURE, .is_of_source = true},
+	{"replication_privilege", log_check_privileges, PROVEN_CAPTURE, .is_of_source = true},
+	{"replica_identity", log_check_identity, PROVEN_CAPTURE, .is_of_source = true},
+	{"publication", log_check_publication, PROVEN_CAPTURE, .is_of_source = true},
+	{"slot", check_slot_and_gap, PROVEN_CAPTURE, .is_of_source = true},
+	{NULL},
+};

@@ -4,21 +4,18 @@
 #ifndef INCSYNC_CAPTURE_LOG_NEEDS_H
 #define INCSYNC_CAPTURE_LOG_NEEDS_H
 
-#include "catalog/slots.h"
-#include "run/plan.h"
+#include "run/methods.h"
 #include "source/wal/setup.h"
 
 extern void log_require_fitting_source(const StreamPlan *plan, const LogSetup *setup);
-extern char *log_check_wal_level(const StreamPlan *plan, const LogSetup *setup,
-								 const SlotRecord *record);
-extern char *log_check_privileges(const StreamPlan *plan, const LogSetup *setup,
-								  const SlotRecord *record);
-extern char *log_check_identity(const StreamPlan *plan, const LogSetup *setup,
-								const SlotRecord *record);
-extern char *log_check_publication(const StreamPlan *plan, const LogSetup *setup,
-								   const SlotRecord *record);
-extern char *log_check_slot(const StreamPlan *plan, const LogSetup *setup,
-							const SlotRecord *record);
+
+/* The state of these is a LogAttempt. */
+extern const Check log_checks[];
+extern char *log_check_wal_level(Validation *validation);
+extern char *log_check_privileges(Validation *validation);
+extern char *log_check_identity(Validation *validation);
+extern char *log_check_publication(Validation *validation);
+extern char *log_check_slot(Validation *validation);
 
 extern bool log_publication_blocks_writers(const LogSetup *setup);
 extern const char *log_reason_for_old_rows(const StreamPlan *plan, const LogSetup *setup);

@@ -48,7 +48,7 @@ connect_and_work(void *argument)
 static Warning *
 visit_source(const Stream *stream, void (*work)(Visit *, Reader *))
 {
-	Visit visit = {stream, stream_follows_log(stream) ? slot_record_load(stream) : NULL, work};
+	Visit visit = {stream, slot_record_load(stream), work};
 	ErrorData *error;
 
 	if (visit.record == NULL || visit.record->binding == NULL ||

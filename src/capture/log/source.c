@@ -7,11 +7,11 @@
 #include "storage/proc.h"
 #include "storage/procarray.h"
 
+#include "capture/log/capture.h"
 #include "capture/log/define.h"
 #include "capture/log/gaps.h"
 #include "capture/log/needs.h"
 #include "capture/log/protect.h"
-#include "capture/log/steps.h"
 #include "catalog/locks.h"
 #include "common/error.h"
 #include "common/pause.h"
@@ -52,12 +52,13 @@ require_same_columns(const StreamPlan *plan, const LogSetup *setup)
 }
 
 static void
-take_record(LogRun *log)
+take_record(const Attempt *attempt)
 {
-	const Stream *stream = log->run->stream;
+	LogAttempt *log = attempt->state;
+	const Stream *stream = attempt->stream;
 	SlotRecord *record = slot_record_load(stream);
 
-	if (record == NULL || (!slot_record_is_at_home(record) && log_begins_copy(log->run) &&
+	if (record == NULL || (!slot_record_is_at_home(record) && log_begins_copy(attempt) &&
 						   stream_option(stream, OPT_SLOT) == NULL))
 		record = log_new_record(stream);
 	log_require_home(stream, record);
@@ -67,9 +68,9 @@ take_record(LogRun *log)
 
 /* The sender of a run that was cut off takes a moment to notice. */
 static void
-wait_for_slot(LogRun *log)
+wait_for_slot(LogAttempt *log)
 {
-	Reader *reader = log->run->plan->reader;
+	Reader *reader = log->plan->reader;
 	SlotState *slot = &log->setup->slot;
 
 	/* It would wait for the source's transactions, and then find no one to tell. */
@@ -92,21 +93,21 @@ wait_for_slot(LogRun *log)
 }
 
 void
-log_check_source(void *argument)
+log_check_source(Attempt *attempt)
 {
-	Run *run = argument;
-	LogRun *log = run->log;
-	const StreamPlan *plan = run->plan;
-	RoleSwitch caller = stream_act_as_owner(run->stream);
+	Run *run = attempt->run;
+	LogAttempt *log = attempt->state;
+	const StreamPlan *plan = attempt->plan;
+	Validation validation = {run->stream, attempt->plan, log};
 	const char *gap;
 
-	take_record(log);
+	take_record(attempt);
 	log->setup = log_look_at_source(plan, log->record);
 	run_warn(run, log_withdraw_harmful_publication(plan->reader, log->record, log->setup));
 	log_require_fitting_source(plan, log->setup);
-	(void) log_check_wal_level(plan, log->setup, log->record);
-	(void) log_check_privileges(plan, log->setup, log->record);
-	(void) log_check_identity(plan, log->setup, log->record);
+	(void) log_check_wal_level(&validation);
+	(void) log_check_privileges(&validation);
+	(void) log_check_identity(&validation);
 	require_same_columns(plan, log->setup);
 	log->column_names = column_names_by_number(plan->table, log->setup);
 	if (log->setup->slot.fits)
@@ -117,18 +118,17 @@ log_check_source(void *argument)
 	log->is_continuous = gap == NULL;
 	if (log->is_continuous)
 		log->record->binding = log_binding(plan, log->setup);
-	if (gap != NULL && !log_begins_copy(run))
+	if (gap != NULL && !log_begins_copy(attempt))
 		log_report_gap(run->stream, gap);
 	if (gap != NULL && !XLogRecPtrIsInvalid(log->record->position))
 		run_warn(run, make_warning(
 						  psprintf("%s, so the changes after %s arrive only as the rows now are",
 								   gap, lsn_to_text(log->record->position)),
 						  NULL));
-	(void) log_check_publication(plan, log->setup, log->record);
-	(void) log_check_slot(plan, log->setup, log->record);
-	if (!log->setup->end_is_flushed && !log_begins_copy(run))
+	(void) log_check_publication(&validation);
+	(void) log_check_slot(&validation);
+	if (!log->setup->end_is_flushed && !log_begins_copy(attempt))
 		log_flush(plan->reader);
-	role_leave(caller);
 }
 
 /*
@@ -136,9 +136,8 @@ log_check_source(void *argument)
  * the run, which no deadlock detector would see.
  */
 static void
-require_no_writer_waits(const LogRun *log)
+require_no_writer_waits(const LogAttempt *log, int caller_pid)
 {
-	int caller_pid = log->run->request->waiting_pid;
 	const PGPROC *caller = caller_pid ? BackendPidGetProc(caller_pid) : NULL;
 	int waiting;
 
@@ -163,18 +162,18 @@ require_no_writer_waits(const LogRun *log)
 
 /* The publication comes first: the log is read with the catalogs as they were at each change. */
 void
-log_take_snapshot(void *argument)
+log_take_snapshot(Attempt *attempt)
 {
-	Run *run = argument;
-	LogRun *log = run->log;
-	const StreamPlan *plan = run->plan;
+	Run *run = attempt->run;
+	LogAttempt *log = attempt->state;
+	const StreamPlan *plan = attempt->plan;
 	const SlotRecord *record = log->record;
-	RoleSwitch caller = stream_act_as_owner(run->stream);
+	MemoryContext context = MemoryContextSwitchTo(attempt->memory);
 	bool has_slot = log->setup->slot.exists && !log->setup->slot.is_lost;
 	StartingPoint start;
 	WalReceiver *receiver;
 
-	require_no_writer_waits(log);
+	require_no_writer_waits(log, run->request->waiting_pid);
 	if (!publication_is_whole(&log->setup->publication))
 		run_at_source(plan->reader, psprintf("%s; %s", drop_publication_sql(record->publication),
 											 create_publication_sql(plan->reader, plan->table,
@@ -187,12 +186,12 @@ log_take_snapshot(void *argument)
 			(errmsg(
 				"stream \"%s\": creating replication slot \"%s\", once the source's open transactions have ended",
 				stream_name(run->stream), record->slot)));
-	run->host->between_batches();
+	run->request->host->between_batches();
 
 	receiver = receiver_open(stream_option(run->stream, OPT_SOURCE));
 	receiver_ask_for_slot(receiver, has_slot ? NULL : record->slot);
 	while (!receiver_await_slot(receiver, DeadlockTimeout, &start))
-		require_no_writer_waits(log);
+		require_no_writer_waits(log, run->request->waiting_pid);
 	remote_reader_adopt_snapshot(plan->reader, start.snapshot);
 	receiver_close(receiver);
 
@@ -201,5 +200,5 @@ log_take_snapshot(void *argument)
 	log->setup = log_look_at_source(plan, record);
 	log->until = start.position;
 	require_same_columns(plan, log->setup);
-	role_leave(caller);
+	MemoryContextSwitchTo(context);
 }

@@ -8,12 +8,12 @@
 #include "utils/datum.h"
 #include "utils/memutils.h"
 
-#include "capture/cursor/continuity.h"
 #include "capture/log/needs.h"
 #include "capture/log/translate.h"
 #include "capture/log/translator.h"
 #include "common/settings.h"
 #include "common/snapshot.h"
+#include "run/failure.h"
 #include "source/wal/input.h"
 #include "transform/apply.h"
 

@@ -6,60 +6,60 @@
 
 #include "miscadmin.h"
 
-#include "dest/files/steps.h"
+#include "dest/files/files.h"
 #include "run/deletes.h"
-#include "run/order.h"
 #include "source/deparse.h"
 
 static bool
-replaces_earlier_files(const Run *run)
+replaces_earlier_files(const Files *files)
 {
-	return run->checkpoint->value == NULL &&
-		   !option_is(&run->stream->options, OPT_WRITE_MODE, "append");
+	return files->attempt->checkpoint->value == NULL &&
+		   !option_is(&files->stream->options, OPT_WRITE_MODE, "append");
 }
 
 static void
-guard_replacement(const FileRun *files, const List *earlier)
+guard_replacement(const Files *files, const List *earlier)
 {
-	Run *run = files->run;
 	int64 stored = count_file_rows(earlier);
-	char *sql = psprintf("SELECT pg_catalog.count(*) FROM %s", deparse_from(run->plan->table));
+	char *sql =
+		psprintf("SELECT pg_catalog.count(*) FROM %s", deparse_from(files->base.plan->table));
 
-	if (!run->checkpoint->overwriting && is_mass_delete(run->stream, stored, stored))
+	if (!files->attempt->checkpoint->overwriting && is_mass_delete(files->stream, stored, stored))
 		guard_against_mass_delete(
-			run->stream, stored - rows_int(reader_query(run->plan->reader, QUERY_DATA, sql), 0, 0),
+			files->stream,
+			stored - rows_int(reader_query(files->base.plan->reader, QUERY_DATA, sql), 0, 0),
 			stored, files->export->location->url);
 }
 
 /* Later passes look only at the names that they need, since the folder grows without end. */
 static void
-begin_reading_all(const FileRun *files, const List *unfinished)
+begin_reading_all(const Files *files, const List *unfinished)
 {
-	Run *run = files->run;
 	FolderState state =
 		look_at_folder(files->store, "", "",
-					   list_concat_copy(files_load_outside_pass(run->stream, NULL), unfinished));
+					   list_concat_copy(files_load_outside_pass(files->stream, NULL), unfinished));
 	List *earlier = files_not_named_in(state.present, unfinished);
 
-	files_save(run->stream, adopt_or_refuse(files, "", state.foreign), NULL);
-	if (earlier == NIL || stream_keeping(run->stream) == KEEP_SNAPSHOTS)
+	files_save(files->stream, adopt_or_refuse(files, "", state.foreign), NULL);
+	if (earlier == NIL || stream_keeping(files->stream) == KEEP_SNAPSHOTS)
 		return;
-	if (!replaces_earlier_files(run))
+	if (!replaces_earlier_files(files))
 	{
 		run_warn(
-			run,
+			files->attempt->run,
 			make_warning(
 				"all rows are read again, and the earlier files stay, so some rows will be in two",
 				NULL));
 		return;
 	}
 	guard_replacement(files, earlier);
-	run_warn(run, make_routine_warning(
-					  "all rows are read again, and the earlier files are removed at the end"));
+	run_warn(files->attempt->run,
+			 make_routine_warning(
+				 "all rows are read again, and the earlier files are removed at the end"));
 }
 
 static void
-require_free_names(const FileRun *files, const Replacement *replacement)
+require_free_names(const Files *files, const Replacement *replacement)
 {
 	ListCell *cell;
 
@@ -69,58 +69,73 @@ require_free_names(const FileRun *files, const Replacement *replacement)
 }
 
 /* They take the place of any that an interrupted chunk has left. */
-void
-add_files(FileRun *files, List *unfinished, const MadeFiles *set)
+static void
+add_files(Files *files, List *unfinished, const MadeFiles *set)
 {
-	require_free_names(
-		files, replace_files(files, "", unfinished, set, files_next_number(files->run->stream)));
+	require_free_names(files,
+					   replace_files(files, "", unfinished, set, files_next_number(files->stream)));
 }
 
-void
-read_new_rows(FileRun *files)
+static void
+write_rows(Destination *destination, Chunk *chunk)
 {
-	Run *run = files->run;
-	Pass *pass = run->checkpoint->pass;
-	List *unfinished = files_load_unfinished(run->stream);
+	Files *files = files_begin_chunk(destination, chunk);
+	const Checkpoint *checkpoint = files->attempt->checkpoint;
+	List *unfinished = files_load_unfinished(files->stream);
 	Sink *sink = file_sink_open(files->export->schema, spool_create());
-	ScanRequest request = plan_scan(run->plan, NULL, pass, run_chunk_rows(run));
 	MadeFiles set;
-	Flow *flow;
 
-	if (pass->position == NIL && run->checkpoint->value == NULL &&
-		(stream_keeping(run->stream) == KEEP_ROWS || run->checkpoint->fresh_as_of == NULL))
+	if (chunk->pass->position == NIL && checkpoint->value == NULL &&
+		(stream_keeping(files->stream) == KEEP_ROWS || checkpoint->fresh_as_of == NULL))
 		begin_reading_all(files, unfinished);
-	if (run->checkpoint->value != NULL && !pass->trusts_ledger)
+	if (checkpoint->value != NULL && !chunk->pass->trusts_ledger)
 		run_warn(
-			run,
+			files->attempt->run,
 			make_warning(
 				"after a reset or a change of the columns, it is not known which rows of this range are delivered, so some may be in two files",
 				NULL));
 
-	request.shape = &files->export->schema->shape;
-	flow = flow_open(&(FlowRequest){
-		run->plan, request, ledger_gate(run->ledger), false,
-		stream_follows_log(run->stream) ? numbering_sink_open(run->stream, sink) : sink,
-		&run->focus});
-	run_move_rows(run, flow);
+	chunk_move_rows(chunk, stream_appends_events(files->stream)
+							   ? numbering_sink_open(files->stream, sink)
+							   : sink);
 	set = file_sink_take(sink);
 	add_files(files, unfinished, &set);
-
-	files->counts = (RunCounts){flow->rows_read, set.rows};
-	files->position = scan_position(flow->scan);
-	files->is_last = scan_reached_end(flow->scan);
+	chunk->counts.inserted = set.rows;
 }
 
 /* With the last chunk.  After a crash in between, that is written again, and this goes on. */
-void
-remove_replaced_files(FileRun *files)
+static bool
+removes_earlier_files(const Files *files)
 {
-	const Run *run = files->run;
-	List *earlier = replaces_earlier_files(run)
-						? files_load_outside_pass(run->stream, run->checkpoint->pass->started_at)
-						: NIL;
+	return files->chunk->is_last && replaces_earlier_files(files);
+}
+
+static void
+claim_files(Destination *destination, Chunk *chunk)
+{
+	Files *files = (Files *) destination;
+
+	if (files->events != NULL)
+	{
+		MadeFiles set = file_events_take(files->events);
+
+		add_files(files, files_load_unfinished(files->stream), &set);
+	}
+	claim_replacements(files);
+	chunk->has_claims |= removes_earlier_files(files);
+}
+
+static void
+publish_files(Destination *destination, Chunk *chunk)
+{
+	const Files *files = (Files *) destination;
+	List *earlier;
 	ListCell *cell;
 
+	publish_replacements(files);
+	earlier = removes_earlier_files(files)
+				  ? files_load_outside_pass(files->stream, chunk->pass->started_at)
+				  : NIL;
 	if (earlier == NIL)
 		return;
 	foreach (cell, earlier)
@@ -129,6 +144,30 @@ remove_replaced_files(FileRun *files)
 		files->store->remove(files->store, "", ((StoredFile *) lfirst(cell))->name);
 	}
 	files->store->settle(files->store, "");
-	files_forget(run->stream, earlier);
-	files->counts.deleted = count_file_rows(earlier);
+	files_forget(files->stream, earlier);
+	chunk->counts.deleted = count_file_rows(earlier);
 }
+
+static Keeping
+keeping_by_mode(const Stream *stream)
+{
+	return capture_of(stream)->reads_all_rows ? KEEP_SNAPSHOTS : KEEP_ROWS;
+}
+
+static List *
+explain_files(const Destination *destination, const Checkpoint *checkpoint)
+{
+	return files_explain(destination, "new files");
+}
+
+const DestinationMethods added_files_destination = {
+	FILE_METHODS,
+	.accepts = names_folder,
+	.keeping = keeping_by_mode,
+	.write_rows = write_rows,
+	.open_events = file_events_open,
+	.finish = claim_files,
+	.publish = publish_files,
+	.compare = compare_added_files,
+	.explain = explain_files,
+};

@@ -6,10 +6,45 @@
 #include "common/string.h"
 #include "utils/builtins.h"
 
-#include "catalog/files.h"
-#include "dest/files/define.h"
-#include "dest/files/export.h"
+#include "dest/files/files.h"
 #include "io/s3/storage.h"
+#include "run/deletes.h"
+#include "run/evolve.h"
+#include "run/failure.h"
+
+void
+files_check_options(const Stream *stream)
+{
+	const char *destination = stream_option(stream, OPT_DESTINATION);
+
+	if (capture_of(stream)->delivers_events &&
+		(!stream_appends_events(stream) || template_has_partitions(destination)))
+		refuse_stream(
+			stream, "rewrite files in mode log", "It can only append its events to them.",
+			"Leave out write_mode and any partition variables. Or write a table, and export that with a second stream.");
+	if (option_is(&stream->options, OPT_WRITE_MODE, "scd2"))
+		refuse_stream(stream, "write files with write_mode scd2",
+					  "Closing a period would change a row in an earlier file.",
+					  "Write a table, and export that with a second stream.");
+	if (option_is(&stream->options, OPT_WRITE_MODE, "append") &&
+		template_has_partitions(destination))
+		refuse_stream(stream, "append to partitions", "A partition is rewritten whole.",
+					  "Leave out write_mode, or the partition variables.");
+	if (option_bool(&stream->options, OPT_SYNC_SEQUENCES))
+		refuse_stream(stream, "have option \"sync_sequences\"", "Files have no sequences.",
+					  "Leave it out.");
+	if (option_is(&stream->options, OPT_DELETES, "soft"))
+		refuse_stream(stream, "mark deleted rows in files",
+					  "A partition is rewritten from the source, which no longer has them.",
+					  "Set option deletes to hard or ignore.");
+	if (stream_applies_deletes(stream) && stream_keeping(stream) == KEEP_ROWS)
+		refuse_stream(stream, "apply deletes to files that it only adds to",
+					  "Only a partition is ever rewritten.",
+					  "Put {part_year} and finer variables in the destination, or use mode full.");
+	if (stream->is_group)
+		(void) location_parse(
+			template_expand(destination, stream_name(stream), &(TableName){"s", "t"}));
+}
 
 /* Other tools write one file there.  It becomes a folder, as in Spark. */
 static void
@@ -126,13 +161,17 @@ check_folder(const Stream *stream)
 		require_own_folder(stream);
 }
 
-/* For a plan that has chosen its cursor. */
 void
-export_resolve(Stream *stream, const StreamPlan *plan)
+files_resolve(Stream *stream, StreamPlan *plan)
 {
-	const Location *location = resolve_location(stream);
+	const Location *location;
 	const Export *export;
 	const char *unmatched;
+
+	if (definition_reshapes_rows(stream))
+		schema_accept(stream, plan);
+	plan_choose_cursor(plan);
+	location = resolve_location(stream);
 
 	stream->destination = InvalidOid;
 	stream->key_columns = stream->compared_columns = NIL;

@@ -1,5 +1,5 @@
 /*
- * Appending the events of a log to files, in the two steps of any chunk of files.
+ * The events of a log as rows of files.
  */
 #include "postgres.h"
 
@@ -8,8 +8,7 @@
 #include "utils/timestamp.h"
 
 #include "common/query.h"
-#include "dest/files/events.h"
-#include "dest/files/steps.h"
+#include "dest/files/files.h"
 #include "run/metadata.h"
 
 /* Counted from the end of the shape. */
@@ -27,7 +26,7 @@ typedef struct NumberingSink
 typedef struct FileEvents
 {
 	EventSink base;
-	FileRun *files;
+	Files *files;
 	Sink *rows;
 	Sink *numbering; /* NULL until there is an event */
 	MemoryContext memory;
@@ -72,15 +71,14 @@ static void
 write_rows(FileEvents *sink, const List *events)
 {
 	MemoryContext context = MemoryContextSwitchTo(sink->memory);
-	Run *run = sink->files->run;
 
 	if (sink->numbering == NULL)
 	{
 		sink->rows = file_sink_open(sink->files->export->schema, spool_create());
-		sink->numbering = numbering_sink_open(run->stream, sink->rows);
+		sink->numbering = numbering_sink_open(sink->files->stream, sink->rows);
 	}
 	MemoryContextSwitchTo(context);
-	events_write_rows(events, sink->base.shape, sink->numbering, &run->focus);
+	events_write_rows(events, sink->base.shape, sink->numbering, &sink->files->attempt->focus);
 }
 
 static void
@@ -117,50 +115,23 @@ write_truncate(EventSink *sink, TimestampTz committed_at)
 }
 
 EventSink *
-export_events_open(Run *run)
+file_events_open(Destination *destination, Chunk *chunk)
 {
-	FileEvents *sink = palloc(sizeof(FileEvents));
-	FileRun *files = file_run_open(run);
+	Files *files = files_begin_chunk(destination, chunk);
 
-	*sink = (FileEvents){{&files->export->schema->shape, NULL, write_events, write_truncate},
-						 files,
-						 .memory = CurrentMemoryContext};
-	return &sink->base;
+	files->events = palloc(sizeof(FileEvents));
+	*files->events = (FileEvents){{destination->shape, NULL, write_events, write_truncate},
+								  files,
+								  .memory = CurrentMemoryContext};
+	return &files->events->base;
 }
 
-/* Ends the first step. */
-void
-export_events_claim(EventSink *base, RunCounts counts)
+/* After the last event. */
+MadeFiles
+file_events_take(FileEvents *sink)
 {
-	const FileEvents *sink = (FileEvents *) base;
-	MadeFiles set = {0};
-
-	if (sink->numbering != NULL)
-	{
-		sink->numbering->finish(sink->numbering);
-		set = file_sink_take(sink->rows);
-	}
-	sink->files->counts = counts;
-	add_files(sink->files, files_load_unfinished(sink->files->run->stream), &set);
-	claim_replacements(sink->files);
-}
-
-static void
-publish_events(void *argument)
-{
-	Run *run = argument;
-	RoleSwitch caller = stream_act_as_owner(run->stream);
-
-	publish_replacements(run->files, NULL);
-	run->step_counts = run->files->counts;
-	role_leave(caller);
-}
-
-/* The caller then saves the position. */
-ErrorData *
-export_events_publish(Run *run, MemoryContext memory)
-{
-	if (run->files->replacements != NIL)
-		run_save_step(run, false);
-	return run_try_step(run, publish_events, memory);
+	if (sink->numbering == NULL)
+		return (MadeFiles){0};
+	sink->numbering->finish(sink->numbering);
+	return file_sink_take(sink->rows);
 }

@@ -4,6 +4,7 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
+#include "io/s3/store.h"
 #include "utils/builtins.h"
 
 #include "common/settings.h"
@@ -76,7 +77,7 @@ constant_columns(const StreamPlan *plan)
 		columns = lappend(columns, make_constant(SYNCED_AT_COLUMN, TIMESTAMPTZOID,
 												 plan->provenance.moment ? plan->provenance.moment
 																		 : now_as_fixed_text()));
-	if (stream_follows_log(plan->stream))
+	if (capture_of(plan->stream)->delivers_events)
 		columns = list_concat(
 			columns,
 			list_make3(make_constant(COMMITTED_AT_COLUMN, TIMESTAMPTZOID, NULL),
@@ -156,15 +157,6 @@ export_open_store(const Stream *stream)
 	location = location_parse(stream_option(stream, OPT_DESTINATION));
 	return location->bucket ? s3_store_open(location, stream_option(stream, OPT_STORAGE))
 							: local_store_open(location);
-}
-
-/* Those of the source on which the files depend. */
-List *
-export_read_columns(const Export *export)
-{
-	List *columns = plan_read_columns(export->plan, &export->schema->shape);
-
-	return export->column ? list_append_unique_ptr(columns, export->column) : columns;
 }
 
 char *

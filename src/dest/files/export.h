@@ -6,7 +6,7 @@
 
 #include "format/schema.h"
 #include "io/store/store.h"
-#include "run/plan.h"
+#include "run/metadata.h"
 
 #define FILE_PREFIX "data_"
 
@@ -24,7 +24,6 @@ typedef struct Export
 
 extern Export *export_open(const StreamPlan *plan);
 extern Store *export_open_store(const Stream *stream);
-extern List *export_read_columns(const Export *export);
 extern char *export_describe_columns(const Export *export);
 extern void report_foreign_file(const Stream *stream, const char *url);
 

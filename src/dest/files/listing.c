@@ -3,7 +3,7 @@
  */
 #include "postgres.h"
 
-#include "dest/files/steps.h"
+#include "dest/files/files.h"
 
 static int
 compare_stored_files(const ListCell *a, const ListCell *b)
@@ -87,9 +87,9 @@ look_at_folder(Store *store, const char *folder, const char *prefix, const List 
 
 /* Returns them as StoredFiles. */
 List *
-adopt_or_refuse(const FileRun *files, char *folder, const List *foreign)
+adopt_or_refuse(const Files *files, char *folder, const List *foreign)
 {
-	const Stream *stream = files->run->stream;
+	const Stream *stream = files->stream;
 	List *adopted = NIL;
 	ListCell *cell;
 

@@ -1,11 +1,13 @@
 /*
- * Reading pending partitions whole, and deciding whose files to replace.
+ * Files in partitions: reading the pending ones whole, and deciding whose files to replace.
  */
 #include "postgres.h"
 
+#include "utils/builtins.h"
+
 #include "catalog/ranges.h"
+#include "dest/files/files.h"
 #include "dest/files/partitions.h"
-#include "dest/files/steps.h"
 #include "run/deletes.h"
 #include "source/deparse.h"
 
@@ -15,7 +17,7 @@
 
 typedef struct Reading
 {
-	FileRun *files;
+	Files *files;
 	Sink *sink;
 	List *pending;
 	List *sets; /* a MadeFiles for each of files->partitions */
@@ -23,17 +25,18 @@ typedef struct Reading
 
 /* Those of the next chunk.  The one for NULL goes alone, or no index would give the order. */
 static List *
-choose_partitions(FileRun *files)
+choose_partitions(const Files *files, bool *is_last)
 {
-	const Range *range = files->run->range;
-	List *pending = partitions_load_pending(files->run->stream, range ? range->from : NULL,
+	const Range *range = files->chunk->range;
+	List *pending = partitions_load_pending(files->stream, range ? range->from : NULL,
 											range ? range->to : NULL, MAX_PARTITIONS + 1);
 	Timestamp end = DT_NOBEGIN;
 	int64 rows = 0;
 	int ranges = 0;
 	int count = 0;
 
-	for (; count < Min(list_length(pending), MAX_PARTITIONS) && rows < run_chunk_rows(files->run);
+	for (; count < Min(list_length(pending), MAX_PARTITIONS) &&
+		   rows < run_chunk_rows(files->attempt->run);
 		 count++)
 	{
 		const Partition *partition = list_nth(pending, count);
@@ -46,7 +49,7 @@ choose_partitions(FileRun *files)
 				  ? DEFAULT_PARTITION
 				  : partition_end(files->export->location, partition->start);
 	}
-	files->is_last = count == list_length(pending);
+	*is_last = count == list_length(pending);
 	return list_truncate(pending, count);
 }
 
@@ -73,63 +76,65 @@ take_partition(void *context, Timestamp start, int64 source_rows)
 
 /* With deletes on, rows may have moved to other partitions, and so only the total counts. */
 static void
-guard_rewrite(const FileRun *files, const Partition *partition, int64 stored, int64 rows)
+guard_rewrite(const Files *files, const Partition *partition, int64 stored, int64 rows)
 {
-	const Run *run = files->run;
 	const Location *location = files->export->location;
-	char *sql = psprintf("SELECT pg_catalog.count(*) FROM %s", deparse_from(run->plan->table));
+	char *sql =
+		psprintf("SELECT pg_catalog.count(*) FROM %s", deparse_from(files->base.plan->table));
 
-	if (run->checkpoint->overwriting || !is_mass_delete(run->stream, stored - rows, stored))
+	if (files->attempt->checkpoint->overwriting ||
+		!is_mass_delete(files->stream, stored - rows, stored))
 		return;
-	if (!stream_removes_rows(run->stream))
-		guard_against_mass_delete(run->stream, stored - rows, stored,
+	if (!stream_removes_rows(files->stream))
+		guard_against_mass_delete(files->stream, stored - rows, stored,
 								  location_describe(location, partition->folder, ""));
-	stored = partitions_count_source_rows(run->stream);
+	stored = partitions_count_source_rows(files->stream);
 	guard_against_mass_delete(
-		run->stream, stored - rows_int(reader_query(run->plan->reader, QUERY_DATA, sql), 0, 0),
-		stored, location_describe(location, "", ""));
+		files->stream,
+		stored - rows_int(reader_query(files->base.plan->reader, QUERY_DATA, sql), 0, 0), stored,
+		location_describe(location, "", ""));
 }
 
 static void
-replace_if_changed(FileRun *files, const Partition *before, const MadeFiles *set)
+replace_if_changed(Files *files, const Partition *before, const MadeFiles *set)
 {
 	FolderState state = look_at_folder(files->store, before->folder, "", before->files);
 	List *adopted = adopt_or_refuse(files, before->folder, state.foreign);
 	int64 stored = count_file_rows(state.present);
 
 	if (state.is_intact && adopted == NIL && before->checksum == set->checksum &&
-		stored == set->rows && !files->run->checkpoint->overwriting)
+		stored == set->rows && !files->attempt->checkpoint->overwriting)
 		return;
 	guard_rewrite(files, before, stored, set->rows);
 	(void) replace_files(files, before->folder, list_concat(adopted, before->files), set, 0);
-	files->counts.inserted += Max(set->rows - stored, 0);
-	files->counts.updated += Min(set->rows, stored);
-	files->counts.deleted += Max(stored - set->rows, 0);
+	files->chunk->counts.inserted += Max(set->rows - stored, 0);
+	files->chunk->counts.updated += Min(set->rows, stored);
+	files->chunk->counts.deleted += Max(stored - set->rows, 0);
 }
 
 /* All in one query, so that a row which moves between them is in just one. */
-void
-read_pending_partitions(FileRun *files)
+static void
+write_pending_partitions(Destination *destination, Chunk *chunk)
 {
-	Run *run = files->run;
+	Files *files = files_begin_chunk(destination, chunk);
 	const Export *export = files->export;
-	Reading reading = {files, NULL, choose_partitions(files)};
-	ScanRequest request = {run->plan->table, &export->schema->shape,
-						   .order = partition_order(export), .max_rows = ALL_ROWS};
+	bool is_last;
+	Reading reading = {files, NULL, choose_partitions(files, &is_last)};
 	int found;
 	int next = 0;
-	Flow *flow;
+
 	ListCell *cell;
 
-	if (reading.pending == NIL)
-		return;
-	reading.sink = file_sink_open(export->schema, spool_create());
-	request.conditions = list_make1(partitions_condition(export, reading.pending));
-	flow = flow_open(&(FlowRequest){run->plan, request,
-									partition_gate(export, take_partition, &reading), false,
-									reading.sink, &run->focus});
-	run_move_rows(run, flow);
-	files->counts.read = flow->rows_read;
+	if (reading.pending != NIL)
+	{
+		reading.sink = file_sink_open(export->schema, spool_create());
+		chunk->rows.scan = (ScanRequest){destination->plan->table, destination->shape,
+										 list_make1(partitions_condition(export, reading.pending)),
+										 destination->partition_order, .max_rows = ALL_ROWS};
+		chunk->rows.gate = partition_gate(export, take_partition, &reading);
+		chunk_move_rows(chunk, reading.sink);
+	}
+	chunk->is_last = is_last;
 
 	found = list_length(files->partitions);
 	foreach (cell, reading.pending)
@@ -143,6 +148,62 @@ read_pending_partitions(FileRun *files)
 		if (!has_rows)
 			files->partitions =
 				lappend(files->partitions, make_partition(export, before->start, 0));
-		files->position = list_make1(before->folder);
+		chunk->position = list_make1(before->folder);
 	}
 }
+
+static void
+claim_partitions(Destination *destination, Chunk *chunk)
+{
+	claim_replacements((Files *) destination);
+}
+
+static void
+publish_partitions(Destination *destination, Chunk *chunk)
+{
+	const Files *files = (Files *) destination;
+
+	publish_replacements(files);
+	partitions_save(files->stream, files->partitions);
+}
+
+/* In mode full, a folder without partition variables is one partition. */
+static bool
+accepts_partitions(const Stream *stream)
+{
+	return names_folder(stream) && !option_is(&stream->options, OPT_WRITE_MODE, "append") &&
+		   (capture_of(stream)->reads_all_rows ||
+			template_has_partitions(stream_option(stream, OPT_DESTINATION)));
+}
+
+static Keeping
+keeps_partitions(const Stream *stream)
+{
+	return KEEP_PARTITIONS;
+}
+
+static List *
+explain_partitions(const Destination *destination, const Checkpoint *checkpoint)
+{
+	const Export *export = ((const Files *) destination)->export;
+	List *lines = files_explain(
+		destination, export->column ? psprintf("each partition of %s that has changed rows, whole",
+											   quote_identifier(export->label))
+									: "all files, if any row has changed");
+
+	return deletes_are_due(destination->plan->stream, checkpoint, false)
+			   ? lappend(lines, "Deletes: hard, found by counting the rows of each partition")
+			   : lines;
+}
+
+const DestinationMethods partitions_destination = {
+	FILE_METHODS,
+	.accepts = accepts_partitions,
+	.keeping = keeps_partitions,
+	.prepare = mark_pending_partitions,
+	.write_rows = write_pending_partitions,
+	.finish = claim_partitions,
+	.publish = publish_partitions,
+	.compare = compare_partitions,
+	.explain = explain_partitions,
+};

@@ -5,46 +5,47 @@
 #include "postgres.h"
 
 #include "common/stage.h"
+#include "dest/files/files.h"
 #include "dest/files/partitions.h"
-#include "dest/files/steps.h"
-#include "dest/files/verify.h"
 #include "source/deparse.h"
 
-typedef struct Check
+typedef struct Verifier
 {
 	const Export *export;
 	Store *store;
 	Sink *sink;
 	List *at_source; /* Partitions, with the rows after any transform */
 	Verification result;
-} Check;
+} Verifier;
 
 static void
-add_sample(Check *check, const char *problem, const char *folder, const char *name)
+add_sample(Verifier *verifier, const char *problem, const char *folder, const char *name)
 {
-	if (list_length(check->result.sample_keys) < 3 * SAMPLE_KEYS)
-		check->result.sample_keys = lappend(
-			check->result.sample_keys,
-			psprintf("%s %s", problem, location_describe(check->export->location, folder, name)));
+	if (list_length(verifier->result.sample_keys) < 3 * SAMPLE_KEYS)
+		verifier->result.sample_keys =
+			lappend(verifier->result.sample_keys,
+					psprintf("%s %s", problem,
+							 location_describe(verifier->export->location, folder, name)));
 }
 
 static void
 note_partition(void *context, Timestamp start, int64 source_rows)
 {
-	Check *check = context;
-	MadeFiles set = file_sink_take(check->sink);
-	Partition *partition = make_partition(check->export, start, set.rows);
+	Verifier *verifier = context;
+	MadeFiles set = file_sink_take(verifier->sink);
+	Partition *partition = make_partition(verifier->export, start, set.rows);
 
 	partition->checksum = set.checksum;
-	check->at_source = lappend(check->at_source, partition);
+	verifier->at_source = lappend(verifier->at_source, partition);
 }
 
 /* One of them may be empty. */
 static void
-compare_partition(Check *check, const char *folder, const Partition *stored, const Partition *now)
+compare_partition(Verifier *verifier, const char *folder, const Partition *stored,
+				  const Partition *now)
 {
-	Verification *result = &check->result;
-	FolderState state = look_at_folder(check->store, folder, "", stored->files);
+	Verification *result = &verifier->result;
+	FolderState state = look_at_folder(verifier->store, folder, "", stored->files);
 	int64 rows = count_file_rows(state.present);
 
 	result->source_rows += now->source_rows;
@@ -55,7 +56,7 @@ compare_partition(Check *check, const char *folder, const Partition *stored, con
 	result->missing += Max(now->source_rows - rows, 0);
 	result->extra += Max(rows - now->source_rows, 0);
 	result->different += rows == now->source_rows;
-	add_sample(check,
+	add_sample(verifier,
 			   state.foreign	  ? "foreign"
 			   : !state.is_intact ? "damaged"
 								  : "stale",
@@ -63,83 +64,74 @@ compare_partition(Check *check, const char *folder, const Partition *stored, con
 }
 
 static void
-count_stray_files(Check *check, const List *partitions)
+count_stray_files(Verifier *verifier, const List *partitions)
 {
 	ListCell *cell;
 
-	foreach (cell, files_outside_partitions(check->store, partitions))
+	foreach (cell, files_outside_partitions(verifier->store, partitions))
 	{
-		check->result.different++;
-		add_sample(check, "foreign", ((StoredFile *) lfirst(cell))->folder,
+		verifier->result.different++;
+		add_sample(verifier, "foreign", ((StoredFile *) lfirst(cell))->folder,
 				   ((StoredFile *) lfirst(cell))->name);
 	}
 }
 
-static void
-compare_partitions(Check *check, RowFocus *focus)
+Verification
+compare_partitions(const StreamPlan *plan, const CompareRequest *request)
 {
-	const Export *export = check->export;
+	const Export *export = export_open(plan);
+	Verifier *verifier = &(Verifier){export, export_open_store(plan->stream)};
 	List *stored = partitions_load_all(export->plan->stream, true);
-	ScanRequest request = {export->plan->table, &export->schema->shape,
-						   .order = partition_order(export), .max_rows = ALL_ROWS};
+	ScanRequest scan = {export->plan->table, &export->schema->shape,
+						.order = partition_order(export), .max_rows = ALL_ROWS};
 	const Partition none = {0};
 	ListCell *cell;
 
-	check->sink = file_sink_open(export->schema, NULL);
-	(void) flow_move_all(&(FlowRequest){export->plan, request,
-										partition_gate(export, note_partition, check), false,
-										check->sink, focus});
-	foreach (cell, check->at_source)
+	verifier->sink = file_sink_open(export->schema, NULL);
+	(void) flow_move_all(&(FlowRequest){plan, scan,
+										partition_gate(export, note_partition, verifier), false,
+										verifier->sink, request->focus});
+	foreach (cell, verifier->at_source)
 	{
 		const Partition *now = lfirst(cell);
 		const Partition *before = partitions_find(stored, now->start);
 
-		compare_partition(check, now->folder, before ? before : &none, now);
+		compare_partition(verifier, now->folder, before ? before : &none, now);
 	}
 	foreach (cell, stored)
 	{
 		const Partition *before = lfirst(cell);
 
-		if (partitions_find(check->at_source, before->start) == NULL)
-			compare_partition(check, before->folder, before, &none);
+		if (partitions_find(verifier->at_source, before->start) == NULL)
+			compare_partition(verifier, before->folder, before, &none);
 	}
-	count_stray_files(check, list_concat_copy(stored, check->at_source));
+	count_stray_files(verifier, list_concat_copy(stored, verifier->at_source));
+	return verifier->result;
 }
 
 /* They hold versions, so only their presence can be checked. */
-static void
-check_added_files(Check *check)
+Verification
+compare_added_files(const StreamPlan *plan, const CompareRequest *request)
 {
-	const StreamPlan *plan = check->export->plan;
+	Verifier *verifier = &(Verifier){export_open(plan), export_open_store(plan->stream)};
 	List *files = files_load_outside_pass(plan->stream, NULL);
-	FolderState state = look_at_folder(check->store, "", "", files);
+	FolderState state = look_at_folder(verifier->store, "", "", files);
 	List *lost = files_not_named_in(files, state.present);
 	ListCell *cell;
 
-	check->result.source_rows = rows_int(
+	verifier->result.source_rows = rows_int(
 		reader_query(plan->reader, QUERY_DATA,
 					 psprintf("SELECT pg_catalog.count(*) FROM %s", deparse_from(plan->table))),
 		0, 0);
-	check->result.destination_rows = count_file_rows(state.present);
-	check->result.missing = count_file_rows(lost);
-	check->result.different = list_length(state.damaged) + list_length(state.foreign);
+	verifier->result.destination_rows = count_file_rows(state.present);
+	verifier->result.missing = count_file_rows(lost);
+	verifier->result.different = list_length(state.damaged) + list_length(state.foreign);
 	foreach (cell, lost)
-		add_sample(check, "missing", "", ((StoredFile *) lfirst(cell))->name);
+		add_sample(verifier, "missing", "", ((StoredFile *) lfirst(cell))->name);
 	foreach (cell, state.damaged)
-		add_sample(check, "damaged", "", ((StoredFile *) lfirst(cell))->name);
+		add_sample(verifier, "damaged", "", ((StoredFile *) lfirst(cell))->name);
 	foreach (cell, state.foreign)
-		add_sample(check, "foreign", "", ((ListedFile *) lfirst(cell))->name);
-	count_stray_files(check, list_make1(&(Partition){.folder = ""}));
-}
-
-Verification
-export_verify(const StreamPlan *plan, RowFocus *focus)
-{
-	Check check = {export_open(plan), export_open_store(plan->stream)};
-
-	if (stream_keeping(plan->stream) == KEEP_PARTITIONS)
-		compare_partitions(&check, focus);
-	else
-		check_added_files(&check);
-	return check.result;
+		add_sample(verifier, "foreign", "", ((ListedFile *) lfirst(cell))->name);
+	count_stray_files(verifier, list_make1(&(Partition){.folder = ""}));
+	return verifier->result;
 }

@@ -385,7 +385,7 @@ apply_truncate(EventSink *base, TimestampTz committed_at)
 		base->deleted += execute_over_events(
 			&target, one_row,
 			remove_statement(&target, "true", deletes_are(sink, "soft"), conditions), NULL);
-		base->keeps_referenced_rows |= sink->unreferenced != NIL && !target_is_empty(&target);
+		base->keeps_referenced_rows |= sink->unreferenced != NIL && !table_is_empty(&target.base);
 	}
 }
 

@@ -14,6 +14,7 @@
 #include "common/settings.h"
 #include "dest/table/compare.h"
 #include "dest/table/key.h"
+#include "run/deletes.h"
 #include "run/flow.h"
 #include "run/order.h"
 #include "source/deparse.h"
@@ -223,19 +224,19 @@ narrow_to_differences(Comparison *comparison)
 
 /* Rows that are marked as deleted do not count, unless the source has the marks or they must go. */
 static bool
-ignores_marked_rows(const StreamPlan *plan, const Target *target, CompareScope scope)
+ignores_marked_rows(const StreamPlan *plan, const Target *target, bool only_keys)
 {
 	const Options *options = &plan->stream->options;
 
 	return target_has_column(target, DELETED_AT_COLUMN) && !stream_keeps_history(plan->stream) &&
 		   (option_is(options, OPT_DELETES, "soft") ||
-			(option_is(options, OPT_DELETES, "ignore") && scope == COMPARE_ROWS &&
+			(option_is(options, OPT_DELETES, "ignore") && !only_keys &&
 			 source_column_find(plan->output, DELETED_AT_COLUMN) == NULL));
 }
 
 /* Finds the key ranges in which the two differ. */
 Comparison *
-comparison_begin(const StreamPlan *plan, CompareScope scope, LOCKMODE lock, RowFocus *focus)
+comparison_begin(const StreamPlan *plan, bool only_keys, LOCKMODE lock, RowFocus *focus)
 {
 	Comparison *comparison = palloc0(sizeof(Comparison));
 	const Target *compared;
@@ -250,9 +251,8 @@ comparison_begin(const StreamPlan *plan, CompareScope scope, LOCKMODE lock, RowF
 		target_find_key_index(comparison->key_target);
 	}
 
-	compared = scope == COMPARE_KEYS && comparison->key_target ? comparison->key_target
-															   : comparison->target;
-	comparison->stored = stored_rows(compared, ignores_marked_rows(plan, compared, scope));
+	compared = only_keys && comparison->key_target ? comparison->key_target : comparison->target;
+	comparison->stored = stored_rows(compared, ignores_marked_rows(plan, compared, only_keys));
 	if (describe_source_rows(comparison, compared) && sides_hash_alike(comparison))
 		narrow_to_differences(comparison);
 	return comparison;
@@ -306,7 +306,7 @@ comparison_find_extras(Comparison *comparison, bool unmarks_present)
 }
 
 /* The same, also for rows without a key, of which there are no samples. */
-RowTally
+static RowTally
 comparison_count_extras(Comparison *comparison)
 {
 	Audit audit = {0};
@@ -329,7 +329,7 @@ comparison_count_extras(Comparison *comparison)
  * Count the source's rows that are missing or different, but for those that meet left_out,
  * which is SQL or NULL.  Returns how many of them a repair wrote.
  */
-int64
+static int64
 comparison_audit(const Comparison *comparison, const char *left_out, Audit *audit)
 {
 	const StreamPlan *plan = comparison->plan;
@@ -340,8 +340,8 @@ comparison_audit(const Comparison *comparison, const char *left_out, Audit *audi
 		scan.conditions = list_make1(psprintf("(%s) IS NOT TRUE", left_out));
 	if (left_out != NULL && !plan_key_is_unique(plan) && plan_key_is_traced(plan))
 		scan.conditions = lappend(scan.conditions, plan_no_namesake_meets(plan, left_out));
-	if (!plan_rows_have_own_keys(plan, comparison->target))
-		(void) plan_order(plan, comparison->target, false, &scan);
+	if (!plan_rows_have_own_keys(plan, &comparison->target->base))
+		(void) plan_order(plan, &comparison->target->base, false, &scan);
 	(void) read_into(comparison, scan, sink);
 	return sink->inserted + sink->updated;
 }
@@ -352,4 +352,60 @@ comparison_end(Comparison *comparison)
 	if (comparison->key_target != NULL)
 		target_close(comparison->key_target);
 	target_close(comparison->target);
+}
+
+/* Returns how many rows were deleted, or marked as deleted.  conditions are SQL on a row "d". */
+int64
+comparison_remove_extras(const Comparison *comparison, Extras *extras, bool is_guarded,
+						 const List *conditions)
+{
+	if (is_guarded)
+		guard_against_mass_delete(comparison->plan->stream, extras->tally.count,
+								  comparison->stored_rows, comparison->target->sql_name);
+	return extras_remove(extras, option_is(&comparison->plan->stream->options, OPT_DELETES, "soft"),
+						 conditions);
+}
+
+static int64
+take_tally(Verification *result, const char *kind, const RowTally *tally)
+{
+	ListCell *cell;
+
+	foreach (cell, tally->samples)
+		result->sample_keys =
+			lappend(result->sample_keys, psprintf("%s %s", kind, (char *) lfirst(cell)));
+	return tally->count;
+}
+
+/* Extra rows go first, since one may hold a unique value that a missing row needs. */
+Verification
+table_compare(const StreamPlan *plan, const CompareRequest *request)
+{
+	Comparison *comparison =
+		comparison_begin(plan, request->only_keys,
+						 request->repairs ? RowExclusiveLock : AccessShareLock, request->focus);
+	Audit audit = {.repairs = request->repairs};
+	Verification result = {0};
+	RowTally extra = {0};
+
+	if (request->removes_extra)
+	{
+		Extras *extras = comparison_find_extras(comparison, false);
+
+		result.repaired = comparison_remove_extras(comparison, extras, true, NIL);
+		extras_close(extras);
+		extra = extras->tally;
+	}
+	else if (!request->skips_extra)
+		extra = comparison_count_extras(comparison);
+	if (!request->skips_missing)
+		result.repaired += comparison_audit(comparison, request->left_out, &audit);
+
+	result.source_rows = comparison->source_rows;
+	result.destination_rows = comparison->stored_rows;
+	result.missing = take_tally(&result, "missing", &audit.missing);
+	result.extra = take_tally(&result, "extra", &extra);
+	result.different = take_tally(&result, "different", &audit.different);
+	comparison_end(comparison);
+	return result;
 }

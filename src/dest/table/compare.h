@@ -5,13 +5,7 @@
 #define INCSYNC_DEST_TABLE_COMPARE_H
 
 #include "dest/table/extras.h"
-#include "run/plan.h"
-
-typedef enum CompareScope
-{
-	COMPARE_KEYS,
-	COMPARE_ROWS
-} CompareScope;
+#include "dest/table/table.h"
 
 typedef struct Comparison
 {
@@ -28,11 +22,11 @@ typedef struct Comparison
 	int64 stored_rows;
 } Comparison;
 
-extern Comparison *comparison_begin(const StreamPlan *plan, CompareScope scope, LOCKMODE lock,
+extern Comparison *comparison_begin(const StreamPlan *plan, bool only_keys, LOCKMODE lock,
 									RowFocus *focus);
 extern Extras *comparison_find_extras(Comparison *comparison, bool unmarks_present);
-extern RowTally comparison_count_extras(Comparison *comparison);
-extern int64 comparison_audit(const Comparison *comparison, const char *left_out, Audit *audit);
+extern int64 comparison_remove_extras(const Comparison *comparison, Extras *extras, bool is_guarded,
+									  const List *conditions);
 extern void comparison_end(Comparison *comparison);
 
 #endif

@@ -13,10 +13,11 @@
 #include "common/error.h"
 #include "common/pattern.h"
 #include "common/settings.h"
-#include "dest/table/define.h"
 #include "dest/table/history.h"
 #include "dest/table/key.h"
 #include "dest/table/sequences.h"
+#include "dest/table/table.h"
+#include "run/evolve.h"
 #include "schema/alter.h"
 #include "source/types.h"
 
@@ -158,7 +159,7 @@ expand_destination(const Stream *stream)
 
 /* Finds or creates it, and sets the stream's key. */
 void
-resolve_destination(Stream *stream, const StreamPlan *plan)
+table_define_resolve(Stream *stream, StreamPlan *plan)
 {
 	bool must_create = false;
 
@@ -298,11 +299,10 @@ static void
 add_numbering(const StreamPlan *plan)
 {
 	const Stream *stream = plan->stream;
-	Target *target = target_open(stream, AccessShareLock);
+	Target *target = plan_open_matched_target(plan, AccessShareLock);
 	bool lacks_default;
 	bool lacks_index;
 
-	plan_match_columns(plan, target);
 	require_distinct_tag(target);
 	if (stream_keeps_history(stream) &&
 		(stream->options.given[OPT_DESTINATION] || stream->options.given[OPT_WRITE_MODE]))
@@ -331,16 +331,15 @@ add_numbering(const StreamPlan *plan)
 static List *
 stored_columns(const StreamPlan *plan)
 {
-	Target *target = target_open(plan->stream, AccessShareLock);
+	Target *target = plan_open_matched_target(plan, AccessShareLock);
 
-	plan_match_columns(plan, target);
 	target_close(target);
 	return shape_read_names(&target->shape);
 }
 
 /* Adds what the stream's options need. */
 void
-complete_destination(Stream *stream, const StreamPlan *plan)
+table_define_complete(Stream *stream, StreamPlan *plan)
 {
 	check_room_for_stream(stream);
 	for (Metadata id = 0; id < METADATA_COUNT; id++)
@@ -353,17 +352,7 @@ complete_destination(Stream *stream, const StreamPlan *plan)
 		stream->compared_columns = NIL;
 	else if (stream->compared_columns == NIL)
 		stream->compared_columns = stored_columns(plan);
-}
-
-void
-report_uncopied_columns(const StreamPlan *plan)
-{
-	Target *target = target_open(plan->stream, AccessShareLock);
-	List *names = plan_uncopied_columns(plan, target);
-
-	if (names != NIL)
-		ereport(NOTICE,
-				(errmsg("stream \"%s\" leaves out source columns that %s lacks: %s",
-						stream_name(plan->stream), target->sql_name, join_identifiers(names))));
-	target_close(target);
+	if (definition_reshapes_rows(stream) && !definition_accepts_columns(stream))
+		table_evolve_with_definition(stream, plan);
+	stream->options.values[OPT_DESTINATION] = relation_sql_name(stream->destination);
 }

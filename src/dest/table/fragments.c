@@ -76,7 +76,7 @@ key_match_with(const Target *target, const char *alias)
 		char *equal = psprintf("%s %s %s", as_indexed(target, key, left),
 							   operator_sql(key->equal_operator), as_indexed(target, key, right));
 
-		if (target->null_keys_conflict && !target_attribute(target, key->column)->attnotnull)
+		if (target->base.null_keys_conflict && !target_attribute(target, key->column)->attnotnull)
 			equal =
 				psprintf("(%s OR (%s IS NOT DISTINCT FROM NULL AND %s IS NOT DISTINCT FROM NULL))",
 						 equal, left, right);

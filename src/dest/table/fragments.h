@@ -1,6 +1,6 @@
 /*
- * Parts of the SQL that writes a destination, for use inside sink/.  A stored row is "d", and a
- * staged one "b".
+ * Parts of the SQL that writes a destination, for use inside dest/table/.  A stored row is "d", and
+ * a staged one "b".
  */
 #ifndef INCSYNC_DEST_TABLE_FRAGMENTS_H
 #define INCSYNC_DEST_TABLE_FRAGMENTS_H

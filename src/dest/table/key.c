@@ -96,7 +96,7 @@ use_key_index(Target *target, Relation index)
 								  RelationGetRelationName(index)),
 						errhint("Replace it with one that is NOT DEFERRABLE.")));
 
-	target->null_keys_conflict |= index->rd_index->indnullsnotdistinct;
+	target->base.null_keys_conflict |= index->rd_index->indnullsnotdistinct;
 	if (target->key != NIL)
 		return;
 	for (int place = 0; place < index->rd_index->indnkeyatts - !is_merged; place++)

@@ -1,5 +1,6 @@
 /*
- * The last row of each key among some events, beginning with the stored one. For use inside sink/.
+ * The last row of each key among some events, beginning with the stored one. For use inside
+ * dest/table/.
  */
 #ifndef INCSYNC_DEST_TABLE_LAST_ROWS_H
 #define INCSYNC_DEST_TABLE_LAST_ROWS_H

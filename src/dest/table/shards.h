@@ -1,5 +1,5 @@
 /*
- * Statements on a table that Citus has distributed. For use inside sink/.
+ * Statements on a table that Citus has distributed. For use inside dest/table/.
  */
 #ifndef INCSYNC_DEST_TABLE_SHARDS_H
 #define INCSYNC_DEST_TABLE_SHARDS_H

@@ -116,8 +116,9 @@ minds_order_of_rows(Relation relation, const Target *target)
 /* Whether it makes no difference in which order rows with different keys are written and committed.
  */
 bool
-table_takes_rows_in_any_order(const Target *target)
+table_takes_rows_in_any_order(const Destination *destination)
 {
+	const Target *target = (const Target *) destination;
 	bool minds = target->fills_seq;
 	ListCell *cell;
 

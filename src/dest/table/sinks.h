@@ -29,11 +29,11 @@ typedef struct Audit
 
 extern WriteMethod choose_write_method(const Target *target, bool rows_are_new,
 									   bool keys_are_unique);
-extern bool table_takes_rows_in_any_order(const Target *target);
+extern bool table_takes_rows_in_any_order(const Destination *destination);
 extern Sink *table_sink_open(const Target *target, WriteMethod method, RowFocus *focus);
 extern Sink *audit_sink_open(const Target *target, Audit *audit, RowFocus *focus);
 
-/* For use inside sink/. */
+/* For use inside dest/table/. */
 extern Sink *bulk_sink_open(const Target *target);
 extern Sink *lookup_sink_open(const Target *target, WriteMethod method, RowFocus *focus);
 extern Sink *versions_sink_open(const Target *target, RowFocus *focus);

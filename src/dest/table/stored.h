@@ -1,5 +1,5 @@
 /*
- * Finding and replacing stored rows without the executor.  For use inside sink/.
+ * Finding and replacing stored rows without the executor.  For use inside dest/table/.
  */
 #ifndef INCSYNC_DEST_TABLE_STORED_H
 #define INCSYNC_DEST_TABLE_STORED_H

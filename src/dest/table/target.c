@@ -323,8 +323,9 @@ target_tag_conditions(const Target *target)
 
 /* Of this stream's rows.  Asks an index, since a table may begin with a great many empty pages. */
 bool
-target_is_empty(const Target *target)
+table_is_empty(const Destination *destination)
 {
+	const Target *target = (const Target *) destination;
 	int level = settings_push();
 	TextRows *rows;
 
@@ -360,8 +361,9 @@ storage_of_table(Oid relid)
 /* "oid:file" for it and its partitions, by rising OID.  The file changes when all rows go at once.
  */
 List *
-target_storage(const Target *target)
+table_storage(const Destination *destination)
 {
+	const Target *target = (const Target *) destination;
 	List *tables = list_make1_oid(RelationGetRelid(target->relation));
 	List *storage = NIL;
 	ListCell *cell;
@@ -447,7 +449,7 @@ target_check_keys_present(const Target *target, const Batch *batch)
 {
 	ListCell *cell;
 
-	if (target->null_keys_conflict || target->key == NIL)
+	if (target->base.null_keys_conflict || target->key == NIL)
 		return;
 
 	for (int row = 0; row < batch->nrows; row++)

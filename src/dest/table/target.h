@@ -22,6 +22,7 @@ typedef struct KeyColumn
 
 typedef struct Target
 {
+	Destination base; /* for one that a plan has opened */
 	const Stream *stream;
 	Relation relation;
 	char *sql_name;
@@ -34,10 +35,10 @@ typedef struct Target
 	bool fills_seq;
 	Provenance provenance;
 
-	/* Set by target_find_key_index, in dest/table/key.h. */
+	/* Set by target_find_key_index, as is base.null_keys_conflict. */
 	List *key;		  /* of KeyColumn; NIL unless rows are found by key */
 	Oid lookup_index; /* the index of key and any version column, if it is fit to be scanned */
-	bool null_keys_conflict;
+
 } Target;
 
 extern Target *target_open(const Stream *stream, LOCKMODE lock);
@@ -54,8 +55,8 @@ extern List *target_updated_columns(const Target *target);
 extern List *target_fixed_columns(const Target *target);
 extern char *target_own_rows(const Target *target);
 extern List *target_tag_conditions(const Target *target);
-extern bool target_is_empty(const Target *target);
-extern List *target_storage(const Target *target);
+extern bool table_is_empty(const Destination *destination);
+extern List *table_storage(const Destination *destination);
 extern void target_check_privileges(const Target *target);
 extern void target_check_required_columns(const Target *target);
 extern void target_check_keys_present(const Target *target, const Batch *batch);

@@ -7,7 +7,7 @@
 
 #include "common/names.h"
 #include "io/s3/client.h"
-#include "io/store/store.h"
+#include "io/s3/store.h"
 
 #define PART_BYTES ((int64) 8 * 1024 * 1024)
 #define MAX_PARTS 10000

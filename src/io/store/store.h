@@ -43,7 +43,6 @@ struct Store
 
 /* As the current user.  It lasts as long as the current memory context. */
 extern Store *local_store_open(const Location *location);
-extern Store *s3_store_open(const Location *location, const char *name);
 
 static inline bool
 is_hidden_name(const char *name)

@@ -7,10 +7,9 @@
 
 #include "common/error.h"
 #include "common/query.h"
-#include "dynamic/inspect.h"
 #include "dynamic/objects.h"
 #include "dynamic/refresh.h"
-#include "stream/validate.h"
+#include "stream/dynamic.h"
 
 static char *
 describe_mode(const RefreshPlan *plan)

@@ -1,0 +1,373 @@
+/*
+ * Capture by passes: which chunk comes next.
+ *
+ * A pass is read in the order: its key ranges if it is cut into some, the rest of its rows, and
+ * then the deletes if they are due.  The last chunk of rows ends the pass and moves the checkpoint.
+ * If a chunk has met a unique value that a deleted row may hold, the deletes come first as well.
+ */
+#include "postgres.h"
+
+#include "utils/memutils.h"
+
+#include "capture/cursor/backfill.h"
+#include "capture/cursor/capture.h"
+#include "capture/cursor/guarantee.h"
+#include "catalog/dependencies.h"
+#include "run/deletes.h"
+#include "run/evolve.h"
+#include "run/order.h"
+
+/* A busy source always has something to delete, also where that is not the cause. */
+#define MAX_TRIES_TO_MAKE_ROOM 3
+
+static void
+announce_pass(const Attempt *attempt, const Pass *pass)
+{
+	Run *run = attempt->run;
+	bool is_first = run->record->counts.chunks == 0;
+
+	if (is_first)
+		run->record->cursor_from = run_keep_text(run, pass->from);
+	run->record->cursor_to = run_keep_text(run, pass->to);
+	run->progress.rows_read = pass->rows;
+	run->progress.rows_resumed = pass->rows - run->record->counts.read;
+
+	/* Most later passes are small, and not worth a count. */
+	if (pass->from == NULL || pass_has_begun(pass))
+		run->progress.rows_estimated = pass_estimate_rows(attempt->plan, pass);
+	progress_publish(&run->progress, run->stream->destination);
+
+	if (pass_has_begun(pass) && is_first)
+		ereport(NOTICE, (errmsg("stream \"%s\": resuming after %lld rows%s%s",
+								stream_name(run->stream), (long long) pass->rows,
+								pass->reads_all || !pass->to ? "" : ", up to cursor value ",
+								pass->reads_all || !pass->to ? "" : pass->to)));
+}
+
+static void
+open_pass(Attempt *attempt, ContinuityCheck check_source)
+{
+	Run *run = attempt->run;
+	PassAttempt *state = attempt->state;
+	PassRequest request = {run->must_overwrite, check_source, run->request->waiting_pid,
+						   &attempt->focus};
+	Checkpoint *checkpoint = pass_prepare(attempt->plan, &request);
+	Pass *pass = checkpoint->pass;
+
+	run_warn_of_each(run, request.warnings);
+	if (checkpoint->overwriting && !run->request->mode.overwrite)
+		run_warn(run, make_routine_warning(
+						  "finishing an earlier overwrite, which incsync_reset would abandon"));
+
+	pass->into_empty &= !((PassRun *) run->state)->must_merge;
+	state->loaded_whole_pass = pass->into_empty && !pass_has_begun(pass);
+	attempt->checkpoint = checkpoint;
+	attempt->facts = source_facts(attempt->plan);
+	attempt->plan->provenance = pass_provenance(run->stream, checkpoint, run->record->id);
+	if (plan_uses_ledger(attempt->plan))
+		state->ledger = ledger_open(attempt->plan, checkpoint);
+}
+
+static void
+open_backfill(Attempt *attempt)
+{
+	Run *run = attempt->run;
+	const Pass *backfilled = &((PassRun *) run->state)->backfilled;
+	List *warnings = NIL;
+	Pass *pass = backfill_pass(attempt->plan, run->request->options, &warnings);
+
+	run_warn_of_each(run, warnings);
+	if (stream_keeping(run->stream) != KEEP_PARTITIONS)
+		pass_note_other_writes(run->stream, checkpoint_load(run->stream));
+	pass->position = backfilled->position;
+	pass->order = backfilled->order;
+	pass->rows = backfilled->rows;
+	attempt->checkpoint = palloc0(sizeof(Checkpoint));
+	attempt->checkpoint->pass = pass;
+	attempt->plan->provenance = (Provenance){run->record->id};
+}
+
+/* A change of the stream or its destination must commit before any row is read. */
+Next
+pass_open(Attempt *attempt, ContinuityCheck check_source)
+{
+	PassAttempt *state = attempt->state;
+
+	attempt->plan = plan_open_for_pass(attempt->stream);
+	if (attempt->run->assignment != NULL)
+	{
+		state->has_begun = true;
+		state->ranges = ranges_join(attempt);
+		return state->ranges ? NEXT_CHUNK : NEXT_NOTHING;
+	}
+	if (schema_evolve(attempt->plan, attempt->run))
+		return NEXT_ATTEMPT;
+	if (attempt->run->request->mode.is_backfill)
+		open_backfill(attempt);
+	else
+		open_pass(attempt, check_source);
+	announce_pass(attempt, attempt->checkpoint->pass);
+	return NEXT_CHUNK;
+}
+
+/* The pass then has a position, so that it does this once.  The ledger has no further use. */
+static void
+mark_changed_partitions(Chunk *chunk, Ledger *ledger)
+{
+	Attempt *attempt = chunk->attempt;
+	const StreamPlan *plan = attempt->plan;
+	Pass *pass = attempt->checkpoint->pass;
+	Destination *destination = destination_open(plan, AccessShareLock);
+	FlowRequest changed = {
+		plan,
+		{plan_table_of_pass(plan, pass), .conditions = pass->conditions, .max_rows = ALL_ROWS},
+		ledger_gate(ledger),
+		.focus = &attempt->focus,
+		.skips_transform = true};
+
+	/* A first copy writes every partition, so it reads here only what the ledger must note. */
+	if (ledger != NULL && attempt->checkpoint->value == NULL)
+		changed.scan.conditions =
+			cursor_range_conditions(plan->cursor, ledger_floor(ledger), pass->to);
+	destination->methods->prepare(destination, chunk, &changed);
+	destination_close(destination);
+	if (ledger != NULL)
+		ledger_save_chunk(ledger, true);
+	pass->order = "folder";
+	pass->position = list_make1("");
+}
+
+static void
+begin_pass(Chunk *chunk)
+{
+	Attempt *attempt = chunk->attempt;
+	PassAttempt *state = attempt->state;
+	MemoryContext context = MemoryContextSwitchTo(attempt->memory);
+
+	if (stream_keeping(attempt->stream) == KEEP_PARTITIONS)
+	{
+		if (attempt->checkpoint->pass->position == NIL)
+			mark_changed_partitions(chunk, state->ledger);
+		state->ledger = NULL;
+	}
+	state->ranges = ranges_begin(attempt);
+	state->has_begun = true;
+	MemoryContextSwitchTo(context);
+}
+
+/* The destination is opened anew, since it may change whenever no transaction locks it. */
+static void
+write_rows(Chunk *chunk)
+{
+	Attempt *attempt = chunk->attempt;
+	Run *run = attempt->run;
+	const StreamPlan *plan = attempt->plan;
+	Destination *destination = destination_open(plan, RowExclusiveLock);
+
+	chunk->destination = destination;
+	chunk->rows = (FlowRequest){plan, .gate = ledger_gate(((PassAttempt *) attempt->state)->ledger),
+								.focus = &attempt->focus};
+	if (stream_keeping(attempt->stream) != KEEP_PARTITIONS)
+		chunk->rows.scan = plan_scan(plan, destination, chunk->pass, run_chunk_rows(run));
+	if (chunk->range == NULL)
+		run->progress.rows_resumed = chunk->pass->rows - run->record->counts.read;
+	destination->methods->write_rows(destination, chunk);
+	if (!chunk->is_last && run->progress.rows_estimated == 0 && run->assignment == NULL)
+		run->progress.rows_estimated = pass_estimate_rows(plan, attempt->checkpoint->pass);
+}
+
+/* After a pass, or before one of its chunks to make room for it. */
+void
+pass_remove_deleted(Chunk *chunk)
+{
+	Checkpoint *checkpoint = chunk->attempt->checkpoint;
+	PassRun *retries = chunk->attempt->run->state;
+
+	destination_of(chunk->attempt->stream)->remove_deleted(chunk);
+	checkpoint->overwriting &= checkpoint->pass != NULL || checkpoint->deletes_pending;
+	retries->must_make_room = false;
+	retries->tries_to_make_room += chunk->counts.deleted > 0 ? 1 : MAX_TRIES_TO_MAKE_ROOM;
+}
+
+void
+pass_next_chunk(Chunk *chunk)
+{
+	Attempt *attempt = chunk->attempt;
+	PassAttempt *state = attempt->state;
+	Pass *pass = attempt->checkpoint->pass;
+
+	if (pass == NULL || ((PassRun *) attempt->run->state)->must_make_room)
+	{
+		pass_remove_deleted(chunk);
+		chunk->next = pass ? NEXT_CHUNK : NEXT_NOTHING;
+		return;
+	}
+	if (!state->has_begun)
+	{
+		begin_pass(chunk);
+
+		/* Helpers can only join a pass that has committed. */
+		if (state->ranges != NULL)
+			return;
+	}
+
+	chunk->pass = pass;
+	if (state->ranges != NULL && !ranges_choose(state->ranges, chunk))
+	{
+		ranges_end(state->ranges, true);
+		state->ranges = NULL;
+	}
+	if (state->ranges == NULL && attempt->run->assignment != NULL)
+		*chunk = (Chunk){attempt, .next = NEXT_NOTHING};
+	else
+		write_rows(chunk);
+}
+
+/* It must outlive the chunk's memory and a backfill's attempt, but not the next chunk. */
+static void
+keep_position(const Chunk *chunk)
+{
+	Run *run = chunk->attempt->run;
+	PassRun *retries = run->state;
+	MemoryContext previous = retries->position_memory;
+	Pass *pass = chunk->pass;
+	MemoryContext context;
+	ListCell *cell;
+
+	retries->position_memory =
+		AllocSetContextCreate(run->memory, "incsync position", ALLOCSET_SMALL_SIZES);
+	context = MemoryContextSwitchTo(retries->position_memory);
+	pass->order = copy_text(pass->order);
+	pass->position = list_copy(chunk->position);
+	foreach (cell, pass->position)
+		lfirst(cell) = copy_text(lfirst(cell));
+	MemoryContextSwitchTo(context);
+	if (previous != NULL)
+		MemoryContextDelete(previous);
+}
+
+static Next
+end_pass(const Attempt *attempt)
+{
+	const PassAttempt *state = attempt->state;
+	const Stream *stream = attempt->stream;
+	Checkpoint *checkpoint = attempt->checkpoint;
+
+	checkpoint_end_pass(checkpoint);
+	checkpoint->overwriting &= stream_finds_by_key(stream);
+	checkpoint->deletes_pending &= checkpoint->overwriting || stream_removes_rows(stream);
+	if (destination_of(stream)->remove_deleted == NULL || state->postpones_deletes ||
+		(state->loaded_whole_pass && !checkpoint->overwriting))
+		return NEXT_NOTHING;
+	return deletes_are_due(stream, checkpoint, attempt->run->request->mode.is_scheduled)
+			   ? NEXT_CHUNK
+			   : NEXT_NOTHING;
+}
+
+void
+pass_save_position(Chunk *chunk)
+{
+	const Attempt *attempt = chunk->attempt;
+	const Run *run = attempt->run;
+	const PassAttempt *state = attempt->state;
+	PassRun *retries = run->state;
+	bool ends_pass = chunk->is_last && chunk->range == NULL;
+
+	if (chunk->pass == NULL)
+		return;
+	if (state->ledger != NULL)
+		ledger_save_chunk(state->ledger, chunk->is_last);
+	keep_position(chunk);
+	if (chunk->range != NULL)
+		ranges_save_position(state->ranges, chunk);
+
+	/* The record has the rows of the other workers too. */
+	attempt->checkpoint->pass->rows =
+		run->progress.rows_resumed + run->record->counts.read + chunk->counts.read;
+	if (run->request->mode.is_backfill)
+		retries->backfilled = *chunk->pass;
+	if (ends_pass)
+		chunk->next = run->request->mode.is_backfill ? NEXT_NOTHING : end_pass(attempt);
+	else if (run_rows_left(run) <= chunk->counts.read)
+		chunk->next = NEXT_RUN;
+
+	/* A fault in the deletes brings the run back here, and must not go on for ever. */
+	retries->has_ended_a_pass |= ends_pass;
+	chunk->is_progress = !retries->has_ended_a_pass;
+	retries->tries_to_make_room = 0;
+}
+
+void
+pass_close(Attempt *attempt)
+{
+	const PassAttempt *state = attempt->state;
+
+	if (state->ranges != NULL)
+		ranges_end(state->ranges, false);
+}
+
+/* Returns whether another way to write the chunk is left. */
+static bool
+work_around_conflict(const Attempt *attempt, PassRun *retries)
+{
+	/* The load met a key twice, or one that someone else wrote. */
+	if (attempt->checkpoint->pass->into_empty)
+	{
+		retries->must_merge = true;
+		return true;
+	}
+
+	/* A row that the source has deleted may still hold the value. */
+	retries->must_make_room =
+		(attempt->checkpoint->overwriting || stream_removes_rows(attempt->stream)) &&
+		stream_finds_by_key(attempt->stream) &&
+		retries->tries_to_make_room < MAX_TRIES_TO_MAKE_ROOM;
+	return retries->must_make_room;
+}
+
+/* On a busy source, a child's newest rows refer to rows that its parent has yet to read. */
+static bool
+stop_for_parents(const Attempt *attempt)
+{
+	Pass *pass = attempt->checkpoint->pass;
+
+	if (pass->awaits_parents || !attempt->run->request->mode.has_peers ||
+		!stream_has_parent(attempt->stream, true))
+		return false;
+
+	run_warn(
+		attempt->run,
+		make_routine_warning(
+			"some rows need newer rows of a referenced table, and come once its stream has run again"));
+	pass->awaits_parents = true;
+	return true;
+}
+
+Next
+pass_work_around(Attempt *attempt, ErrorData *error)
+{
+	PassRun *retries = attempt->run->state;
+
+	if (attempt->checkpoint == NULL || attempt->checkpoint->pass == NULL || retries->must_make_room)
+		return NEXT_FAILURE;
+	if (error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION ||
+		error->sqlerrcode == ERRCODE_EXCLUSION_VIOLATION)
+		return work_around_conflict(attempt, retries) ? NEXT_ATTEMPT : NEXT_FAILURE;
+	return error->sqlerrcode == ERRCODE_FOREIGN_KEY_VIOLATION && stop_for_parents(attempt)
+			   ? NEXT_RUN
+			   : NEXT_FAILURE;
+}
+
+static Next
+open_by_cursor(Attempt *attempt)
+{
+	return pass_open(attempt, continuity_of_source);
+}
+
+#define PASS_METHODS \
+	.run_state_size = sizeof(PassRun), .attempt_state_size = sizeof(PassAttempt), \
+	.open = open_by_cursor, .next_chunk = pass_next_chunk, .save_position = pass_save_position, \
+	.close = pass_close, .work_around = pass_work_around
+
+const CaptureMethods cursor_capture = {.follows_cursor = true, PASS_METHODS};
+const CaptureMethods full_capture = {.reads_all_rows = true, PASS_METHODS};

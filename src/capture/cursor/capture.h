@@ -1,0 +1,43 @@
+/*
+ * Capture by passes: by a cursor column, by xmin, or over all rows.  The copy of mode log is a pass
+ * too, so its states begin with these, and it calls these methods.
+ */
+#ifndef INCSYNC_CAPTURE_CURSOR_CAPTURE_H
+#define INCSYNC_CAPTURE_CURSOR_CAPTURE_H
+
+#include "capture/cursor/ledger.h"
+#include "capture/cursor/parallel.h"
+#include "capture/cursor/pass.h"
+
+typedef struct PassRun
+{
+	/* What the next attempt must do. */
+	bool must_merge;
+	bool must_make_room;
+	int tries_to_make_room; /* for this chunk */
+
+	bool has_ended_a_pass;
+	Pass backfilled; /* how far a backfill has got, which no catalog says */
+	MemoryContext position_memory;
+} PassRun;
+
+typedef struct PassAttempt
+{
+	Ledger *ledger; /* may be NULL */
+	Ranges *ranges; /* NULL unless some are left to read */
+	bool has_begun;
+	bool loaded_whole_pass; /* into an empty table, so that it has nothing to delete */
+	bool postpones_deletes; /* to a later attempt */
+} PassAttempt;
+
+extern const CaptureMethods cursor_capture;
+extern const CaptureMethods full_capture;
+
+extern Next pass_open(Attempt *attempt, ContinuityCheck check_source);
+extern void pass_next_chunk(Chunk *chunk);
+extern void pass_remove_deleted(Chunk *chunk);
+extern void pass_save_position(Chunk *chunk);
+extern void pass_close(Attempt *attempt);
+extern Next pass_work_around(Attempt *attempt, ErrorData *error);
+
+#endif

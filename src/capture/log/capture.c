@@ -1,0 +1,256 @@
+/*
+ * Capture from the source's log: a copy if the stream needs one, and the changes from there on.
+ *
+ * A copy ends its attempt, and the next one catches up: it follows the log to where that ended when
+ * the attempt began.
+ */
+#include "postgres.h"
+
+#include "capture/log/capture.h"
+#include "capture/log/gaps.h"
+#include "capture/log/needs.h"
+#include "capture/log/protect.h"
+#include "catalog/dependencies.h"
+#include "run/deletes.h"
+#include "run/failure.h"
+
+static void
+check_options(const Stream *stream)
+{
+	if (stream_option(stream, OPT_SOURCE) == NULL)
+		refuse_stream(
+			stream, "read the log of this database without a source",
+			"A log is read through a replication connection.",
+			"Add a loopback source with incsync_create_source, which connects to this database, and name that as source.");
+	if (stream_option(stream, OPT_QUERY) != NULL)
+		refuse_stream(stream, "have a query in mode log", "The log has the changes of tables.",
+					  "Use source_table, with the options columns and where, or a transform.");
+	if (option_bool(&stream->options, OPT_ROW_SECURITY))
+		refuse_stream(stream, "have row_security in mode log", "No policy applies to the log.",
+					  "Use option where, or a cursor_column.");
+}
+
+/* No row of a child then refers to one that its parent has yet to read. */
+static XLogRecPtr
+lowest_position_of_parents(const Attempt *attempt, XLogRecPtr lowest)
+{
+	const LogAttempt *log = attempt->state;
+	ListCell *cell;
+
+	foreach (cell, dependencies_of_all())
+	{
+		const Dependency *dependency = lfirst(cell);
+		const SlotRecord *parent =
+			dependency->by_foreign_key && dependency->child == attempt->stream->id
+				? slot_record_load(stream_reload(dependency->parent))
+				: NULL;
+
+		if (parent != NULL && same_text(parent->source_database, log->record->source_database) &&
+			!XLogRecPtrIsInvalid(parent->position))
+			lowest = Min(lowest, parent->position);
+	}
+	return lowest;
+}
+
+/* It was measured before the run, so only a slot that stays large is worth a warning. */
+static void
+warn_of_retained_wal(Run *run, const LogAttempt *log)
+{
+	XLogRecPtr was_confirmed = log->setup->slot.confirmed;
+	SlotState slot = log->setup->slot;
+	XLogRecPtr lowest = slot_lowest_position(log->record, was_confirmed);
+	char *warning;
+
+	slot.retained_bytes -= (int64) (Max(lowest, was_confirmed) - was_confirmed);
+	slot.is_about_to_be_lost &= lowest < log->record->position;
+	warning = log_slot_warning(run->stream, log->record, &slot);
+	if (warning != NULL)
+		run_warn(
+			run,
+			make_warning(
+				warning,
+				"Run or drop each stream that shares it, and end the source's oldest transaction."));
+}
+
+/* A history looks for unlogged deletes at exactly its position, or a logged one would come twice.
+ */
+static void
+open_catching_up(Attempt *attempt)
+{
+	LogAttempt *log = attempt->state;
+	Run *run = attempt->run;
+
+	log->has_snapshot = stream_keeps_history(run->stream) &&
+						deletes_are_due(run->stream, attempt->checkpoint, false);
+	if (log->has_snapshot)
+		log_take_snapshot(attempt);
+	log->end = log->has_snapshot ? log->until : log->setup->end;
+	log->until = ((LogRun *) run->state)->caution == CAUTION_NONE
+					 ? log->end
+					 : lowest_position_of_parents(attempt, log->end);
+	if (log->record->ahead_until == UNKNOWN_LSN)
+		log->record->ahead_until = log->end;
+
+	log->unsaved_pass = attempt->checkpoint->pass;
+	attempt->checkpoint->pass = NULL;
+	attempt->plan->provenance = (Provenance){run->record->id};
+	run->record->cursor_to = run_keep_text(run, lsn_to_text(log->until));
+	log->phase = LOG_CATCHING_UP;
+}
+
+static Next
+open_log(Attempt *attempt)
+{
+	LogAttempt *log = attempt->state;
+	Next next = pass_open(attempt, log_continuity);
+
+	log->plan = attempt->plan;
+	if (attempt->run->assignment != NULL)
+		log->phase = LOG_COPYING;
+	if (next != NEXT_CHUNK || attempt->run->assignment != NULL)
+		return next;
+
+	log_check_source(attempt);
+	if (attempt->checkpoint->value == NULL)
+		log_open_copy(attempt);
+	else
+		open_catching_up(attempt);
+	return NEXT_CHUNK;
+}
+
+static void
+end_catching_up(Chunk *chunk)
+{
+	Attempt *attempt = chunk->attempt;
+	const LogAttempt *log = attempt->state;
+	bool is_history = stream_keeps_history(attempt->stream);
+	bool has_reached_until = log->record->position >= log->until;
+
+	slot_unlock(attempt->stream, log->record);
+	if (has_reached_until && deletes_are_due(attempt->stream, attempt->checkpoint, false) &&
+		!(is_history && log->until < log->end))
+	{
+		if (is_history && !log->has_snapshot)
+		{
+			chunk->next = NEXT_ATTEMPT;
+			return;
+		}
+		pass_remove_deleted(chunk);
+	}
+
+	if (log->until < log->end)
+		run_warn(
+			attempt->run,
+			make_routine_warning(
+				"some changes need newer rows of a referenced table, and come once its stream has run again"));
+	if (log->record->position >= log->end)
+	{
+		attempt->checkpoint->source_state = log->unsaved_pass->source_state;
+		attempt->checkpoint->fresh_as_of = log->unsaved_pass->started_at;
+	}
+	warn_of_retained_wal(attempt->run, log);
+	chunk->next = has_reached_until ? NEXT_NOTHING : NEXT_RUN;
+}
+
+/* The run goes on after its copy. */
+static void
+catch_up_next(Chunk *chunk)
+{
+	if (chunk->next == NEXT_NOTHING && chunk->attempt->run->assignment == NULL)
+		chunk->next = NEXT_ATTEMPT;
+}
+
+static void
+next_chunk(Chunk *chunk)
+{
+	const LogAttempt *log = chunk->attempt->state;
+
+	if (log->phase == LOG_COPYING)
+	{
+		pass_next_chunk(chunk);
+		catch_up_next(chunk);
+	}
+	else if (log->phase != LOG_CATCHING_UP)
+		log_next_chunk_of_copy(chunk);
+	else if (!log_follow(chunk))
+		end_catching_up(chunk);
+}
+
+static void
+save_position(Chunk *chunk)
+{
+	const LogAttempt *log = chunk->attempt->state;
+
+	if (log->receiver != NULL)
+		log_save_position(chunk);
+	else if (log->phase == LOG_COPYING)
+	{
+		pass_save_position(chunk);
+		catch_up_next(chunk);
+	}
+}
+
+static void
+close_log(Attempt *attempt)
+{
+	const LogAttempt *log = attempt->state;
+
+	pass_close(attempt);
+	if (log->receiver != NULL)
+		receiver_close(log->receiver);
+	if (log->record != NULL)
+		slot_unlock(attempt->stream, log->record);
+}
+
+/* Returns whether another way to apply the changes is left. */
+static bool
+take_more_care(const Attempt *attempt, const ErrorData *error)
+{
+	LogRun *retries = attempt->run->state;
+	bool merges = stream_keeping(attempt->stream) == KEEP_LATEST;
+	Caution next = retries->caution + 1;
+
+	if (error->sqlerrcode != ERRCODE_FOREIGN_KEY_VIOLATION &&
+		error->sqlerrcode != ERRCODE_UNIQUE_VIOLATION &&
+		error->sqlerrcode != ERRCODE_EXCLUSION_VIOLATION)
+		return false;
+	if (next > (merges ? CAUTION_READ_AGAIN : CAUTION_BEHIND_PARENTS))
+		return false;
+	retries->caution = error->sqlerrcode != ERRCODE_FOREIGN_KEY_VIOLATION && merges
+						   ? Max(next, CAUTION_ONE_BY_ONE)
+						   : next;
+	return true;
+}
+
+static Next
+work_around(Attempt *attempt, ErrorData *error)
+{
+	const LogAttempt *log = attempt->state;
+
+	if (error->sqlerrcode == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED && error->hint == NULL)
+		error->hint = pstrdup(
+			"A copy needs one more replication slot for a moment. At the source, raise max_replication_slots.");
+	if (attempt->checkpoint == NULL && !failure_is_transient(error) && !error_is_cancel(error))
+		run_warn(attempt->run, log_protect_writers(attempt->stream));
+	if (attempt->checkpoint == NULL || attempt->checkpoint->pass != NULL)
+		return pass_work_around(attempt, error);
+	if (log->phase == LOG_READING_BACKLOG && log_skip_failed_backlog(attempt, error))
+		return NEXT_ATTEMPT;
+	return take_more_care(attempt, error) ? NEXT_ATTEMPT : NEXT_FAILURE;
+}
+
+const CaptureMethods log_capture = {
+	.delivers_events = true,
+	.lasting_effect = "moves a replication slot",
+	.check_options = check_options,
+	.checks = log_checks,
+	.run_state_size = sizeof(LogRun),
+	.attempt_state_size = sizeof(LogAttempt),
+	.open = open_log,
+	.next_chunk = next_chunk,
+	.save_position = save_position,
+	.acknowledge = log_acknowledge,
+	.close = close_log,
+	.work_around = work_around,
+	.release_source = log_let_go_of_wal,
+};

@@ -1,0 +1,134 @@
+/*
+ * Claiming the names of a chunk's files, and publishing them.
+ *
+ * The files are complete in a spool when their names are claimed.  After a crash between the two,
+ * the next run knows every file that it finds, and writes the chunk again.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "dest/files/files.h"
+
+/* The new files are numbered from first_number on. */
+Replacement *
+replace_files(Files *files, char *folder, List *old_files, const MadeFiles *set, int64 first_number)
+{
+	Replacement *replacement = palloc(sizeof(Replacement));
+	ListCell *cell;
+
+	*replacement = (Replacement){folder, old_files, NIL, set->files};
+	foreach (cell, set->files)
+	{
+		const SpooledFile *content = lfirst(cell);
+		StoredFile *file = palloc(sizeof(StoredFile));
+
+		*file = (StoredFile){folder,
+							 psprintf(FILE_PREFIX INT64_FORMAT ".%s", first_number++,
+									  files->export->schema->extension),
+							 content->rows, content->bytes};
+		replacement->new_files = lappend(replacement->new_files, file);
+	}
+	if (old_files != NIL || set->files != NIL)
+		files->replacements = lappend(files->replacements, replacement);
+	return replacement;
+}
+
+/* They may hold rows that the source no longer has, so only an overwrite removes them. */
+static void
+look_for_stray_files(Files *files)
+{
+	List *partitions = stream_keeping(files->stream) == KEEP_PARTITIONS
+						   ? partitions_load_all(files->stream, false)
+						   : list_make1(&(Partition){.folder = ""});
+	ListCell *cell;
+
+	foreach (cell, files_outside_partitions(files->store, partitions))
+	{
+		StoredFile *file = lfirst(cell);
+		char *url = location_describe(files->export->location, file->folder, file->name);
+
+		if (!option_bool(&files->stream->options, OPT_ADOPT_FILES))
+			report_foreign_file(files->stream, url);
+		if (!files->attempt->checkpoint->overwriting)
+		{
+			run_warn(files->attempt->run,
+					 make_warning(psprintf("files outside its partitions stay, such as %s", url),
+								  "To remove them, run it with overwrite."));
+			return;
+		}
+		(void) replace_files(files, file->folder, list_make1(file), &(MadeFiles){0}, 0);
+	}
+}
+
+void
+claim_replacements(Files *files)
+{
+	Chunk *chunk = files->chunk;
+	const Checkpoint *checkpoint = files->attempt->checkpoint;
+	List *claimed = NIL;
+	ListCell *cell;
+
+	if (chunk->is_last && chunk->range == NULL && !files->attempt->run->request->mode.is_backfill &&
+		(checkpoint->fresh_as_of == NULL || checkpoint->overwriting))
+		look_for_stray_files(files);
+
+	foreach (cell, files->replacements)
+	{
+		const Replacement *replacement = lfirst(cell);
+
+		claimed = list_concat(list_concat(claimed, replacement->new_files),
+							  files_not_named_in(replacement->old_files, replacement->new_files));
+	}
+	files_claim(files->stream, claimed);
+	chunk->has_claims = files->replacements != NIL;
+	chunk->counts.chunks = chunk->has_claims;
+}
+
+/* New files come first, so that a reader meanwhile sees a row twice rather than not at all. */
+static void
+publish_replacement(const Files *files, const Replacement *replacement, const List *leftovers)
+{
+	Store *store = files->store;
+	ListCell *cell;
+
+	Assert(files->chunk->has_claims);
+
+	foreach (cell, replacement->old_files)
+		if (!((StoredFile *) lfirst(cell))->is_written)
+			store->discard_unfinished(store, replacement->folder,
+									  ((StoredFile *) lfirst(cell))->name);
+	foreach (cell, replacement->new_files)
+	{
+		files->attempt->run->request->host->between_batches();
+		store->put(store, replacement->folder, ((StoredFile *) lfirst(cell))->name,
+				   list_nth(replacement->contents, foreach_current_index(cell)));
+	}
+	foreach (cell, leftovers)
+	{
+		CHECK_FOR_INTERRUPTS();
+		store->remove(store, replacement->folder, ((StoredFile *) lfirst(cell))->name);
+	}
+	store->settle(store, replacement->folder);
+}
+
+void
+publish_replacements(const Files *files)
+{
+	const Pass *pass = files->chunk->pass;
+	List *written = NIL;
+	List *removed = NIL;
+	ListCell *cell;
+
+	foreach (cell, files->replacements)
+	{
+		const Replacement *replacement = lfirst(cell);
+		List *leftovers = files_not_named_in(replacement->old_files, replacement->new_files);
+
+		publish_replacement(files, replacement, leftovers);
+		written = list_concat(written, replacement->new_files);
+		removed = list_concat(removed, leftovers);
+	}
+	files_save(files->stream, written, pass ? pass->started_at : NULL);
+	files_forget(files->stream, removed);
+}

@@ -1,0 +1,94 @@
+/*
+ * Removing the rows of a table that the source no longer has.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/acl.h"
+#include "utils/timestamp.h"
+
+#include "catalog/dependencies.h"
+#include "dest/table/compare.h"
+#include "dest/table/table.h"
+#include "run/deletes.h"
+
+static void
+require_sole_writer(const Stream *stream, bool overwriting)
+{
+	if (streams_sharing_destination(stream) == NIL)
+		return;
+
+	ereport(
+		ERROR,
+		(errcode(ERRCODE_OBJECT_IN_USE),
+		 overwriting
+			 ? errmsg("stream \"%s\" cannot overwrite %s, which it shares with another stream",
+					  stream_name(stream), relation_sql_name(stream->destination))
+			 : errmsg(
+				   "stream \"%s\" cannot apply deletes to %s, which it shares with another stream",
+				   stream_name(stream), relation_sql_name(stream->destination)),
+		 errdetail("It would remove that stream's rows."),
+		 errhint("Give each stream its own destination or source_tag, or %s.",
+				 overwriting ? "read all rows again with incsync_reset"
+							 : "set option deletes to ignore")));
+}
+
+void
+table_deletes_check(const Stream *stream, bool overwriting)
+{
+	bool only_marks = option_is(&stream->options, OPT_DELETES, "soft");
+
+	if (!stream_finds_by_key(stream))
+		return;
+	require_sole_writer(stream, overwriting);
+	if (!only_marks && !stream_keeps_history(stream) &&
+		pg_class_aclcheck(stream->destination, GetUserId(), ACL_DELETE) != ACLCHECK_OK)
+		ereport(ERROR,
+				(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				 errmsg("permission denied to delete from destination %s of stream \"%s\"",
+						relation_sql_name(stream->destination), stream_name(stream)),
+				 errhint("As its owner, run: GRANT DELETE ON %s TO %s;",
+						 relation_sql_name(stream->destination), role_sql_name(GetUserId()))));
+}
+
+/* A row that another stream's rows refer to waits for that stream: on a busy source there always is
+ * such a row. */
+void
+table_deletes_apply(Chunk *chunk)
+{
+	Attempt *attempt = chunk->attempt;
+	const Stream *stream = attempt->stream;
+	Checkpoint *checkpoint = attempt->checkpoint;
+	bool has_peers = attempt->run->request->mode.has_peers;
+	bool only_marks = option_is(&stream->options, OPT_DELETES, "soft");
+	TimestampTz started_at = GetCurrentTimestamp();
+	Comparison *comparison =
+		comparison_begin(attempt->plan, true, RowExclusiveLock, &attempt->focus);
+	Extras *extras = comparison_find_extras(
+		comparison, only_marks && !stream_keeps_history(stream) &&
+						source_column_find(attempt->plan->output, DELETED_AT_COLUMN) == NULL);
+	List *unreferenced = NIL;
+
+	/* Another stream may have been given the table since the run began. */
+	table_deletes_check(stream, checkpoint->overwriting);
+	if (extras->tally.count > 0 && !only_marks && !stream_keeps_history(stream) &&
+		(has_peers || !checkpoint->overwriting))
+		unreferenced = stream_unreferenced_conditions(stream);
+	chunk->counts.deleted =
+		comparison_remove_extras(comparison, extras, !checkpoint->overwriting, unreferenced);
+
+	checkpoint->deletes_pending =
+		unreferenced != NIL && chunk->counts.deleted < extras->tally.count;
+	checkpoint->destination_has_rows = !table_is_empty(&comparison->target->base);
+	deletes_note_search(attempt, started_at);
+	extras_close(extras);
+	comparison_end(comparison);
+
+	check_deferred_constraints(attempt->run);
+	if (checkpoint->deletes_pending && !has_peers)
+		run_warn(
+			attempt->run,
+			make_warning(
+				"some deleted rows stay, because rows of another stream's destination refer to them",
+				"Turn on deletes for that stream too, and run both with incsync_run_all."));
+}

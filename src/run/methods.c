@@ -1,0 +1,72 @@
+/*
+ * What follows from the method tables of a stream, and the defaults of the optional methods.
+ */
+#include "postgres.h"
+
+#include "run/methods.h"
+
+const CaptureMethods *(*capture_of)(const Stream *stream) = NULL;
+const DestinationMethods *(*destination_of)(const Stream *stream) = NULL;
+
+/* What it does that no transaction can roll back, so that it always runs in a worker; or NULL. */
+const char *
+stream_lasting_effect(const Stream *stream)
+{
+	const char *effect = destination_of(stream)->lasting_effect;
+
+	return effect ? effect : capture_of(stream)->lasting_effect;
+}
+
+bool
+stream_appends_events(const Stream *stream)
+{
+	return capture_of(stream)->delivers_events &&
+		   option_is(&stream->options, OPT_WRITE_MODE, "append");
+}
+
+/* Whether a key has many rows in the destination, of which one is current. */
+bool
+stream_keeps_history(const Stream *stream)
+{
+	Keeping keeping = stream_keeping(stream);
+
+	return keeping == KEEP_PERIODS || keeping == KEEP_VERSIONS;
+}
+
+/* Whether a stored row can be found by its key. */
+bool
+stream_finds_by_key(const Stream *stream)
+{
+	return stream_keeping(stream) == KEEP_LATEST || stream_keeps_history(stream);
+}
+
+Destination *
+destination_open(const StreamPlan *plan, LOCKMODE lock)
+{
+	const DestinationMethods *methods = destination_of(plan->stream);
+	Destination *destination = methods->open(plan, lock);
+
+	destination->methods = methods;
+	destination->plan = plan;
+	return destination;
+}
+
+void
+destination_close(Destination *destination)
+{
+	if (destination->methods->close != NULL)
+		destination->methods->close(destination);
+}
+
+/* One that cannot tell has no row that a new one could meet. */
+bool
+destination_is_empty(const Destination *destination)
+{
+	return destination->methods->is_empty == NULL || destination->methods->is_empty(destination);
+}
+
+List *
+destination_storage(const Destination *destination)
+{
+	return destination->methods->storage ? destination->methods->storage(destination) : NIL;
+}

@@ -1,0 +1,231 @@
+/*
+ * The two method tables: how a stream finds changes, and where it puts them.
+ *
+ * Nothing below stream/ knows which kinds there are.  It looks up what it needs to know here.
+ * Methods run as the stream's owner and never commit: run/driver.c has the order in which a run
+ * calls them.  A method may be NULL unless its comment says that it is required.
+ */
+#ifndef INCSYNC_RUN_METHODS_H
+#define INCSYNC_RUN_METHODS_H
+
+#include "storage/lockdefs.h"
+
+#include "catalog/streams.h"
+#include "common/batch.h"
+#include "run/checks.h"
+#include "run/event.h"
+#include "run/warning.h"
+
+typedef struct Attempt Attempt;
+typedef struct Chunk Chunk;
+typedef struct ColumnChange ColumnChange;
+typedef struct Destination Destination;
+typedef struct FlowRequest FlowRequest;
+
+/* What the driver is to do once it has saved a step. */
+typedef enum Next
+{
+	NEXT_CHUNK,
+	NEXT_ATTEMPT, /* open the stream anew, from the catalog */
+	NEXT_RUN,	  /* end as a success, though something is left to read */
+	NEXT_NOTHING, /* end as a success */
+	NEXT_FAILURE  /* only after an error: retry it if it is transient, or else raise it */
+} Next;
+
+typedef struct CaptureMethods
+{
+	bool follows_cursor;
+	bool reads_all_rows;  /* on each run */
+	bool delivers_events; /* after its copy, deletes among them */
+	bool computes_rows;	  /* and writes them itself, so that it has no StreamPlan */
+
+	/* What it does that no transaction can roll back, so that it needs a worker; or NULL. */
+	const char *lasting_effect;
+
+	/* Refuses what it cannot do, as far as that shows without the tables. */
+	void (*check_options)(const Stream *stream);
+	const Check *checks;
+
+	/* Of Run.state and Attempt.state, which the driver allocates and zeroes. */
+	Size run_state_size;
+	Size attempt_state_size;
+
+	/* Required.  Sets the attempt's plan and checkpoint, in the attempt's memory. */
+	Next (*open)(Attempt *attempt);
+
+	/*
+	 * Required.  Does the next piece of work that must commit as one.  If that has rows, it opens
+	 * the chunk's destination and writes them there.  It does not move the position.
+	 */
+	void (*next_chunk)(Chunk *chunk);
+
+	/* Moves the position past the chunk, whose rows commit with it or are published already. */
+	void (*save_position)(Chunk *chunk);
+
+	/* Tells the source of a position that has committed, unless the run has ended. */
+	void (*acknowledge)(Chunk *chunk);
+
+	/* Releases what outlasts a transaction.  It ends each attempt, also one that failed to open. */
+	void (*close)(Attempt *attempt);
+
+	/* After a failed step is rolled back, and the attempt closed.  May give the error a hint. */
+	Next (*work_around)(Attempt *attempt, ErrorData *error);
+
+	/* Keeps a stream whose source table is gone from being a burden to the source. */
+	void (*release_source)(const Stream *stream);
+} CaptureMethods;
+
+/* What a destination keeps: option write_mode, with the kinds of append told apart. */
+typedef enum Keeping
+{
+	KEEP_PARTITIONS, /* each is read and written whole when a row of it has changed */
+	KEEP_LATEST,	 /* merge */
+	KEEP_PERIODS,	 /* scd2 */
+	KEEP_VERSIONS,	 /* append */
+	KEEP_ROWS,		 /* append without a key */
+	KEEP_SNAPSHOTS	 /* append in mode full */
+} Keeping;
+
+typedef struct CompareRequest
+{
+	RowFocus *focus;
+	bool only_keys;
+	bool skips_missing; /* and different */
+	bool skips_extra;
+	const char *left_out; /* SQL for source rows that count as neither missing nor different */
+	bool repairs;		  /* missing and different rows */
+	bool removes_extra;
+} CompareRequest;
+
+/* The result of incsync_verify. */
+typedef struct Verification
+{
+	int64 source_rows;
+	int64 destination_rows;
+	int64 missing;
+	int64 extra;
+	int64 different;
+	int64 repaired;
+	List *sample_keys;
+} Verification;
+
+typedef struct DestinationMethods
+{
+	/* Required.  Whether a stream with these options writes here. */
+	bool (*accepts)(const Stream *stream);
+
+	/* Required. */
+	Keeping (*keeping)(const Stream *stream);
+
+	/* Its rows can be read back, so that compare serves every field of a request. */
+	bool compares_rows;
+	bool takes_file_options;
+	const char *lasting_effect; /* as for a capture */
+
+	/* As for a capture.  A run that is to remove rows calls it again, with its own options. */
+	void (*check_options)(const Stream *stream);
+	const Check *checks;
+
+	/*
+	 * For a definition that is about to be stored.  resolve finds or creates the destination, and
+	 * sets the stream's key.  complete adds what the options need, once the stream may have it.
+	 */
+	void (*resolve)(Stream *stream, StreamPlan *plan);
+	void (*complete)(Stream *stream, StreamPlan *plan);
+
+	/* Follows a change of the source's columns, or else says what comes of ignoring it. */
+	Warning *(*change_column)(const StreamPlan *plan, const ColumnChange *change, bool follows);
+
+	/*
+	 * Required.  The result lasts as long as the current memory context, and the lock until the
+	 * transaction ends.  What a subtransaction opens, it must close.
+	 */
+	Destination *(*open)(const StreamPlan *plan, LOCKMODE lock);
+	void (*close)(Destination *destination);
+
+	/* By these two a pass notices lost rows.  The list changes when all rows go at once. */
+	bool (*is_empty)(const Destination *destination);
+	List *(*storage)(const Destination *destination);
+
+	/* Whether rows with different keys may be written and committed in any order. */
+	bool (*takes_any_order)(const Destination *destination);
+
+	/*
+	 * Required for KEEP_PARTITIONS, once in a pass: notes which partitions the chunks must write.
+	 * changed has the rows that are new since the checkpoint.
+	 */
+	void (*prepare)(Destination *destination, Chunk *chunk, const FlowRequest *changed);
+
+	/* Required.  Has chunk_move_rows fill a sink of its own. */
+	void (*write_rows)(Destination *destination, Chunk *chunk);
+
+	/* The sink for a capture that delivers events. */
+	EventSink *(*open_events)(Destination *destination, Chunk *chunk);
+
+	/*
+	 * After the last write.  What no transaction covers it makes ready out of sight, and claims:
+	 * it records in the catalog that this is the stream's own, and sets the chunk's has_claims.
+	 */
+	void (*finish)(Destination *destination, Chunk *chunk);
+
+	/*
+	 * After close, once the claims are on disk: makes the chunk visible and durable.  After a crash
+	 * here the chunk is written again, and must replace whatever was claimed and not published.
+	 */
+	void (*publish)(Destination *destination, Chunk *chunk);
+
+	/* Raises an error unless the stream may remove rows. */
+	void (*check_deletes)(const Stream *stream, bool overwriting);
+
+	/* Removes the rows that the source lacks, and notes that in the checkpoint. */
+	void (*remove_deleted)(Chunk *chunk);
+
+	Verification (*compare)(const StreamPlan *plan, const CompareRequest *request);
+
+	/* Lines for incsync_explain, on how it would write the checkpoint's pass. */
+	List *(*explain)(const Destination *destination, const Checkpoint *checkpoint);
+} DestinationMethods;
+
+/* An open destination.  Each kind has this as the first field of its own struct. */
+struct Destination
+{
+	const char *name;	   /* for messages */
+	const RowShape *shape; /* in which it takes rows */
+	List *lacking;		   /* names of the incoming columns that it has no place for */
+	List *previewed;	   /* the SourceColumns to preview, if its own types would not do */
+
+	/* For one that finds rows by key. */
+	bool keeps_keys_distinct; /* that differ at the source */
+	bool null_keys_conflict;
+
+	/* For KEEP_PARTITIONS. */
+	SourceColumn *partition_column; /* NULL if all rows are one partition */
+	List *partition_order;
+	char *form; /* all that a partition depends on, but for its rows */
+
+	/* Set by destination_open. */
+	const DestinationMethods *methods;
+	const StreamPlan *plan;
+};
+
+/* stream/ sets these as the library is loaded.  They go by the options as they are at the call. */
+extern const CaptureMethods *(*capture_of)(const Stream *stream);
+extern const DestinationMethods *(*destination_of)(const Stream *stream);
+
+extern const char *stream_lasting_effect(const Stream *stream);
+extern bool stream_appends_events(const Stream *stream);
+extern bool stream_keeps_history(const Stream *stream);
+extern bool stream_finds_by_key(const Stream *stream);
+
+extern Destination *destination_open(const StreamPlan *plan, LOCKMODE lock);
+extern void destination_close(Destination *destination);
+extern bool destination_is_empty(const Destination *destination);
+extern List *destination_storage(const Destination *destination);
+
+static inline Keeping
+stream_keeping(const Stream *stream)
+{
+	return destination_of(stream)->keeping(stream);
+}
+
+#endif

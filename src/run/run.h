@@ -1,0 +1,73 @@
+/*
+ * The state of a run, by how long it lasts: the run, one attempt at it, and one chunk of that.
+ *
+ * Each has a memory context, and points only at what outlives it.
+ */
+#ifndef INCSYNC_RUN_RUN_H
+#define INCSYNC_RUN_RUN_H
+
+#include "common/document.h"
+#include "run/driver.h"
+#include "run/flow.h"
+#include "run/progress.h"
+
+/* Of one stream, from the start of its record to the end. */
+typedef struct Run
+{
+	const Stream *stream; /* with the options of this run */
+	const RunRequest *request;
+	RunRecord *record;
+	Progress progress;
+	Document *assignment; /* of a helper, whose leader has the checkpoint; else NULL */
+	bool must_overwrite;  /* until the checkpoint says so */
+	int faults;			  /* since the last progress */
+	MemoryContext memory;
+	void *state; /* the capture's: what earlier attempts have learnt */
+} Run;
+
+/* From reading the catalog until an error or a change of the stream.  It owns the connections. */
+struct Attempt
+{
+	Run *run;
+	const Stream *stream;
+	StreamPlan *plan;		/* NULL for a capture that needs none */
+	Checkpoint *checkpoint; /* saved with each chunk */
+	SourceFacts *facts;		/* to be saved with the next, or NULL */
+	RowFocus focus;
+	MemoryContext memory;
+	void *state; /* the capture's */
+};
+
+/* What commits as one.  Its memory context is the current one in each of its methods. */
+struct Chunk
+{
+	Attempt *attempt;
+
+	/* Set by the capture. */
+	Destination *destination;  /* NULL if it has no rows */
+	Pass *pass;				   /* that the rows are of; NULL for events */
+	const struct Range *range; /* the part of that, or NULL */
+	FlowRequest rows;		   /* all but its sink */
+	bool must_be_durable;	   /* whatever synchronous_commit says */
+	bool is_progress;		   /* so that the run's retries count anew */
+	Next next;
+
+	/* Set while it is written. */
+	RunCounts counts;
+	List *position; /* of its last row */
+	bool is_last;	/* of its pass or range */
+	bool has_claims;
+};
+
+extern void run_warn(Run *run, const Warning *warning);
+extern void run_warn_of_each(Run *run, const List *warnings);
+extern char *run_keep_text(const Run *run, const char *text);
+extern int64 run_rows_left(const Run *run);
+extern int64 run_chunk_rows(const Run *run);
+extern void run_start_helpers(const Run *run, int count, List *assignment);
+
+extern void chunk_note_batch(const Chunk *chunk, int64 rows_read);
+extern void chunk_move_rows(Chunk *chunk, Sink *sink);
+extern void chunk_finish_writing(Chunk *chunk);
+
+#endif
