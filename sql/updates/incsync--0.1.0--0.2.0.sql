@@ -1,0 +1,5 @@
+\echo Use "ALTER EXTENSION incsync UPDATE" to load this file. \quit
+
+-- This may be the first of several steps, so the library must match the control file, not 0.2.0.
+-- The call also has the scheduler look at this database when the update commits.
+SELECT incsync.require_library(default_version) FROM pg_catalog.pg_available_extensions WHERE name = 'incsync';
