@@ -5,7 +5,9 @@
 
 #include "fmgr.h"
 #include "miscadmin.h"
+#include "utils/builtins.h"
 
+#include "catalog/version.h"
 #include "common/compat.h"
 #include "common/config.h"
 #include "schedule/shmem.h"
@@ -13,6 +15,8 @@
 #include "worker/launcher.h"
 
 PG_MODULE_MAGIC;
+
+PG_FUNCTION_INFO_V1(incsync_require_library);
 
 void
 _PG_init(void)
@@ -24,4 +28,15 @@ _PG_init(void)
 		shmem_request_memory();
 		launcher_register();
 	}
+}
+
+/* The install and update scripts call this first.  The scheduler has been waiting for an update. */
+Datum
+incsync_require_library(PG_FUNCTION_ARGS)
+{
+	require_version(
+		text_to_cstring(PG_GETARG_TEXT_PP(0)),
+		"Restart the server or reconnect, so that it loads the library that was installed with the script.");
+	launcher_wakeup_at_commit();
+	PG_RETURN_VOID();
 }

@@ -13,6 +13,7 @@
 
 #include "api/arguments.h"
 #include "capture/log/status.h"
+#include "catalog/version.h"
 #include "common/settings.h"
 #include "run/failure.h"
 #include "run/progress.h"
@@ -179,10 +180,22 @@ Datum
 incsync_agenda(PG_FUNCTION_ARGS)
 {
 	TimestampTz now = GetCurrentTimestamp();
-	List *agenda = agenda_load(now);
+	const char *version = mismatched_version();
+	List *agenda;
 	ListCell *cell;
 
 	InitMaterializedSRF(fcinfo, 0);
+	if (version != NULL)
+	{
+		const char *reason = psprintf(VERSIONS_DIFFER ". " UPDATE_HINT, version);
+
+		foreach (cell, visible_stream_ids())
+			return_text_row(fcinfo, (const char *[]){int_to_text(lfirst_int(cell)), "held", NULL,
+													 reason, "false"});
+		return (Datum) 0;
+	}
+
+	agenda = agenda_load(now);
 	foreach (cell, agenda)
 	{
 		const AgendaItem *item = lfirst(cell);
@@ -213,7 +226,7 @@ incsync_slot_states(PG_FUNCTION_ARGS)
 
 	InitMaterializedSRF(fcinfo, 0);
 	context = MemoryContextSwitchTo(connections);
-	foreach (cell, streams_with_slots())
+	foreach (cell, mismatched_version() == NULL ? streams_with_slots() : NIL)
 	{
 		const Stream *stream = lfirst(cell);
 		SlotReport report;

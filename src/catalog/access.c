@@ -17,7 +17,6 @@ as_extension_owner(TextRows *(*query)(const char *, int, const char *const *), c
 	int level = settings_push_fixed_text();
 	TextRows *rows;
 
-	require_same_version();
 	settings_set("jit", "off");
 	rows = query(sql, nargs, args);
 	settings_pop(level);
@@ -28,11 +27,20 @@ as_extension_owner(TextRows *(*query)(const char *, int, const char *const *), c
 TextRows *
 catalog_query_array(const char *sql, int nargs, const char *const *args)
 {
+	require_version(mismatched_version(), UPDATE_HINT);
 	return as_extension_owner(spi_query, sql, nargs, args);
 }
 
 TextRows *
 catalog_read_latest_array(const char *sql, int nargs, const char *const *args)
 {
+	require_version(mismatched_version(), UPDATE_HINT);
 	return as_extension_owner(spi_read_latest, sql, nargs, args);
+}
+
+/* Also answers before the extension is updated, so sql may use only what every version has. */
+TextRows *
+catalog_query_any_version(const char *sql, const char *arg)
+{
+	return as_extension_owner(spi_query, sql, 1, &arg);
 }

@@ -19,5 +19,6 @@
 
 extern TextRows *catalog_query_array(const char *sql, int nargs, const char *const *args);
 extern TextRows *catalog_read_latest_array(const char *sql, int nargs, const char *const *args);
+extern TextRows *catalog_query_any_version(const char *sql, const char *arg);
 
 #endif

@@ -267,11 +267,27 @@ streams_do_the_same(const Stream *a, const Stream *b)
 		   same_text(stream_option(a, OPT_SOURCE_TABLE), stream_option(b, OPT_SOURCE_TABLE));
 }
 
+/* Those that the current user may see.  Works with any version of the extension. */
+List *
+visible_stream_ids(void)
+{
+	TextRows *rows = catalog_query_any_version(
+		"SELECT id FROM incsync.streams WHERE pg_has_role($1::oid, owner::oid, 'USAGE')"
+		" OR pg_has_role($1::oid, 'pg_monitor', 'USAGE')",
+		int_to_text(GetUserId()));
+	List *ids = NIL;
+
+	for (int row = 0; row < rows->nrows; row++)
+		ids = lappend_int(ids, (int) rows_int(rows, row, 0));
+	return ids;
+}
+
+/* Works with any version of the extension, since the streams of other databases ask. */
 bool
 table_is_destination(Oid table)
 {
-	return catalog_query("SELECT FROM incsync.streams WHERE " WRITES_TO_TABLE " LIMIT 1",
-						 int_to_text(table))
+	return catalog_query_any_version(
+			   "SELECT FROM incsync.streams WHERE " WRITES_TO_TABLE " LIMIT 1", int_to_text(table))
 			   ->nrows > 0;
 }
 

@@ -84,6 +84,7 @@ extern List *streams_sharing_destination(const Stream *stream);
 extern char *stream_sharing_folder(const Stream *stream);
 extern bool stream_is_uncommitted(const Stream *stream);
 extern bool streams_do_the_same(const Stream *a, const Stream *b);
+extern List *visible_stream_ids(void);
 extern bool table_is_destination(Oid table);
 extern bool owner_has_made_destination(const Stream *stream);
 

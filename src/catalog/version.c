@@ -1,5 +1,9 @@
 /*
  * That the library and the installed script are of one version.
+ *
+ * They differ from when a new library is loaded until ALTER EXTENSION UPDATE.  The tables may
+ * then lack columns that this library uses, so access.c refuses to query them.
+ * sql/updates/README.md lists what must work all the same.
  */
 #include "postgres.h"
 
@@ -14,8 +18,6 @@
 #include "utils/rel.h"
 
 #include "catalog/version.h"
-
-PG_FUNCTION_INFO_V1(incsync_require_library);
 
 /* NULL if the extension is gone. */
 static char *
@@ -40,37 +42,30 @@ installed_version(void)
 	return version;
 }
 
-static void
+/* Fails unless the library has that version, or it is NULL. */
+void
 require_version(const char *version, const char *hint)
 {
 	if (version != NULL && strcmp(version, INCSYNC_VERSION) != 0)
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-						errmsg("the incsync library has version " INCSYNC_VERSION
-							   ", but the extension has version %s",
-							   version),
-						errhint("%s", hint)));
+						errmsg(VERSIONS_DIFFER, version), errhint("%s", hint)));
 }
 
-/* It looks once in a transaction. An update script may pass through other versions. */
-void
-require_same_version(void)
+/*
+ * The extension's version if it is not the library's, else NULL.  A match holds for the rest of
+ * the transaction.  An update script may pass through other versions.
+ */
+const char *
+mismatched_version(void)
 {
-	static TimestampTz checked_in = 0;
+	static TimestampTz matched_in = 0;
+	const char *version;
 
-	if (creating_extension || checked_in == GetCurrentTransactionStartTimestamp())
-		return;
-	require_version(
-		installed_version(),
-		"Run: ALTER EXTENSION incsync UPDATE; If the library is the older one, restart the server or reconnect.");
-	checked_in = GetCurrentTransactionStartTimestamp();
-}
-
-/* The install script calls this first. */
-Datum
-incsync_require_library(PG_FUNCTION_ARGS)
-{
-	require_version(
-		text_to_cstring(PG_GETARG_TEXT_PP(0)),
-		"Restart the server or reconnect, so that it loads the library that was installed with the script.");
-	PG_RETURN_VOID();
+	if (creating_extension || matched_in == GetCurrentTransactionStartTimestamp())
+		return NULL;
+	version = installed_version();
+	if (version != NULL && strcmp(version, INCSYNC_VERSION) != 0)
+		return version;
+	matched_in = GetCurrentTransactionStartTimestamp();
+	return NULL;
 }

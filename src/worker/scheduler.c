@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "commands/dbcommands.h"
 #include "commands/extension.h"
 #include "common/hashfn.h"
 #include "miscadmin.h"
@@ -13,6 +14,7 @@
 #include "utils/timestamp.h"
 
 #include "catalog/locks.h"
+#include "catalog/version.h"
 #include "common/error.h"
 #include "common/names.h"
 #include "common/settings.h"
@@ -220,6 +222,7 @@ incsync_scheduler_main(Datum argument)
 	static DatabasePlan plan = {.next_due = NEVER};
 	bool tidies = MyBgworkerEntry->bgw_extra[0];
 	List *capturing = NIL;
+	const char *version;
 
 	pqsignal(SIGTERM, die);
 	BackgroundWorkerUnblockSignals();
@@ -228,7 +231,14 @@ incsync_scheduler_main(Datum argument)
 	pgstat_report_activity(STATE_RUNNING, "incsync: looking for streams that are due");
 
 	plan.has_extension = OidIsValid(get_extension_oid("incsync", true));
-	if (plan.has_extension)
+	version = mismatched_version();
+
+	/* An empty plan keeps the launcher away until the update commits, or it is time to tidy. */
+	if (version != NULL)
+		ereport(LOG, (errmsg("incsync holds the streams of database \"%s\": " VERSIONS_DIFFER,
+							 get_database_name(MyDatabaseId), version),
+					  errhint(UPDATE_HINT)));
+	else if (plan.has_extension)
 	{
 		record_start_failures();
 		make_plan(&plan);
@@ -238,7 +248,7 @@ incsync_scheduler_main(Datum argument)
 		plan.next_due = Min(plan.next_due, GetCurrentTimestamp() + LOOK_AT_CHANGE_LOGS_AFTER);
 	shmem_post_plan(&plan);
 
-	if (plan.has_extension && tidies)
+	if (plan.has_extension && version == NULL && tidies)
 		run_records_prune(NULL);
 	cap_change_logs(capturing);
 	process_commit_transaction();
