@@ -59,25 +59,25 @@ build_extension() {
 	) 9>"$build.lock"
 }
 
-# conda writes its prefix into the programs, which then look only there. It leaves room for a longer one.
+# conda writes its prefix into the programs, which then look only there. It leaves room for a longer one: $1.
 move_patched_paths() {
-	OLD=$(dirname "$("$PG_CONFIG" --bindir)") NEW=$sandbox perl -0777 -pi -e '
+	OLD=$(dirname "$("$PG_CONFIG" --bindir)") NEW=$1 perl -0777 -pi -e '
 		my $room = length $ENV{NEW};
 		s{(\Q$ENV{OLD}\E/(?:share|lib))\0{$room}(?=\0)}{$ENV{NEW}$1}g' "$bindir"/{postgres,initdb,pg_config}
 }
 
-# A server finds its libraries and extensions relative to its own executable. Sets bindir.
+# A server finds its libraries and extensions relative to its own executable, so a copy under $1 has its own. Sets bindir.
 mirror_installation() {
-	local directory
+	local root=$1 directory
 	for directory in "$("$PG_CONFIG" --pkglibdir)" "$("$PG_CONFIG" --sharedir)"; do
-		mkdir -p "$sandbox$directory"
-		cp -Rsn "$directory/." "$sandbox$directory"
+		mkdir -p "$root$directory"
+		cp -Rsn "$directory/." "$root$directory"
 	done
-	find "$sandbox" -type l -name 'incsync*' -delete
-	bindir=$sandbox$("$PG_CONFIG" --bindir)
+	find "$root" -type l -name 'incsync*' -delete
+	bindir=$root$("$PG_CONFIG" --bindir)
 	mkdir -p "$bindir"
 	cp -RL --remove-destination "$("$PG_CONFIG" --bindir)/." "$bindir"
-	[[ $("$bindir/pg_config" --sharedir) = "$sandbox"* ]] || move_patched_paths
+	[[ $("$bindir/pg_config" --sharedir) = "$root"* ]] || move_patched_paths "$root"
 }
 
 # The sanitizers' runtime must be loaded before all else, and the server was not linked with it.
@@ -91,10 +91,11 @@ preload_sanitizers() {
 	chmod +x "$bindir/postgres"
 }
 
-install_in_sandbox() {
+# Copies PostgreSQL to $1, a folder of the sandbox, and installs there the incsync of the current directory.
+install_under() {
 	build_extension
-	mirror_installation
-	make -s -C "$build" install "${make_options[@]}" DESTDIR="$sandbox" >/dev/null
+	mirror_installation "$1"
+	make -s -C "$build" install "${make_options[@]}" DESTDIR="$1" >/dev/null
 	[ -z "${SANITIZE:-}" ] || preload_sanitizers
 }
 
@@ -111,17 +112,44 @@ create_empty_sandbox() {
 create_sandbox() {
 	create_empty_sandbox
 	if [ "${OTHER_PG_CONFIG:-$PG_CONFIG}" != "$PG_CONFIG" ]; then
-		(PG_CONFIG=$OTHER_PG_CONFIG install_in_sandbox)
+		(PG_CONFIG=$OTHER_PG_CONFIG install_under "$sandbox")
 		OTHER_BINDIR=$sandbox$("$OTHER_PG_CONFIG" --bindir)
 		export OTHER_BINDIR
 	fi
-	install_in_sandbox
+	install_under "$sandbox"
 	PATH=$bindir:$PATH
 
 	mkdir "$sandbox/project"
 	cp -a Makefile META.json incsync.control README.md LICENSE docs expected sql test "$sandbox/project"
 	[ "$(id -u)" != 0 ] || chown -Rh nobody "$sandbox"
 	cd "$sandbox/project" || return
+}
+
+# unpack_commit COMMIT FOLDER, unless the folder is there. Fails without the history that has it.
+unpack_commit() (
+	flock 9
+	[ ! -d "$2" ] || exit 0
+	git cat-file -e "$1^{commit}" && rm -rf "$2.part" && mkdir "$2.part" &&
+		git archive "$1" | tar -x -C "$2.part" && mv "$2.part" "$2"
+) 9>build/releases.lock
+
+# Gives each version in test/releases.txt an installation of its own, which a test may change.
+# Call it in the checkout. Sets RELEASED_BINDIRS, with a line of version and bindir for each.
+install_releases() {
+	local releases release version commit
+	mapfile -t releases < <(grep '^[0-9]' test/releases.txt)
+	export RELEASED_BINDIRS=
+	for release in "${releases[@]}"; do
+		read -r version commit <<<"$release"
+		unpack_commit "$commit" "build/release-$commit" || continue
+		(
+			cd "build/release-$commit" || exit
+			# 0.1.0 lacks an include on PostgreSQL 18, which newer compilers take for an error.
+			PG_CFLAGS=-Wno-implicit-function-declaration install_under "$sandbox/release-$version"
+		)
+		[ "$(id -u)" != 0 ] || chown -Rh nobody "$sandbox/release-$version"
+		RELEASED_BINDIRS+="$version $sandbox/release-$version$("$PG_CONFIG" --bindir)"$'\n'
+	done
 }
 
 # start_cluster NAME [SETTING...] sets port. Only this user can reach the socket

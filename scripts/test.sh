@@ -13,7 +13,7 @@ output=${TEST_OUTPUT:-$project/test-output}
 mkdir -p build
 exec 8>build/packages.lock
 flock 8
-install_missing perl libipc-run-perl curl openssl
+install_missing perl libipc-run-perl curl openssl git
 install_pgbouncer
 skipped=
 if ! install_file_tools; then
@@ -28,6 +28,15 @@ exec 8>&-
 create_sandbox
 
 tap_files=${TESTS:-test/t/*.pl}
+
+# Building the released versions takes a while, so it is done only for a test that uses them.
+# shellcheck disable=SC2086 # It may hold patterns.
+if grep -qs RELEASED_BINDIRS $tap_files; then
+	cd "$project"
+	install_releases
+	cd "$sandbox/project"
+fi
+
 if [ -n "${PAGILA:-}" ]; then
 	install -m 644 "$PAGILA" pagila.sql.gz
 	export PAGILA=$PWD/pagila.sql.gz

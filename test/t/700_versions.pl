@@ -8,6 +8,7 @@ use JSON::PP;
 use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use Test::More;
+use UpgradeTest qw(extension_objects);
 
 my @settings  = ('wal_level = logical', 'max_wal_senders = 4', 'fsync = off');
 my $node      = start_node('own', @settings);
@@ -19,15 +20,12 @@ my $meta = decode_json(slurp_file('META.json'));
 is("@{[ $meta->{version}, $meta->{provides}{incsync}{version} ]}", "$version $version", 'META.json has the version');
 ok(-e $meta->{provides}{incsync}{$_}, "and its $_ exists") for qw(file docfile);
 
-# With its objects let go, pg_dump prints their definitions, grants and comments.
 sub definitions
 {
 	my ($database, $commands) = @_;
 	sql($node, "CREATE DATABASE $database");
-	my $dumped_tables = sql($node, "$commands; DELETE FROM pg_depend WHERE deptype = 'e' AND refobjid = (SELECT oid FROM pg_extension WHERE extname = 'incsync'); DELETE FROM pg_init_privs;
-		SELECT t::regclass::text FROM pg_extension, unnest(extconfig) t ORDER BY 1", database => $database);
-	my ($dump) = run_command([ qw(pg_dump --schema-only), $node->connstr($database) ]);
-	return $dumped_tables . $dump =~ s/^\\(un)?restrict .*//mgr;
+	sql($node, $commands, database => $database);
+	return extension_objects($node, $database);
 }
 
 sub install_as
@@ -40,19 +38,8 @@ sub install_as
 subtest 'an updated install equals a fresh one' => sub {
 	plan skip_all => 'the extension directory is not writable' unless -w $scripts;
 	my $fresh = definitions('fresh', 'CREATE EXTENSION incsync');
-	for my $file (glob 'test/releases/incsync--*.sql')
-	{
-		my ($old) = $file =~ /--(.*)\.sql/;
-		if ($old eq $version)
-		{
-			is(slurp_file($file), $script, "the script of $old is as it was released");
-			next;
-		}
-		install_as($old, slurp_file($file));
-		is(definitions('from_' . $old =~ tr/./_/r, "CREATE EXTENSION incsync VERSION '$old'; ALTER EXTENSION incsync UPDATE"), $fresh, "from $old");
-	}
 
-	# A made-up version shows that the comparison can tell.
+	# A made-up version shows that the comparison can tell. 705_upgrade.pl applies it to the released ones.
 	my ($index) = $script =~ /^(CREATE INDEX runs_stream_idx.*)/m;
 	my %updates = (whole => $index, lacking => '');
 	for my $old (sort keys %updates)
