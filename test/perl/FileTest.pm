@@ -13,7 +13,7 @@ use PostgreSQL::Test::Utils;
 use Test::More;
 use Time::HiRes qw(sleep stat);
 
-our @EXPORT_OK   = qw(require_file_tools new_folder duckdb python files_in file_stamps exported_rows same_as_source start_minio stop_minio s3_curl);
+our @EXPORT_OK   = qw(require_file_tools has_duckdb new_folder duckdb python files_in file_stamps exported_rows same_as_source start_minio stop_minio s3_curl);
 our %EXPORT_TAGS = (all => \@EXPORT_OK);
 
 my $python = $ENV{PYARROW_PYTHON} // 'python3';
@@ -43,6 +43,15 @@ sub duckdb
 {
 	my ($sql) = @_;
 	return output_of(qw(duckdb -batch -list -noheader -nullvalue), '', '-c', "SET autoinstall_known_extensions = false; $sql");
+}
+
+# For a test that goes on without it, and says which part it leaves out.
+sub has_duckdb
+{
+	my ($part) = @_;
+	return 1 if eval { duckdb('SELECT 1') };
+	diag "SKIPPED: $part, since duckdb is missing";
+	return 0;
 }
 
 sub python

@@ -13,6 +13,7 @@ our @EXPORT_OK = qw(
   start_node start_pair with_sources sql try_sql wait_for rows_of same_rows
   create_stream run_stream run_counts run_fails start_in_background gate_on_table
   begin_session verify start_standby has_extension natural_collation
+  suspend_process wait_event_named
 );
 our %EXPORT_TAGS = (all => \@EXPORT_OK);
 
@@ -82,6 +83,29 @@ sub wait_for
 {
 	my ($node, $condition) = @_;
 	$node->poll_query_until('postgres', "SELECT $condition") or die "timed out waiting for $condition";
+}
+
+# Stops a process of the node at a moment when its row in pg_stat_activity meets a condition.
+# Returns its pid, for the signal that continues or kills it.
+sub suspend_process
+{
+	my ($node, $condition) = @_;
+	my $deadline = time + $PostgreSQL::Test::Utils::timeout_default;
+	while (time < $deadline)
+	{
+		my $pid = sql($node, "SELECT min(pid) FROM pg_stat_activity WHERE $condition") or next;
+		kill 'STOP', $pid;
+		return $pid if sql($node, "SELECT count(*) FROM pg_stat_activity WHERE pid = $pid AND $condition");
+		kill 'CONT', $pid;
+	}
+	die "timed out waiting for a process with $condition";
+}
+
+# How pg_stat_activity shows one of incsync's wait events, which have no names before PostgreSQL 17.
+sub wait_event_named
+{
+	my ($node, $name) = @_;
+	return sql($node, 'SHOW server_version_num') >= 170000 ? $name : 'Extension';
 }
 
 sub has_extension

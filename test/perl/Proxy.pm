@@ -8,7 +8,7 @@ use File::Temp qw(tempfile);
 use IO::Select;
 use IO::Socket::INET;
 use IO::Socket::UNIX;
-use POSIX       qw(_exit);
+use POSIX       qw(_exit WUNTRACED);
 use Socket      qw(IPPROTO_TCP TCP_NODELAY);
 use Time::HiRes qw(sleep);
 
@@ -42,6 +42,14 @@ sub cut_connections
 	kill 'USR1', $self->{pid};
 }
 
+# From now on nothing passes, and no connection is closed until the proxy is destroyed.
+sub stall
+{
+	my ($self) = @_;
+	kill 'STOP', $self->{pid};
+	waitpid $self->{pid}, WUNTRACED;
+}
+
 # In both directions, since the last call.
 sub bytes_moved
 {
@@ -60,7 +68,7 @@ sub DESTROY
 	my ($self) = @_;
 	return unless $self->{pid} && $$ == $self->{parent};
 	local $? = 0;
-	kill 'TERM', $self->{pid};
+	kill 'KILL', $self->{pid};
 	waitpid $self->{pid}, 0;
 }
 
