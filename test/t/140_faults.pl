@@ -171,7 +171,7 @@ for my $case ([ 'at connect', 0 ], [ 'in the middle of a result', 100_000 ])
 		my $stalled = sub {
 			my $run = start_in_background($dst, "SELECT incsync_run('t')");
 			$proxy->bytes_moved;
-			wait_for($dst, "EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'incsync worker' AND wait_event = 'Extension'
+			wait_for($dst, "EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'incsync worker' AND wait_event_type = 'Extension'
 				AND backend_start < clock_timestamp() - interval '0.3 s')");
 			return $run;
 		};

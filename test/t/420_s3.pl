@@ -119,6 +119,9 @@ subtest 'an outage in the middle of an upload' => sub {
 	is(open_uploads('heavy%2Fdata_0.parquet'), 0, 'no parts are left behind');
 
 	($proxy, $finish) = stall_in_upload('heavy');
+	my $pid = suspend_process($node, "backend_type = 'incsync worker' AND wait_event_type = 'Extension'");
+	is(sql($node, "SELECT wait_event FROM pg_stat_activity WHERE pid = $pid"), wait_event_named($node, 'IncsyncStorage'), 'a wait for the storage has its wait event');
+	kill 'CONT', $pid;
 	is(sql($node, "SELECT incsync_cancel('heavy')"), 't', 'an upload that hangs');
 	like(($finish->())[1], qr/canceling statement/, 'can be cancelled');
 	same_as_source($node, 'heavy', download('heavy'), 'id, md5(noise)', 'and the old object stays');
