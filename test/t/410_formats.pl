@@ -178,6 +178,35 @@ subtest 'values that Parquet cannot hold' => sub {
 	is(exported_rows(export("'remote'", 'odd', '"column_types": {"v": "numeric(30,8)"}'), 'v'), "-0.00000015\n0.00000000\n100000000000000000000.00000000", 'a float can be a decimal');
 };
 
+# Only a name that the session has yet to look up waits for the lock of pg_namespace.
+subtest 'a cancel while a type of column_types is looked up' => sub {
+	export("'remote'", 'odd', '');
+	my $set_type = sub { "SELECT incsync_alter_stream('t', '{\"column_types\": {\"v\": \"$_[0]\"}}');" };
+	my ($session, $locker) = map { $dst->background_psql('postgres', on_error_stop => 0) } 1, 2;
+	my $wait_for_session = sub {
+		for (1 .. 100 * $PostgreSQL::Test::Utils::timeout_default)
+		{
+			return if $locker->query_safe('SELECT count(*) FROM pg_locks, pg_sleep(0.01) WHERE NOT granted');
+		}
+		die 'the lookup does not wait';
+	};
+	my $outcome = sub { my $message = $session->query('\echo :LAST_ERROR_MESSAGE'); $session->{stderr} = ''; $message };
+
+	$session->query_safe($set_type->('numeric(9,2)'));
+	$locker->query_safe('BEGIN; LOCK pg_namespace');
+	is($session->query_safe($set_type->('numeric(9,3)') . '\echo :SQLSTATE') =~ s/^\n//r, '00000', 'nothing else in the call waits');
+
+	$session->query_until(qr/begun/, "\\echo begun\n" . $set_type->('unseen.money') . "\n");
+	$wait_for_session->();
+	$locker->query_safe('SELECT pg_cancel_backend(pid) FROM pg_locks WHERE NOT granted');
+	is($outcome->(), 'canceling statement due to user request', 'is a cancel, not an invalid type');
+
+	$session->query_until(qr/begun/, "\\echo begun\nSET statement_timeout = '300ms'; " . $set_type->('unseen.money') . "\n");
+	is($outcome->(), 'canceling statement due to statement timeout', 'and so is a timeout');
+	$_->quit for $locker, $session;
+	like((try_sql($dst, $set_type->('unseen.money')))[1], qr/ERROR: +invalid type for column "v"/, 'a lookup that fails by itself is an invalid type');
+};
+
 subtest 'CSV' => sub {
 	sql($source, q{CREATE TABLE sheet AS SELECT * FROM (VALUES (-1, NULL), (2, ''), (3, 'a;"b"'), (4, E'x\r\ny'), (5, '=1+1'), (6, '-2,5')) t (id, "@note")});
 	is(slurp_file(export("'remote'", 'sheet', '"format": "CSV"') . '/data_0.csv'),
