@@ -2,7 +2,7 @@
 use strict;
 use warnings;
 
-use FileTest qw(duckdb new_folder);
+use FileTest qw(duckdb has_duckdb new_folder same_as_source);
 use IncsyncTest ':all';
 use PostgreSQL::Test::Utils;
 use Proxy;
@@ -149,6 +149,20 @@ subtest 'other kinds of streams' => sub {
 	create_stream($dst, "'remote'", 'files', "options => '{$parallel, \"source_table\": \"src.t\", \"destination\": \"file://$folder/{part_year}/{part_month}/{part_day}\"}'");
 	like(run_stream($dst, 'files'), qr/3 ranges.*3000 read, 3000 inserted/s, 'partitions are shared out');
 	is(duckdb("SELECT count(*), count(DISTINCT id) FROM read_parquet('$folder/**/*.parquet')"), '3000|3000', 'and each is written once');
+};
+
+# One row fails for every helper that meets it, until it has failed once for the leader.
+subtest 'a passing fault while partitions are shared out' => sub {
+	plan skip_all => 'duckdb is missing' unless has_duckdb('the retry of partitions in parallel');
+	my $folder = new_folder();
+	sql($dst, q{CREATE SEQUENCE dst.tries; CREATE FUNCTION dst.trips(id int) RETURNS boolean LANGUAGE plpgsql AS $$BEGIN
+		IF id <> 10 OR (SELECT is_called FROM dst.tries) THEN RETURN false; END IF;
+		PERFORM nextval('dst.tries') FROM pg_stat_activity WHERE pid = pg_backend_pid() AND backend_type = 'incsync worker';
+		RAISE deadlock_detected; END$$});
+	create_stream($dst, "'remote'", 'retried', "transform => 'SELECT * FROM source WHERE NOT dst.trips(id)',
+		options => '{$parallel, \"source_table\": \"src.t\", \"destination\": \"file://$folder/{part_year}/{part_month}/{part_day}\"}'");
+	like(run_stream($dst, 'retried'), qr/3 ranges.*retry 1 of 3.*reading \d ranges/s, 'is retried, and the rest is shared out again');
+	same_as_source($src, 'src.t', $folder, 'id, v', 'each row is there once');
 };
 
 subtest 'DDL at the source that comes before a helper' => sub {
