@@ -109,6 +109,19 @@ subtest 'many notices' => sub {
 	sql($dst, 'DROP TRIGGER chatter ON dst.t');
 };
 
+subtest 'a trigger that calls pg_advisory_unlock_all' => sub {
+	sql($dst, "CREATE FUNCTION unlock_all() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_unlock_all(); RETURN NULL; END'");
+	for my $case ([ 'at once', '' ], [ 'deferred', 'INITIALLY DEFERRED' ])
+	{
+		start_over();
+		sql($dst, "CREATE CONSTRAINT TRIGGER unlock_all AFTER INSERT ON dst.t $case->[1] FOR EACH ROW WHEN (NEW.id = 35) EXECUTE FUNCTION unlock_all()");
+		run_fails($dst, 't', qr/released the locks of.*\nHINT: /s, "$case->[0], fails the run");
+		is(last_run(), 'failed|30|30', 'before its chunk commits');
+		sql($dst, 'DROP TRIGGER unlock_all ON dst.t');
+	}
+	is(run_counts($dst, 't'), '70|70|0|0', 'and the next run resumes there');
+};
+
 subtest 'worker slots'  => sub {
 	start_over();
 	sql($dst, "SELECT incsync_create_stream(name, 'remote', 'src.t', 'dst.t', 'c') FROM unnest('{u,v}'::text[]) name");
