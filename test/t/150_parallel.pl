@@ -70,6 +70,19 @@ with_sources 'faults' => sub {
 	same_rows($node, 'src.t', $dst, 'dst.t', 'a run without helpers finishes the ranges');
 };
 
+# The leader waits in the first range until a helper has met the row. A table with a trigger would get no helpers.
+subtest 'a constraint that calls pg_advisory_unlock_all in a helper' => sub {
+	sql($dst, "TRUNCATE dst.t; CREATE SEQUENCE dst.unlocks;
+		CREATE FUNCTION dst.unlock_all() RETURNS boolean LANGUAGE plpgsql AS \$\$BEGIN PERFORM pg_advisory_unlock_all(), nextval('dst.unlocks'); RETURN true; END\$\$;
+		ALTER TABLE dst.t ADD CHECK (id <> 2700 OR dst.unlock_all())");
+	my $release = block_row(5);
+	my $finish  = start_in_background($dst, "SELECT incsync_run('t')");
+	wait_for($dst, 'is_called FROM dst.unlocks');
+	$release->();
+	like(($finish->())[1], qr/ERROR: .*released the locks of/, 'fails the run');
+	is(sql($dst, 'SELECT count(*) FROM dst.t WHERE id = 2700'), 0, 'before its chunk commits');
+};
+
 with_sources 'a pass that is cut off' => sub {
 	my ($node, $source) = @_;
 	my $fail_at = sub {
