@@ -76,4 +76,20 @@ subtest 'every function that takes a name, and every view' => sub {
 	$commit->();
 };
 
+# The lock of a slot has a hash of names for its key, and anyone can choose names.
+subtest 'a slot with the same name, at a source whose name has the same hash' => sub {
+	my ($hers, $his) = split /\|/, sql($dst, "SELECT min(name), max(name) FROM generate_series(1, 200000) n, concat('source_', n) name GROUP BY hashtext(name) HAVING count(*) > 1 LIMIT 1");
+	create_source('alice', $hers, $src);
+	create_source('bob',   $his,  $dst);
+	sql($dst, 'CREATE TABLE public.t (id int PRIMARY KEY)');
+	for my $case ([ 'alice', $hers ], [ 'bob', $his ])
+	{
+		my ($role, $source) = @$case;
+		sql($dst, "SELECT incsync_create_stream('of_$role', '$source', 'public.t', mode => 'log', options => '{\"slot\": \"same\"}'); SELECT incsync_run('of_$role')", user => $role);
+	}
+	my $commit = begin_as_bob("SELECT incsync_drop_stream('of_bob')");
+	can_run('of_alice', 'has a lock of its own');
+	$commit->();
+};
+
 done_testing();
