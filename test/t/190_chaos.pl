@@ -3,6 +3,7 @@
 use strict;
 use warnings;
 
+use FileTest qw(duckdb files_in has_duckdb new_folder);
 use IncsyncTest ':all';
 use PostgreSQL::Test::Utils;
 use Proxy;
@@ -24,7 +25,9 @@ sql($src, "CREATE TABLE orders (id bigserial PRIMARY KEY, amount int NOT NULL, u
 	CREATE TABLE readings (amount int NOT NULL, taken_at timestamptz NOT NULL DEFAULT now()); CREATE INDEX ON readings (taken_at);
 	INSERT INTO readings SELECT i % 3, now() - i / 10 * interval '1 second' FROM generate_series(1, 5000) i;
 	INSERT INTO orders (amount) SELECT generate_series(1, 5000); INSERT INTO events (amount) SELECT generate_series(1, 5000);
-	CREATE ROLE reader LOGIN REPLICATION; GRANT SELECT ON orders, orders_view, events, readings TO reader; CREATE PUBLICATION orders FOR TABLE orders");
+	CREATE TABLE visits (LIKE orders INCLUDING INDEXES, day timestamp GENERATED ALWAYS AS (timestamp '2024-01-01' + id / 500 * interval '1 day') STORED);
+	ALTER TABLE visits ALTER id ADD GENERATED ALWAYS AS IDENTITY, ALTER updated_at SET DEFAULT now(); INSERT INTO visits (amount) SELECT generate_series(1, 5000);
+	CREATE ROLE reader LOGIN REPLICATION; GRANT SELECT ON orders, orders_view, events, readings, visits TO reader; CREATE PUBLICATION orders FOR TABLE orders");
 
 # Its place comes from a sequence, under the lock of the row, and so is in order for each id.
 sql($src, "CREATE TABLE audit (place bigserial, op text, id bigint, amount int, updated_at timestamptz);
@@ -63,14 +66,32 @@ for my $name (@names)
 		options => '{$reading, \"deletes\": \"$deletes\", \"write_mode\": \"$write_mode\", \"chunk_rows\": 500}')");
 }
 
+# Each has its table, the path below its folder, and its options.
+my %file_streams = (
+	files_by_day  => [ 'visits',   '{part_year_month}/{part_day}', '"cursor_column": "updated_at", "partition_column": "day", "deletes": "hard"' ],
+	files_keyless => [ 'readings', '',                             '"cursor_column": "taken_at"' ],
+	log_files     => [ 'orders',   '',                             '"mode": "log", "publication": "orders"' ]);
+my @file_names = has_duckdb('the streams of the chaos test that write files') ? sort keys %file_streams : ();
+my @all_names  = (@names, @file_names);
+my $folder     = new_folder();
+for my $name (@file_names)
+{
+	my ($table, $path, $options) = @{ $file_streams{$name} };
+	sql($dst, "SELECT incsync_create_stream('$name', 'remote', '$table', 'file://$folder/$name/$path', options => '{$options, \"chunk_rows\": 500, \"file_max_rows\": 200}')");
+}
+
 # They have their slots before the first write, and most of their copies still to make.
-run_stream($dst, $_, '"max_run_rows": 500') for grep { /^log/ } @names;
+run_stream($dst, $_, '"max_run_rows": 500') for grep { /^log/ } @all_names;
 
 sql($dst, "CREATE EXTENSION postgres_fdw; CREATE TABLE by_recipe (LIKE by_time INCLUDING ALL);
 	CREATE SERVER fdw FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host '127.0.0.1', port '@{[ $proxy->port ]}', dbname 'postgres');
 	CREATE USER MAPPING FOR CURRENT_USER SERVER fdw OPTIONS (user 'reader'); IMPORT FOREIGN SCHEMA public LIMIT TO (orders) FROM SERVER fdw INTO public");
 my $recipe = "INSERT INTO by_recipe SELECT * FROM orders WHERE updated_at >= (SELECT coalesce(max(updated_at), '-infinity') FROM by_recipe)
 	ON CONFLICT (id) DO UPDATE SET amount = excluded.amount, updated_at = excluded.updated_at";
+
+# From here on, a crash of the destination takes back its last commits.
+sql($dst, 'ALTER SYSTEM SET synchronous_commit = off');
+$dst->reload;
 
 append_to_file("$directory/writer.sql", <<'END');
 \set amount random(1, 1000000000)
@@ -84,12 +105,15 @@ BEGIN;
 INSERT INTO orders (amount) VALUES (:amount);
 INSERT INTO events (amount) VALUES (:amount);
 INSERT INTO readings (amount) VALUES (:amount % 3), (:amount % 2);
+INSERT INTO visits (amount) VALUES (:amount);
 SAVEPOINT inner_work;
 UPDATE orders SET amount = :amount, updated_at = now() WHERE id = (SELECT max(id) - :back FROM orders);
+UPDATE visits SET amount = :amount, updated_at = now() WHERE id = (SELECT max(id) - :back FROM visits);
 RELEASE inner_work;
 \if :kind % 7 = 0
 DELETE FROM orders WHERE id = (SELECT max(id) - 1 - :back / 2 FROM orders);
 DELETE FROM events WHERE id = (SELECT max(id) - :back FROM events);
+DELETE FROM visits WHERE id = (SELECT max(id) - 1 - :back / 2 FROM visits);
 \endif
 \if :kind > 90
 \sleep :pause ms
@@ -148,7 +172,7 @@ my %faults  = (
 	});
 
 my @psql    = ('psql', '-X', $dst->connstr('postgres'), '-c');
-my @runners = (repeat('recipe', @psql, $recipe), map { repeat($_, @psql, "SELECT incsync_run('$_')") } @names);
+my @runners = (repeat('recipe', @psql, $recipe), map { repeat($_, @psql, "SELECT incsync_run('$_')") } @all_names);
 my %happened;
 for (1 .. $faults)
 {
@@ -160,7 +184,7 @@ for (1 .. $faults)
 
 # Some faults make a stream read all again, which would hide a gap, so calm runs follow them.
 my $calm_from = sql($dst, 'SELECT now()');
-wait_for($dst, "count(*) = @{[ scalar @names ]} FROM (SELECT FROM incsync.runs
+wait_for($dst, "count(*) = @{[ scalar @all_names ]} FROM (SELECT FROM incsync.runs
 	WHERE status = 'succeeded' AND started_at > '$calm_from' GROUP BY stream HAVING count(*) >= 8) s");
 $_->() for @runners;
 $writers->kill_kill;
@@ -178,6 +202,31 @@ for my $name (@names)
 my $events = "SELECT id, string_agg(op || CASE WHEN op <> 'd' THEN concat(amount, ' ', updated_at) ELSE '' END, ',' ORDER BY place) FROM %s GROUP BY id ORDER BY id";
 ok(sql($dst, sprintf $events, "(SELECT *, _incsync_op AS op, _incsync_seq AS place FROM log_events WHERE _incsync_op <> 'r') e") eq sql($src, sprintf $events, 'audit'),
 	'the history from the log equals the audit table, event for event');
+
+# In SQL that DuckDB and PostgreSQL answer alike, but for the function that gives an instant in microseconds.
+sub files_equal
+{
+	my ($stream, $query, $table, $name, $table_of_files) = @_;
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+	my $files    = sprintf $table_of_files // '%s', "read_parquet('$folder/$stream/**/*.parquet')";
+	my $expected = sql($src, sprintf $query =~ s/epoch_us\((\w+)\)/(extract(epoch FROM $1) * 1e6)::bigint/r, $table);
+	die "$table is empty, so comparing it proves nothing" if $expected eq '';
+	ok(duckdb(sprintf $query, $files) eq $expected, $name);
+}
+
+SKIP:
+{
+	skip 'duckdb is missing', 6 unless @file_names;
+	run_stream($dst, $_) for @file_names;
+	files_equal('files_by_day',  'SELECT id, amount, epoch_us(updated_at) FROM %s ORDER BY 1', 'visits',   'partitions equal their source');
+	files_equal('files_keyless', 'SELECT amount, epoch_us(taken_at) FROM %s ORDER BY 1, 2',    'readings', 'added files have each row once');
+	files_equal('log_files', $events =~ s/updated_at/epoch_us(updated_at)/r, 'audit', 'the files from the log equal the audit table, event for event',
+		"(SELECT *, _incsync_op AS op, _incsync_seq AS place FROM %s WHERE _incsync_op <> 'r')");
+	files_equal('log_files', 'SELECT id, amount, epoch_us(updated_at) FROM %s ORDER BY 1', 'orders', 'and their last events are the rows of the source',
+		"(FROM (SELECT DISTINCT ON (id) * FROM %s ORDER BY id, _incsync_seq DESC) WHERE _incsync_op <> 'd')");
+	is(duckdb("SELECT count(*) - count(DISTINCT _incsync_seq) FROM '$folder/log_files/*.parquet'"), 0, 'no two events have one number');
+	is(scalar(() = files_in($folder)), sql($dst, 'SELECT count(*) FROM incsync.files WHERE written_at IS NOT NULL'), 'no file is left over');
+}
 
 # No writer gives a row the same values twice, nor brings one back.
 is(sql($dst, "SELECT id FROM versions GROUP BY id, amount, updated_at, _incsync_op = 'd' HAVING count(*) > 1"), '', 'no version was appended twice');
