@@ -5,6 +5,7 @@
 
 #include "access/xlog.h"
 #include "common/hashfn.h"
+#include "foreign/foreign.h"
 #include "miscadmin.h"
 #include "storage/lock.h"
 
@@ -111,12 +112,12 @@ slot_lowest_position(const SlotRecord *record, XLogRecPtr confirmed)
 		0, 0));
 }
 
+/* By the source's OID, since a role could choose a name with the hash of one that it may not use.
+ */
 LOCKTAG
 slot_lock_tag(const Stream *stream, const SlotRecord *record)
 {
-	const char *source = stream_option(stream, OPT_SOURCE);
-
-	return lock_tag(LOCK_SLOT, hash_bytes((const unsigned char *) source, (int) strlen(source)),
+	return lock_tag(LOCK_SLOT, get_foreign_server_oid(stream_option(stream, OPT_SOURCE), true),
 					hash_bytes((const unsigned char *) record->slot, (int) strlen(record->slot)));
 }
 
