@@ -4,7 +4,6 @@
 #include "postgres.h"
 
 #include "catalog/pg_authid.h"
-#include "catalog/pg_type.h"
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
@@ -18,9 +17,7 @@
 #include "run/failure.h"
 #include "run/progress.h"
 #include "schedule/status.h"
-#include "stream/explain.h"
-#include "stream/preview.h"
-#include "stream/validate.h"
+#include "stream/inspect.h"
 
 #define DEFAULT_PREVIEW_ROWS 10
 
@@ -40,17 +37,16 @@ inspect_stream(FunctionCallInfo fcinfo, void (*produce)(FunctionCallInfo, const 
 	ErrorContextCallback callback;
 	RoleSwitch caller;
 	Stream *stream;
-	ListCell *cell;
 
 	begin_reading_call();
 	stream = stream_get(required_text(fcinfo, 0, "stream"));
 	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
 
-	foreach (cell, streams_meant_by(stream))
+	foreach_ptr (Stream, member, streams_meant_by(stream))
 	{
-		stream_context_push(&callback, stream_name(lfirst(cell)));
-		caller = stream_act_as_owner(lfirst(cell));
-		produce(fcinfo, lfirst(cell));
+		stream_context_push(&callback, stream_name(member));
+		caller = stream_act_as_owner(member);
+		produce(fcinfo, member);
 		role_leave(caller);
 		stream_context_pop(&callback);
 	}
@@ -60,11 +56,8 @@ inspect_stream(FunctionCallInfo fcinfo, void (*produce)(FunctionCallInfo, const 
 static void
 return_findings(FunctionCallInfo fcinfo, const Stream *stream, const List *findings)
 {
-	ListCell *cell;
-
-	foreach (cell, findings)
+	foreach_ptr (const Finding, finding, findings)
 	{
-		const Finding *finding = lfirst(cell);
 		bool is_of_group = strcmp(optional_text(fcinfo, 0), stream_name(stream)) != 0;
 
 		return_text_row(
@@ -90,10 +83,8 @@ produce_cursor_checks(FunctionCallInfo fcinfo, const Stream *stream)
 static void
 produce_explanation(FunctionCallInfo fcinfo, const Stream *stream)
 {
-	ListCell *cell;
-
-	foreach (cell, explain_stream(stream))
-		return_text_row(fcinfo, (const char *[]){lfirst(cell)});
+	foreach_ptr (char, line, explain_stream(stream))
+		return_text_row(fcinfo, (const char *[]){line});
 }
 
 static void
@@ -167,12 +158,10 @@ may_see_streams_of(Oid owner)
 Datum
 incsync_active_runs(PG_FUNCTION_ARGS)
 {
-	ListCell *cell;
-
 	InitMaterializedSRF(fcinfo, 0);
-	foreach (cell, progress_of_all_runs())
-		if (may_see_streams_of((Oid) ((Progress *) lfirst(cell))->owner))
-			return_progress(fcinfo, lfirst(cell));
+	foreach_ptr (const Progress, progress, progress_of_all_runs())
+		if (may_see_streams_of((Oid) progress->owner))
+			return_progress(fcinfo, progress);
 	return (Datum) 0;
 }
 
@@ -182,23 +171,21 @@ incsync_agenda(PG_FUNCTION_ARGS)
 	TimestampTz now = GetCurrentTimestamp();
 	const char *version = mismatched_version();
 	List *agenda;
-	ListCell *cell;
 
 	InitMaterializedSRF(fcinfo, 0);
 	if (version != NULL)
 	{
 		const char *reason = psprintf(VERSIONS_DIFFER ". " UPDATE_HINT, version);
 
-		foreach (cell, visible_stream_ids())
-			return_text_row(fcinfo, (const char *[]){int_to_text(lfirst_int(cell)), "held", NULL,
-													 reason, "false"});
+		foreach_int (id, visible_stream_ids())
+			return_text_row(fcinfo,
+							(const char *[]){int_to_text(id), "held", NULL, reason, "false"});
 		return (Datum) 0;
 	}
 
 	agenda = agenda_load(now);
-	foreach (cell, agenda)
+	foreach_ptr (const AgendaItem, item, agenda)
 	{
-		const AgendaItem *item = lfirst(cell);
 		StreamStatus status;
 
 		if (!may_see_streams_of(item->health->owner))
@@ -222,13 +209,11 @@ incsync_slot_states(PG_FUNCTION_ARGS)
 		AllocSetContextCreate(CurrentMemoryContext, "incsync slots", ALLOCSET_DEFAULT_SIZES);
 	List *inquiries = NIL;
 	MemoryContext context;
-	ListCell *cell;
 
 	InitMaterializedSRF(fcinfo, 0);
 	context = MemoryContextSwitchTo(connections);
-	foreach (cell, mismatched_version() == NULL ? streams_with_slots() : NIL)
+	foreach_ptr (const Stream, stream, mismatched_version() == NULL ? streams_with_slots() : NIL)
 	{
-		const Stream *stream = lfirst(cell);
 		SlotReport report;
 
 		if (!may_see_streams_of(stream->owner))

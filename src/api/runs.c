@@ -13,7 +13,7 @@
 #include "catalog/schedules.h"
 #include "common/query.h"
 #include "common/settings.h"
-#include "stream/verify.h"
+#include "stream/inspect.h"
 #include "worker/dispatch.h"
 #include "worker/run_all.h"
 
@@ -59,13 +59,13 @@ Datum
 incsync_run_all(PG_FUNCTION_ARGS)
 {
 	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
-	ListCell *cell;
 
 	begin_writing_call("incsync_run_all");
 	InitMaterializedSRF(fcinfo, 0);
-	foreach (cell, run_all(required_text(fcinfo, 0, "pattern"), optional_flag(fcinfo, 1)))
+	foreach_ptr (const char, text,
+				 run_all(required_text(fcinfo, 0, "pattern"), optional_flag(fcinfo, 1)))
 	{
-		HeapTupleHeader row = DatumGetHeapTupleHeader(result_from_text(fcinfo, lfirst(cell)));
+		HeapTupleHeader row = DatumGetHeapTupleHeader(result_from_text(fcinfo, text));
 		HeapTupleData tuple = {.t_len = HeapTupleHeaderGetDatumLength(row), .t_data = row};
 
 		tuplestore_puttuple(result->setResult, &tuple);
@@ -109,13 +109,12 @@ incsync_cancel(PG_FUNCTION_ARGS)
 {
 	bool found = false;
 	Stream *stream;
-	ListCell *cell;
 
 	begin_reading_call();
 	stream = stream_get(required_text(fcinfo, 0, "stream"));
-	foreach (cell, list_append_unique_ptr(streams_meant_by(stream), stream))
+	foreach_ptr (const Stream, member, list_append_unique_ptr(streams_meant_by(stream), stream))
 	{
-		int32 id = ((const Stream *) lfirst(cell))->id;
+		int32 id = member->id;
 		int pid = stream_is_locked(id, LOCK_RUNNING) ? stream_running_pid(id) : 0;
 
 		found |= pid != 0 && kill(pid, SIGINT) == 0;
@@ -165,7 +164,6 @@ add_verification(Verification *total, const char *name, bool repair, bool is_of_
 	const Stream *stream = stream_get_locked(name);
 	Repair method = stream_repair_method(stream);
 	Verification result;
-	ListCell *cell;
 
 	if (repair && method != REPAIR_BY_BACKFILL)
 		require_fresh_snapshots(stream);
@@ -186,10 +184,9 @@ add_verification(Verification *total, const char *name, bool repair, bool is_of_
 	total->extra += result.extra;
 	total->different += result.different;
 	total->repaired += result.repaired;
-	foreach (cell, result.sample_keys)
+	foreach_ptr (char, key, result.sample_keys)
 		total->sample_keys =
-			lappend(total->sample_keys,
-					is_of_group ? psprintf("%s: %s", name, (char *) lfirst(cell)) : lfirst(cell));
+			lappend(total->sample_keys, is_of_group ? psprintf("%s: %s", name, key) : key);
 }
 
 Datum
@@ -198,7 +195,6 @@ incsync_verify(PG_FUNCTION_ARGS)
 	bool repair = optional_flag(fcinfo, 1);
 	Verification total = {0};
 	Stream *stream;
-	ListCell *cell;
 
 	if (repair)
 		begin_writing_call("incsync_verify with repair");
@@ -206,8 +202,8 @@ incsync_verify(PG_FUNCTION_ARGS)
 		begin_reading_call();
 
 	stream = stream_get(required_text(fcinfo, 0, "stream"));
-	foreach (cell, streams_meant_by(stream))
-		if (!stream->is_group || !stream_health(((const Stream *) lfirst(cell))->id)->table_missing)
-			add_verification(&total, stream_name(lfirst(cell)), repair, stream->is_group);
+	foreach_ptr (const Stream, member, streams_meant_by(stream))
+		if (!stream->is_group || !stream_health(member->id)->table_missing)
+			add_verification(&total, stream_name(member), repair, stream->is_group);
 	return verification_row(fcinfo, &total);
 }

@@ -14,7 +14,6 @@
 #include "utils/timestamp.h"
 
 #include "api/arguments.h"
-#include "catalog/schedules.h"
 #include "common/names.h"
 #include "schedule/edit.h"
 #include "schedule/shmem.h"

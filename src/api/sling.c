@@ -116,7 +116,6 @@ import_stream(Import *import, int index)
 	ErrorContextCallback callback = {error_context_stack, name_entry, import};
 	Translation *translation;
 	char *sql;
-	ListCell *cell;
 
 	import->key = list_nth(import->replication->streams->keys, index);
 	error_context_stack = &callback;
@@ -128,9 +127,8 @@ import_stream(Import *import, int index)
 	sql = apply(import, translation);
 	error_context_stack = callback.previous;
 
-	foreach (cell, translation->notes)
-		ereport(level_of_note(lfirst(cell)),
-				(errmsg("stream \"%s\": %s", translation->name, (char *) lfirst(cell))));
+	foreach_ptr (char, note, translation->notes)
+		ereport(level_of_note(note), (errmsg("stream \"%s\": %s", translation->name, note)));
 	return_text_row(
 		import->fcinfo,
 		(const char *[]){translation->name, sql,
@@ -146,7 +144,6 @@ incsync_import_sling(PG_FUNCTION_ARGS)
 {
 	Import import = {fcinfo, .is_dry_run = optional_flag(fcinfo, 1),
 					 .prefix = PG_ARGISNULL(2) ? "" : optional_text(fcinfo, 2)};
-	ListCell *cell;
 
 	if (import.is_dry_run)
 		begin_reading_call();
@@ -155,12 +152,12 @@ incsync_import_sling(PG_FUNCTION_ARGS)
 	InitMaterializedSRF(fcinfo, 0);
 	import.replication = replication_read(required_text(fcinfo, 0, "yaml"));
 	import.notes = replication_notes(import.replication);
-	foreach (cell, import.notes)
-		ereport(level_of_note(lfirst(cell)), (errmsg_internal("%s", (char *) lfirst(cell))));
+	foreach_ptr (char, note, import.notes)
+		ereport(level_of_note(note), (errmsg_internal("%s", note)));
 
 	for (int wildcards = 1; wildcards >= 0; wildcards--)
-		foreach (cell, import.replication->streams->keys)
-			if (is_table_pattern(lfirst(cell)) == wildcards)
-				import_stream(&import, foreach_current_index(cell));
+		foreach_ptr (const char, typed, import.replication->streams->keys)
+			if (is_table_pattern(typed) == wildcards)
+				import_stream(&import, foreach_current_index(typed));
 	return (Datum) 0;
 }

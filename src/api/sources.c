@@ -86,7 +86,6 @@ static void
 drop_streams_of(const ServerKind *kind, const ForeignServer *server, bool cascade)
 {
 	List *streams = streams_of_server(server->servername);
-	ListCell *cell;
 
 	if (streams != NIL && !cascade)
 		ereport(ERROR, (errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
@@ -95,12 +94,10 @@ drop_streams_of(const ServerKind *kind, const ForeignServer *server, bool cascad
 							   list_length(streams) > 1 ? " and others" : ""),
 						errhint("Drop its streams first, or pass cascade => true.")));
 
-	foreach (cell, streams)
-		stream_lock(((Stream *) lfirst(cell))->id, LOCK_STREAM, false);
-	foreach (cell, streams)
+	foreach_ptr (const Stream, stream, streams)
+		stream_lock(stream->id, LOCK_STREAM, false);
+	foreach_ptr (const Stream, stream, streams)
 	{
-		const Stream *stream = lfirst(cell);
-
 		remove_stream(stream);
 		ereport(NOTICE, (errmsg("drop cascades to stream \"%s\"", stream_name(stream))));
 	}
@@ -167,13 +164,12 @@ incsync_discover(PG_FUNCTION_ARGS)
 {
 	const char *pattern = optional_text(fcinfo, 1);
 	Reader *reader;
-	ListCell *cell;
 
 	begin_reading_call();
 	InitMaterializedSRF(fcinfo, 0);
 	reader = reader_open(optional_text(fcinfo, 0), false);
-	foreach (cell, discover_tables(reader, pattern ? pattern : "*"))
-		return_text_row(fcinfo, lfirst(cell));
+	foreach_ptr (const char *, row, discover_tables(reader, pattern ? pattern : "*"))
+		return_text_row(fcinfo, row);
 	reader->methods->close(reader);
 	return (Datum) 0;
 }

@@ -7,7 +7,6 @@
 
 #include "api/arguments.h"
 #include "common/error.h"
-#include "run/failure.h"
 #include "stream/define.h"
 #include "stream/dynamic.h"
 #include "stream/rediscover.h"
@@ -115,11 +114,10 @@ incsync_publish_transform(PG_FUNCTION_ARGS)
 Datum
 incsync_reset(PG_FUNCTION_ARGS)
 {
-	ListCell *cell;
-
 	begin_writing_call("incsync_reset");
-	foreach (cell, streams_meant_by(stream_get_locked(required_text(fcinfo, 0, "stream"))))
-		reset_stream(stream_lock_and_reload(lfirst(cell)), optional_value_as_text(fcinfo, 1));
+	foreach_ptr (const Stream, stream,
+				 streams_meant_by(stream_get_locked(required_text(fcinfo, 0, "stream"))))
+		reset_stream(stream_lock_and_reload(stream), optional_value_as_text(fcinfo, 1));
 	PG_RETURN_VOID();
 }
 
@@ -160,24 +158,15 @@ rediscover_or_report(const Stream *stream)
 Datum
 incsync_rediscover(PG_FUNCTION_ARGS)
 {
-	ListCell *cell;
-	ListCell *found;
-
 	begin_writing_call("incsync_rediscover");
 	InitMaterializedSRF(fcinfo, 0);
-	foreach (cell, streams_matching(required_text(fcinfo, 0, "pattern")))
+	foreach_ptr (const Stream, stream, streams_matching(required_text(fcinfo, 0, "pattern")))
 	{
-		const Stream *stream = lfirst(cell);
-
 		if (!stream->is_group && (stream->group_id != 0 || !stream_waits_for_table(stream)))
 			continue;
-		foreach (found, rediscover_or_report(stream))
-		{
-			const Discovery *discovery = lfirst(found);
-
+		foreach_ptr (const Discovery, discovery, rediscover_or_report(stream))
 			return_text_row(fcinfo, (const char *[]){discovery->stream, discovery->table,
 													 discovery->change, discovery->detail});
-		}
 	}
 	return (Datum) 0;
 }

@@ -79,6 +79,7 @@ checkpoint_load(const Stream *stream)
 void
 checkpoint_end_pass(Checkpoint *checkpoint)
 {
+	Assert(checkpoint->pass != NULL);
 	checkpoint->value = checkpoint->pass->next_checkpoint;
 	checkpoint->source_state = checkpoint->pass->source_state;
 	checkpoint->fresh_as_of = checkpoint->pass->started_at;

@@ -55,15 +55,9 @@ dependencies_of_all(void)
 bool
 stream_has_parent(const Stream *stream, bool only_by_foreign_key)
 {
-	ListCell *cell;
-
-	foreach (cell, dependencies_of_all())
-	{
-		const Dependency *dependency = lfirst(cell);
-
+	foreach_ptr (const Dependency, dependency, dependencies_of_all())
 		if (dependency->child == stream->id && (dependency->by_foreign_key || !only_by_foreign_key))
 			return true;
-	}
 	return false;
 }
 

@@ -9,7 +9,6 @@
 
 #include "catalog/access.h"
 #include "catalog/ledgers.h"
-#include "common/names.h"
 
 #define OF_PASS " FROM incsync.ledgers WHERE stream = $1 AND pass_started_at = $2::timestamptz"
 #define HASHES_PER_ENTRY 32768

@@ -96,6 +96,8 @@ run_record_find_stale(const char *stream)
 void
 run_record_add(RunRecord *record, const RunCounts *step)
 {
+	/* A transform may make several rows of one. */
+	int64 unchanged = Max(step->read - step->removals_read - step->inserted - step->updated, 0);
 	TextRows *rows = catalog_query(
 		"UPDATE incsync.runs SET rows_read = rows_read + $2::bigint, rows_inserted = rows_inserted + $3::bigint, rows_updated = rows_updated + $4::bigint,"
 		" rows_deleted = rows_deleted + $5::bigint, chunks = chunks + $6::bigint, rows_unchanged = rows_unchanged + $7::bigint,"
@@ -103,7 +105,7 @@ run_record_add(RunRecord *record, const RunCounts *step)
 		" WHERE run_id = $1::bigint RETURNING rows_read, rows_inserted, rows_updated, rows_deleted, chunks, rows_unchanged",
 		int_to_text(record->id), int_to_text(step->read), int_to_text(step->inserted),
 		int_to_text(step->updated), int_to_text(step->deleted), int_to_text(step->chunks),
-		int_to_text(unchanged_rows(step)), record->cursor_from, record->cursor_to,
+		int_to_text(unchanged), record->cursor_from, record->cursor_to,
 		record->warnings ? list_to_array_text(record->warnings) : NULL, record->refresh);
 
 	record->counts = (RunCounts){rows_int(rows, 0, 0), rows_int(rows, 0, 1), rows_int(rows, 0, 2),

@@ -41,13 +41,6 @@ typedef struct RunRecord
 	char *result;		 /* once it has succeeded: the text form of an incsync.run_result */
 } RunRecord;
 
-static inline int64
-unchanged_rows(const RunCounts *counts)
-{
-	/* A transform may make several rows of one. */
-	return Max(counts->read - counts->removals_read - counts->inserted - counts->updated, 0);
-}
-
 extern int64 run_record_start(const Stream *stream, const char *started_by, const RunMode *mode);
 extern void run_record_add(RunRecord *record, const RunCounts *step);
 extern char *run_record_succeed(const RunRecord *record, bool has_read);

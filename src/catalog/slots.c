@@ -7,7 +7,6 @@
 #include "common/hashfn.h"
 #include "foreign/foreign.h"
 #include "miscadmin.h"
-#include "storage/lock.h"
 
 #include "catalog/access.h"
 #include "catalog/locks.h"

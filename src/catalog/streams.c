@@ -14,7 +14,6 @@
 #include "catalog/locks.h"
 #include "catalog/streams.h"
 #include "common/compat.h"
-#include "common/names.h"
 
 /* The first columns are those of column_options, in that order. */
 #define STREAM_COLUMNS \
@@ -198,15 +197,12 @@ streams_matching(const char *pattern)
 		SELECT_STREAMS "WHERE pg_has_role($1::oid, owner::oid, 'USAGE') ORDER BY id",
 		int_to_text(GetUserId())));
 	List *groups = NIL;
-	ListCell *cell;
 
-	foreach (cell, streams)
+	foreach_ptr (const Stream, stream, streams)
 	{
-		const Stream *stream = lfirst(cell);
-
 		if (!glob_matches(pattern, stream_name(stream)) &&
 			!list_member_int(groups, stream->group_id))
-			streams = foreach_delete_current(streams, cell);
+			streams = foreach_delete_current(streams, stream);
 		else if (stream->is_group)
 			groups = lappend_int(groups, stream->id);
 	}

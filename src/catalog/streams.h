@@ -4,7 +4,7 @@
 #ifndef INCSYNC_CATALOG_STREAMS_H
 #define INCSYNC_CATALOG_STREAMS_H
 
-#include "nodes/pg_list.h"
+#include "common/list.h"
 
 #include "catalog/transforms.h"
 #include "common/names.h"

@@ -111,14 +111,12 @@ focus_describe_key(const RowFocus *focus)
 	const RowShape *shape = focus->shape;
 	List *names = NIL;
 	List *values = NIL;
-	ListCell *cell;
 
 	if (focus->values == NULL || shape->key == NIL)
 		return NULL;
 
-	foreach (cell, shape->key)
+	foreach_int (column, shape->key)
 	{
-		int column = lfirst_int(cell);
 		Oid type = TupleDescAttr(shape->columns, column)->atttypid;
 
 		names = lappend(names, shape_column_name(shape, column));

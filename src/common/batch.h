@@ -5,7 +5,7 @@
 #define INCSYNC_COMMON_BATCH_H
 
 #include "access/tupdesc.h"
-#include "nodes/pg_list.h"
+#include "common/list.h"
 
 #define BATCH_MAX_ROWS 500
 

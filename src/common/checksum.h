@@ -4,7 +4,7 @@
 #ifndef INCSYNC_COMMON_CHECKSUM_H
 #define INCSYNC_COMMON_CHECKSUM_H
 
-#include "nodes/pg_list.h"
+#include "common/list.h"
 
 /* Rows of one side, all as SQL.  Values that print the same have the same checksum. */
 typedef struct ChecksumRows

@@ -1,5 +1,6 @@
 /*
- * Every difference between PostgreSQL versions, under the newest spelling.
+ * The differences between PostgreSQL versions, under the newest spelling.  Those of lists are in
+ * list.h.
  */
 #ifndef INCSYNC_COMMON_COMPAT_H
 #define INCSYNC_COMMON_COMPAT_H

@@ -3,7 +3,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
 #include "utils/json.h"
 #include "utils/jsonb.h"
 
@@ -39,10 +38,9 @@ char *
 document_texts_member(const char *key, const List *texts)
 {
 	List *elements = NIL;
-	ListCell *cell;
 
-	foreach (cell, texts)
-		elements = lappend(elements, text_to_json(lfirst(cell)));
+	foreach_ptr (const char, text, texts)
+		elements = lappend(elements, text_to_json(text));
 	return document_objects_member(key, elements);
 }
 
@@ -138,14 +136,9 @@ List *
 document_objects(Document *object, const char *key)
 {
 	List *objects = NIL;
-	ListCell *cell;
 
-	foreach (cell, find_elements(object, key))
-	{
-		const JsonbValue *element = lfirst(cell);
-
+	foreach_ptr (const JsonbValue, element, find_elements(object, key))
 		if (element->type == jbvBinary)
 			objects = lappend(objects, element->val.binary.data);
-	}
 	return objects;
 }

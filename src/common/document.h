@@ -4,7 +4,7 @@
 #ifndef INCSYNC_COMMON_DOCUMENT_H
 #define INCSYNC_COMMON_DOCUMENT_H
 
-#include "nodes/pg_list.h"
+#include "common/list.h"
 
 typedef struct JsonbContainer Document;
 

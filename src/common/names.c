@@ -123,13 +123,12 @@ table_name_spellings(const char *typed)
 	List *parts = split_outside_quotes(typed, '.');
 	List *schemas = list_length(parts) == 2 ? name_spellings(linitial(parts)) : list_make1(NULL);
 	List *spellings = NIL;
-	ListCell *schema;
 	ListCell *table;
 	int quotes = 0;
 
-	foreach (schema, schemas)
+	foreach_ptr (char, text, schemas)
 		foreach (table, name_spellings(llast(parts)))
-			spellings = lappend(spellings, make_table_name(lfirst(schema), lfirst(table)));
+			spellings = lappend(spellings, make_table_name(text, lfirst(table)));
 
 	for (const char *next = typed; *next; next++)
 		quotes += *next == '"';
@@ -158,11 +157,9 @@ split_column_list(const char *typed)
 char *
 find_typed_name(const char *typed, const List *names)
 {
-	ListCell *cell;
-
-	foreach (cell, name_spellings(typed))
-		if (names_contain(names, lfirst(cell)))
-			return lfirst(cell);
+	foreach_ptr (char, spelling, name_spellings(typed))
+		if (names_contain(names, spelling))
+			return spelling;
 	return NULL;
 }
 
@@ -173,11 +170,9 @@ nearest_name(const char *typed, const List *names)
 	int typed_length = pg_mbcliplen(typed, (int) strlen(typed), NAMEDATALEN);
 	const char *nearest = NULL;
 	int least = PG_INT32_MAX;
-	ListCell *cell;
 
-	foreach (cell, names)
+	foreach_ptr (const char, name, names)
 	{
-		const char *name = lfirst(cell);
 		int distance =
 			varstr_levenshtein(typed, typed_length, name, (int) strlen(name), 1, 1, 2, true);
 
@@ -193,10 +188,8 @@ nearest_name(const char *typed, const List *names)
 bool
 names_contain(const List *names, const char *name)
 {
-	ListCell *cell;
-
-	foreach (cell, names)
-		if (strcmp(lfirst(cell), name) == 0)
+	foreach_ptr (const char, other, names)
+		if (strcmp(other, name) == 0)
 			return true;
 	return false;
 }
@@ -274,14 +267,13 @@ char *
 join_strings(const List *strings, const char *separator)
 {
 	StringInfoData joined;
-	ListCell *cell;
 
 	initStringInfo(&joined);
-	foreach (cell, strings)
+	foreach_ptr (char, string, strings)
 	{
-		if (foreach_current_index(cell) > 0)
+		if (foreach_current_index(string) > 0)
 			appendStringInfoString(&joined, separator);
-		appendStringInfoString(&joined, lfirst(cell));
+		appendStringInfoString(&joined, string);
 	}
 	return joined.data;
 }
@@ -290,10 +282,9 @@ char *
 join_identifiers(const List *names)
 {
 	List *quoted = NIL;
-	ListCell *cell;
 
-	foreach (cell, names)
-		quoted = lappend(quoted, pstrdup(quote_identifier(lfirst(cell))));
+	foreach_ptr (const char, name, names)
+		quoted = lappend(quoted, pstrdup(quote_identifier(name)));
 	return join_strings(quoted, ", ");
 }
 

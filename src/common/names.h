@@ -4,7 +4,7 @@
 #ifndef INCSYNC_COMMON_NAMES_H
 #define INCSYNC_COMMON_NAMES_H
 
-#include "nodes/pg_list.h"
+#include "common/list.h"
 
 /* The function of a trigger that Citus puts on each table that it manages. */
 #define CITUS_TRIGGER "citus_truncate_trigger"

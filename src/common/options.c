@@ -3,7 +3,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
 #include "utils/builtins.h"
 #include "utils/json.h"
 #include "utils/jsonb.h"
@@ -14,17 +13,6 @@
 #include "common/pattern.h"
 #include "common/query.h"
 #include "common/values.h"
-
-#define HAS_COLUMN 0x01		 /* stored in a column of its own, not in "options" */
-#define CHANGES_READING 0x02 /* a checkpoint holds for one value of it only */
-#define PER_RUN 0x04		 /* may be given to incsync_run */
-#define STANDS_ALONE 0x08	 /* valid whatever the source and destination are like */
-#define OF_GROUP 0x10		 /* of a wildcard stream itself, not of its members */
-#define OF_SCHEDULE 0x20	 /* stored in incsync.schedules */
-#define OF_FILES 0x40		 /* refused for a table */
-#define OF_DYNAMIC 0x80		 /* for a dynamic table only */
-#define ALSO_DYNAMIC 0x100
-#define OF_LOG 0x200 /* for mode log only */
 
 static const OptionSpec specs[OPTION_COUNT] = {
 	[OPT_NAME] = {"name", TYPE_STREAM_NAME, ALSO_DYNAMIC | HAS_COLUMN | STANDS_ALONE},
@@ -113,7 +101,7 @@ static bool
 is_in_options_of(OptionId id, OptionScope scope)
 {
 	return !(specs[id].flags & HAS_COLUMN) &&
-		   option_is_of_schedule(id) == (scope == SCOPE_SCHEDULE);
+		   option_has(id, OF_SCHEDULE) == (scope == SCOPE_SCHEDULE);
 }
 
 static OptionId
@@ -259,45 +247,16 @@ bool
 options_any_given(const Options *options, OptionScope scope)
 {
 	for (OptionId id = 0; id < OPTION_COUNT; id++)
-		if (options->given[id] && option_is_of_schedule(id) == (scope == SCOPE_SCHEDULE))
+		if (options->given[id] && option_has(id, OF_SCHEDULE) == (scope == SCOPE_SCHEDULE))
 			return true;
 	return false;
 }
 
+/* Whether it has any of those. */
 bool
-option_is_of_schedule(OptionId id)
+option_has(OptionId id, int flags)
 {
-	return specs[id].flags & OF_SCHEDULE;
-}
-
-bool
-option_is_of_group(OptionId id)
-{
-	return specs[id].flags & OF_GROUP;
-}
-
-bool
-option_is_of_files(OptionId id)
-{
-	return specs[id].flags & OF_FILES;
-}
-
-bool
-option_is_of_log(OptionId id)
-{
-	return specs[id].flags & OF_LOG;
-}
-
-bool
-option_is_of_dynamic_table(OptionId id)
-{
-	return specs[id].flags & OF_DYNAMIC;
-}
-
-bool
-option_fits_dynamic_table(OptionId id)
-{
-	return specs[id].flags & (OF_DYNAMIC | ALSO_DYNAMIC | OF_SCHEDULE);
+	return specs[id].flags & flags;
 }
 
 const char *

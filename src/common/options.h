@@ -70,7 +70,20 @@ typedef enum OptionId
 	OPTION_COUNT
 } OptionId;
 
+/* What the table in options.c says of each. */
+#define HAS_COLUMN 0x01		 /* stored in a column of its own, not in "options" */
+#define CHANGES_READING 0x02 /* a checkpoint holds for one value of it only */
+#define PER_RUN 0x04		 /* may be given to incsync_run */
+#define STANDS_ALONE 0x08	 /* valid whatever the source and destination are like */
+#define OF_GROUP 0x10		 /* of a wildcard stream itself, not of its members */
+#define OF_SCHEDULE 0x20	 /* stored in incsync.schedules */
+#define OF_FILES 0x40		 /* refused for a table */
+#define OF_DYNAMIC 0x80		 /* for a dynamic table only */
+#define ALSO_DYNAMIC 0x100
+#define OF_LOG 0x200 /* for mode log only */
+
 typedef struct Options
+
 {
 	char *values[OPTION_COUNT]; /* checked text; NULL means the default */
 	bool given[OPTION_COUNT];	/* set or reset by the user, not loaded */
@@ -90,12 +103,7 @@ extern bool options_any_given(const Options *options, OptionScope scope);
 extern bool options_stand_alone(const Options *options);
 extern const char *options_changed_reading(const Options *before, const Options *after);
 
-extern bool option_is_of_schedule(OptionId id);
-extern bool option_is_of_group(OptionId id);
-extern bool option_is_of_files(OptionId id);
-extern bool option_is_of_log(OptionId id);
-extern bool option_is_of_dynamic_table(OptionId id);
-extern bool option_fits_dynamic_table(OptionId id);
+extern bool option_has(OptionId id, int flags);
 extern const char *option_name(OptionId id);
 extern const char *option_text(const Options *options, OptionId id);
 extern int64 option_int(const Options *options, OptionId id);

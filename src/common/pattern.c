@@ -26,10 +26,8 @@ name_parts(const char *typed)
 bool
 is_table_pattern(const char *typed)
 {
-	ListCell *cell;
-
-	foreach (cell, split_outside_quotes(typed, '.'))
-		if (unquote(lfirst(cell)) == NULL && strpbrk(lfirst(cell), "*?") != NULL)
+	foreach_ptr (char, part, split_outside_quotes(typed, '.'))
+		if (unquote(part) == NULL && strpbrk(part, "*?") != NULL)
 			return true;
 	return false;
 }

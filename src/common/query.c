@@ -203,15 +203,10 @@ char *
 list_to_array_text(const List *strings)
 {
 	ArrayBuildState *state = initArrayResult(TEXTOID, CurrentMemoryContext, false);
-	ListCell *cell;
 
-	foreach (cell, strings)
-	{
-		const char *string = lfirst(cell);
-
+	foreach_ptr (const char, string, strings)
 		accumArrayResult(state, string ? CStringGetTextDatum(string) : (Datum) 0, string == NULL,
 						 TEXTOID, CurrentMemoryContext);
-	}
 	return value_to_text(makeArrayResult(state, CurrentMemoryContext), TEXTARRAYOID);
 }
 
@@ -219,10 +214,9 @@ char *
 oids_to_array_text(const List *oids)
 {
 	List *texts = NIL;
-	ListCell *cell;
 
-	foreach (cell, oids)
-		texts = lappend(texts, int_to_text(lfirst_oid(cell)));
+	foreach_oid (oid, oids)
+		texts = lappend(texts, int_to_text(oid));
 	return list_to_array_text(texts);
 }
 

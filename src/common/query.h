@@ -5,8 +5,8 @@
 #define INCSYNC_COMMON_QUERY_H
 
 #include "access/xlogdefs.h"
+#include "common/list.h"
 #include "datatype/timestamp.h"
-#include "nodes/pg_list.h"
 #include "tcop/dest.h"
 
 /* A small result, local or remote.  A NULL cell is SQL's NULL. */

@@ -45,11 +45,9 @@ role_leave(RoleSwitch previous)
 Oid
 role_lookup(const char *typed)
 {
-	ListCell *cell;
-
-	foreach (cell, name_spellings(typed))
+	foreach_ptr (char, spelling, name_spellings(typed))
 	{
-		Oid role = get_role_oid(lfirst(cell), true);
+		Oid role = get_role_oid(spelling, true);
 
 		if (OidIsValid(role))
 			return role;

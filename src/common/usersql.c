@@ -13,7 +13,6 @@
 #include "nodes/nodeFuncs.h"
 #include "parser/parser.h"
 #include "parser/scanner.h"
-#include "utils/builtins.h"
 #include "utils/catcache.h"
 #include "utils/syscache.h"
 
@@ -89,12 +88,9 @@ static void
 require_self_contained(const char *what, const char *sql, const List *tokens)
 {
 	int depth = 0;
-	ListCell *cell;
 
-	foreach (cell, tokens)
+	foreach_ptr (const Token, token, tokens)
 	{
-		const Token *token = lfirst(cell);
-
 		if (token->code == ';')
 			report_malformed(what, "more than one statement", "Give only one.");
 		if (sql[token->start] == '$' && isdigit((unsigned char) sql[token->start + 1]))
@@ -164,10 +160,8 @@ user_sql_without_variables(const char *what, const char *sql)
 static bool
 writes_anything(Node *select)
 {
-	ListCell *cell;
-
-	foreach (cell, user_sql_find(select, T_CommonTableExpr))
-		if (!IsA(((CommonTableExpr *) lfirst(cell))->ctequery, SelectStmt))
+	foreach_ptr (const CommonTableExpr, expr, user_sql_find(select, T_CommonTableExpr))
+		if (!IsA(expr->ctequery, SelectStmt))
 			return true;
 	return user_sql_find(select, T_IntoClause) != NIL;
 }
@@ -197,12 +191,8 @@ user_sql_parse(const char *what, const char *sql)
 void
 user_sql_blank_qualifiers(char *sql, int location, int count)
 {
-	ListCell *cell;
-
-	foreach (cell, scan_tokens(sql))
+	foreach_ptr (const Token, token, scan_tokens(sql))
 	{
-		const Token *token = lfirst(cell);
-
 		if (token->start > location && token->code == '.' && --count == 0)
 		{
 			memset(sql + location, ' ', token->start + 1 - location);
@@ -216,16 +206,11 @@ int
 user_sql_last_from_before(const char *sql, int location)
 {
 	int found = -1;
-	ListCell *cell;
 
-	foreach (cell, scan_tokens(sql))
-	{
-		const Token *token = lfirst(cell);
-
+	foreach_ptr (const Token, token, scan_tokens(sql))
 		if (token->start < location && token->code == PG_UINT16_MAX &&
 			pg_strncasecmp(sql + token->start, "from", strlen("from")) == 0)
 			found = token->start;
-	}
 	return found;
 }
 
@@ -276,19 +261,16 @@ built_in_is_volatile(const char *name)
 const char *
 user_sql_volatile_call(Node *tree)
 {
-	ListCell *cell;
-
-	foreach (cell, user_sql_find(tree, T_FuncCall))
+	foreach_ptr (const FuncCall, call, user_sql_find(tree, T_FuncCall))
 	{
-		const FuncCall *call = lfirst(cell);
 		const char *name = strVal(llast(call->funcname));
 
 		if (built_in_is_volatile(name) ||
 			(strcmp(name, "age") == 0 && list_length(call->args) == 1))
 			return psprintf("%s()", name);
 	}
-	foreach (cell, user_sql_find(tree, T_SQLValueFunction))
-		if (((SQLValueFunction *) lfirst(cell))->op < SVFOP_CURRENT_ROLE)
+	foreach_ptr (const SQLValueFunction, function, user_sql_find(tree, T_SQLValueFunction))
+		if (function->op < SVFOP_CURRENT_ROLE)
 			return "the current date or time";
 	return NULL;
 }
@@ -300,12 +282,9 @@ user_sql_volatile_output(Node *tree)
 {
 	List *in_conditions = NIL;
 	List *outputs = NIL;
-	ListCell *cell;
 
-	foreach (cell, user_sql_find(tree, T_SelectStmt))
+	foreach_ptr (const SelectStmt, select, user_sql_find(tree, T_SelectStmt))
 	{
-		const SelectStmt *select = lfirst(cell);
-
 		if (select->fromClause == NIL || list_member_ptr(in_conditions, select))
 			continue;
 		in_conditions = list_concat(

@@ -3,7 +3,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
 #include "pgtime.h"
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
@@ -197,11 +196,9 @@ check_fraction(const OptionSpec *spec, const char *value)
 char *
 option_find_keyword(const OptionSpec *spec, const char *value)
 {
-	ListCell *cell;
-
-	foreach (cell, spec->keywords ? split_column_list(spec->keywords) : NIL)
-		if (pg_strcasecmp(value, lfirst(cell)) == 0)
-			return lfirst(cell);
+	foreach_ptr (char, keyword, spec->keywords ? split_column_list(spec->keywords) : NIL)
+		if (pg_strcasecmp(value, keyword) == 0)
+			return keyword;
 	return NULL;
 }
 

@@ -45,12 +45,11 @@ Operation *
 make_distinct(Translation *translation, Operation *input)
 {
 	Operation *group = make_group(translation, input);
-	ListCell *cell;
 
 	if (input->columns == NIL)
 		refuse_construct("UNION of no columns");
-	foreach (cell, input->columns)
-		add_key(group, lfirst(cell));
+	foreach_ptr (Column, column, input->columns)
+		add_key(group, column);
 	return group;
 }
 

@@ -28,17 +28,16 @@ table_column(Translation *translation, Operation *table, const Var *var)
 {
 	Source *source = table->source;
 	const char *name = NULL;
-	ListCell *cell;
 
 	if (attribute_is_virtual(source->table, var->varattno))
 		refuse_construct("a virtual generated column");
 	source->attributes = list_append_unique_int(source->attributes, var->varattno);
-	foreach (cell, source->attributes)
-		if (lfirst_int(cell) == var->varattno)
-			name = psprintf("v%d", foreach_current_index(cell) + 1);
-	foreach (cell, table->columns)
-		if (same_text(((Column *) lfirst(cell))->sql, name))
-			return lfirst(cell);
+	foreach_int (attnum, source->attributes)
+		if (attnum == var->varattno)
+			name = psprintf("v%d", foreach_current_index(attnum) + 1);
+	foreach_ptr (Column, column, table->columns)
+		if (same_text(column->sql, name))
+			return column;
 	return add_operation_column(translation, table, definition_of((const Node *) var), name);
 }
 
@@ -87,12 +86,11 @@ static Operation *
 translate_table(Algebra *algebra, const RangeTblEntry *entry)
 {
 	Operation *table = make_operation(OP_TABLE, NIL);
-	ListCell *cell;
 
 	require_capturable(entry);
-	foreach (cell, algebra->sources)
-		if (((Source *) lfirst(cell))->table == entry->relid)
-			table->source = lfirst(cell);
+	foreach_ptr (Source, source, algebra->sources)
+		if (source->table == entry->relid)
+			table->source = source;
 	if (table->source == NULL)
 	{
 		table->source = palloc(sizeof(Source));
@@ -118,14 +116,10 @@ translate_view(Translation *translation, Oid view)
 static Operation *
 translate_cte(const Level *level, const RangeTblEntry *entry)
 {
-	ListCell *cell;
-
 	for (Index up = 0; up < entry->ctelevelsup && level->outer != NULL; up++)
 		level = level->outer;
-	foreach (cell, level->query->cteList)
+	foreach_ptr (const CommonTableExpr, cte, level->query->cteList)
 	{
-		const CommonTableExpr *cte = lfirst(cell);
-
 		if (strcmp(cte->ctename, entry->ctename) != 0)
 			continue;
 		if (cte->cterecursive)
@@ -212,8 +206,8 @@ translate_select(Level *level)
 	Operation *select = make_operation(OP_SELECT, NIL);
 	ListCell *cell;
 
-	foreach (cell, query->jointree->fromlist)
-		add_from_item(level, select, lfirst(cell));
+	foreach_ptr (Node, item, query->jointree->fromlist)
+		add_from_item(level, select, item);
 	add_condition(level, select, resolve(level, query->jointree->quals));
 
 	if (query->hasAggs || query->groupClause != NIL || query->havingQual != NULL)

@@ -10,7 +10,6 @@
 #include "optimizer/plancat.h"
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
-#include "utils/rel.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
@@ -57,11 +56,10 @@ static double
 estimate_rows(Oid table)
 {
 	double total = 0;
-	ListCell *cell;
 
-	foreach (cell, leaves_of(table))
+	foreach_oid (leaf_id, leaves_of(table))
 	{
-		Relation leaf = relation_open(lfirst_oid(cell), AccessShareLock);
+		Relation leaf = relation_open(leaf_id, AccessShareLock);
 		BlockNumber pages;
 		double rows;
 		double all_visible;
@@ -77,11 +75,8 @@ estimate_rows(Oid table)
 bool
 backlog_is_large(const Stream *stream, const Algebra *algebra)
 {
-	ListCell *cell;
-
-	foreach (cell, algebra->sources)
+	foreach_ptr (const Source, source, algebra->sources)
 	{
-		const Source *source = lfirst(cell);
 		Oid log = object_find(stream->id, CHANGE_LOG, source->number);
 		int64 limit = Max((int64) (REBUILD_FRACTION * estimate_rows(source->table)), ALWAYS_SMALL);
 
@@ -99,12 +94,11 @@ bool
 backlog_try_to_discard(const Stream *stream)
 {
 	bool has_discarded_all = true;
-	ListCell *cell;
 
-	foreach (cell, objects_of_kind(stream->id, CHANGE_LOG))
+	foreach_oid (log, objects_of_kind(stream->id, CHANGE_LOG))
 	{
-		if (ConditionalLockRelationOid(lfirst_oid(cell), AccessExclusiveLock))
-			spi_query(psprintf("TRUNCATE %s", relation_sql_name(lfirst_oid(cell))), 0, NULL);
+		if (ConditionalLockRelationOid(log, AccessExclusiveLock))
+			spi_query(psprintf("TRUNCATE %s", relation_sql_name(log)), 0, NULL);
 		else
 			has_discarded_all = false;
 	}
@@ -115,15 +109,14 @@ static bool
 logs_exceed(const List *logs, int64 limit)
 {
 	int64 count = 0;
-	ListCell *cell;
 
-	foreach (cell, logs)
-		count += most_rows_in(lfirst_oid(cell));
+	foreach_oid (log, logs)
+		count += most_rows_in(log);
 	if (count <= limit)
 		return false;
 	count = 0;
-	foreach (cell, logs)
-		count += count_rows(lfirst_oid(cell), limit + 1 - count);
+	foreach_oid (log, logs)
+		count += count_rows(log, limit + 1 - count);
 	return count > limit;
 }
 
@@ -151,7 +144,6 @@ backlog_enforce_limits(void *stream_id)
 	OptionId limit = limit_passed(stream, logs);
 	DynamicRecord *record;
 	RoleSwitch caller;
-	ListCell *cell;
 
 	if (limit == OPTION_COUNT)
 		return;
@@ -161,7 +153,7 @@ backlog_enforce_limits(void *stream_id)
 
 	caller = stream_act_as_owner(stream);
 	if (!backlog_try_to_discard(stream))
-		foreach (cell, logs)
-			spi_query(psprintf("DELETE FROM %s", relation_sql_name(lfirst_oid(cell))), 0, NULL);
+		foreach_oid (log, logs)
+			spi_query(psprintf("DELETE FROM %s", relation_sql_name(log)), 0, NULL);
 	role_leave(caller);
 }

@@ -74,11 +74,9 @@ binding_columns(const Query *query)
 {
 	List *columns = NIL;
 	List *names = NIL;
-	ListCell *cell;
 
-	foreach (cell, query->targetList)
+	foreach_ptr (const TargetEntry, entry, query->targetList)
 	{
-		const TargetEntry *entry = lfirst(cell);
 		const Node *value = (Node *) entry->expr;
 		NewColumn *column = palloc(sizeof(NewColumn));
 
@@ -190,11 +188,9 @@ binding_definition(Oid view)
 void
 binding_release_table(Oid table)
 {
-	ListCell *cell;
-
-	foreach (cell, dynamic_streams_reading(table))
+	foreach_int (id, dynamic_streams_reading(table))
 	{
-		const Stream *stream = stream_reload(lfirst_int(cell));
+		const Stream *stream = stream_reload(id);
 		Oid view = object_find(stream->id, NULL, 0);
 		DynamicRecord *record;
 
@@ -214,12 +210,10 @@ binding_result_table(const Stream *stream, Oid view)
 {
 	ResultTable table = {relation_sql_name(stream->destination)};
 	List *stored = columns_of(stream->destination);
-	ListCell *cell;
 
-	foreach (cell, columns_of(view))
+	foreach_ptr (const NewColumn, wanted, columns_of(view))
 	{
-		const NewColumn *wanted = lfirst(cell);
-		int index = foreach_current_index(cell);
+		int index = foreach_current_index(wanted);
 
 		if (index >= list_length(stored) || !holds(list_nth(stored, index), wanted))
 			ereport(ERROR,

@@ -16,7 +16,6 @@
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
-#include "utils/rel.h"
 
 #include "common/compat.h"
 #include "common/query.h"
@@ -37,19 +36,15 @@ trigger_name(const Stream *stream)
 void
 capture_name_objects(const Stream *stream, const Algebra *algebra)
 {
-	ListCell *cell;
-
-	foreach (cell, algebra->sources)
+	foreach_ptr (Source, source, algebra->sources)
 	{
-		Source *source = lfirst(cell);
-
 		source->view = object_sql_name(stream->id, SOURCE_VIEW, source->number);
 		source->log = object_sql_name(stream->id, CHANGE_LOG, source->number);
 		source->log_table = object_find(stream->id, CHANGE_LOG, source->number);
 	}
-	foreach (cell, algebra->groups)
-		((Operation *) lfirst(cell))->state =
-			object_sql_name(stream->id, GROUP_STATE, foreach_current_index(cell) + 1);
+	foreach_ptr (Operation, operation, algebra->groups)
+		operation->state =
+			object_sql_name(stream->id, GROUP_STATE, foreach_current_index(operation) + 1);
 }
 
 static Oid
@@ -67,13 +62,12 @@ char *
 capture_layout(const Stream *stream, const Algebra *algebra)
 {
 	List *parts = list_make1(int_to_text(rule_of(object_find(stream->id, NULL, 0))));
-	ListCell *cell;
 	char *layout;
 
-	foreach (cell, algebra ? algebra->views : NIL)
-		parts = lappend(parts, nodeToString(view_query(lfirst_oid(cell))));
-	foreach (cell, algebra ? algebra->groups : NIL)
-		parts = list_concat(parts, column_names(group_state_columns(lfirst(cell))));
+	foreach_oid (view, algebra ? algebra->views : NIL)
+		parts = lappend(parts, nodeToString(view_query(view)));
+	foreach_ptr (const Operation, group, algebra ? algebra->groups : NIL)
+		parts = list_concat(parts, column_names(group_state_columns(group)));
 	layout = join_strings(parts, " ");
 	return int_to_text(
 		(int64) hash_bytes_extended((unsigned char *) layout, (int) strlen(layout), 0));
@@ -107,18 +101,13 @@ trigger_version(const Stream *stream, Oid table)
 bool
 capture_is_intact(const Stream *stream, const Algebra *algebra)
 {
-	ListCell *cell;
-	ListCell *leaf;
-
-	foreach (cell, algebra->sources)
+	foreach_ptr (const Source, source, algebra->sources)
 	{
-		const Source *source = lfirst(cell);
-
 		if (!OidIsValid(object_find(stream->id, SOURCE_VIEW, source->number)) ||
 			trigger_version(stream, source->table) == NULL)
 			return false;
-		foreach (leaf, leaves_of(source->table))
-			if (trigger_version(stream, lfirst_oid(leaf)) == NULL)
+		foreach_oid (leaf_id, leaves_of(source->table))
+			if (trigger_version(stream, leaf_id) == NULL)
 				return false;
 	}
 	return list_length(objects_of_kind(stream->id, CHANGE_LOG)) == list_length(algebra->sources) &&
@@ -132,18 +121,17 @@ create_source_view(const Stream *stream, const Source *source)
 	List *items = NIL;
 	List *columns = NIL;
 	Column *column;
-	ListCell *cell;
 	char *sql;
 
-	foreach (cell, source->attributes)
+	foreach_int (attnum, source->attributes)
 	{
-		NewColumn definition = {psprintf("v%d", foreach_current_index(cell) + 1)};
+		NewColumn definition = {psprintf("v%d", foreach_current_index(attnum) + 1)};
 
-		get_atttypetypmodcoll(source->table, (AttrNumber) lfirst_int(cell), &definition.type,
+		get_atttypetypmodcoll(source->table, (AttrNumber) attnum, &definition.type,
 							  &definition.typmod, &definition.collation);
 		items = lappend(items, psprintf("%s AS %s",
-										quote_identifier(get_attname(
-											source->table, (AttrNumber) lfirst_int(cell), false)),
+										quote_identifier(
+											get_attname(source->table, (AttrNumber) attnum, false)),
 										definition.name));
 		column = palloc(sizeof(Column));
 		*column = (Column){definition};
@@ -184,20 +172,16 @@ create_trigger(const Stream *stream, const Source *source)
 void
 capture_create(const Stream *stream, const Algebra *algebra)
 {
-	ListCell *cell;
-
-	foreach (cell, algebra->sources)
+	foreach_ptr (const Source, source, algebra->sources)
 	{
-		const Source *source = lfirst(cell);
-
 		create_trigger(stream, source);
 		object_create_table(stream, object_name(stream->id, CHANGE_LOG, source->number),
 							create_source_view(stream, source), NULL);
 	}
-	foreach (cell, algebra->groups)
+	foreach_ptr (const Operation, group, algebra->groups)
 		object_create_table(stream,
-							object_name(stream->id, GROUP_STATE, foreach_current_index(cell) + 1),
-							group_state_columns(lfirst(cell)), "hash");
+							object_name(stream->id, GROUP_STATE, foreach_current_index(group) + 1),
+							group_state_columns(group), "hash");
 }
 
 /* The triggers go first, which is the order in which writers lock. */
@@ -236,18 +220,16 @@ char *
 capture_source_storage(const Stream *stream, const Algebra *algebra, bool *is_telling)
 {
 	List *parts = NIL;
-	ListCell *cell;
-	ListCell *leaf;
 
 	*is_telling = true;
-	foreach (cell, algebra->sources)
+	foreach_ptr (const Source, source, algebra->sources)
 	{
-		foreach (leaf, leaves_of(((Source *) lfirst(cell))->table))
+		foreach_oid (leaf_id, leaves_of(source->table))
 		{
-			const char *version = trigger_version(stream, lfirst_oid(leaf));
+			const char *version = trigger_version(stream, leaf_id);
 
-			parts = lappend(parts, psprintf("%s:%s", file_of(lfirst_oid(leaf), is_telling),
-											version ? version : ""));
+			parts = lappend(
+				parts, psprintf("%s:%s", file_of(leaf_id, is_telling), version ? version : ""));
 		}
 	}
 	return join_strings(parts, " ");
@@ -260,9 +242,8 @@ capture_own_storage(const Stream *stream)
 							   objects_of_kind(stream->id, GROUP_STATE));
 	List *parts = NIL;
 	bool is_telling = true;
-	ListCell *cell;
 
-	foreach (cell, list_concat(tables, leaves_of(stream->destination)))
-		parts = lappend(parts, file_of(lfirst_oid(cell), &is_telling));
+	foreach_oid (leaf_id, list_concat(tables, leaves_of(stream->destination)))
+		parts = lappend(parts, file_of(leaf_id, &is_telling));
 	return join_strings(parts, " ");
 }

@@ -1,8 +1,28 @@
 /*
  * Working out the changes of a query's result from those of its tables.
  *
- * Each function returns the name of staged rows, or NULL for no changes.  The tables can only be
- * read as they are after the changes, so no formula needs them as they were.
+ * A change is a row with a weight: 1 for an insert, -1 for a delete, and one of each for an update.
+ * A table is the sum of its rows with weight 1, so that the table after a change is the table
+ * before plus its changes.  algebra.c has made the query a tree of a few operations, and each has a
+ * rule that gives its own changes from those of its inputs:
+ *
+ * - A filter, a projection and UNION ALL treat each row by itself, so they apply to the changes as
+ *   they do to rows.
+ * - An inner join multiplies weights, and distributes over sums.  With A and B as they are now, and
+ * a and b their changes, it has changed by A B - (A - a)(B - b), which is a B + A b - a b.  For
+ * more inputs there is a term for each subset of the changed ones, and the signs alternate.
+ * - An outer join is the inner one plus its unmatched rows.  A row's partners before are its
+ * partners now, less the weights of the changes that match it, which tells if it has lost or gained
+ * its first.
+ * - GROUP BY and DISTINCT store their groups.  A group that a change reaches gives its old row with
+ *   weight -1, and its new one with 1: see groups.c.
+ *
+ * Each rule is exact, so by induction the root's changes turn the old result into the new.  They
+ * are added up by row, so that what cancels is not written.  No rule needs a table as it was, which
+ * no snapshot could show.  All that they need is that the tables and the changes are of one moment,
+ * and refresh.c sees to that by reading both under one snapshot.
+ *
+ * Each function returns the name of staged rows, or NULL for no changes.
  */
 #include "postgres.h"
 
@@ -32,6 +52,7 @@ join_term(const Operation *join, const List *changes, uint32 subset)
 	List *factors = list_make1(pg_popcount32(subset) % 2 ? "1" : "-1");
 	List *from_items = NIL;
 
+	Assert(subset != 0 && list_length(changes) == list_length(join->inputs));
 	for (int i = 0; i < list_length(changes); i++)
 	{
 		const char *rows = list_nth(changes, i);
@@ -53,10 +74,9 @@ inner_join_terms(const Workspace *workspace, const Operation *join, const List *
 {
 	List *terms = NIL;
 	int changed = 0;
-	ListCell *cell;
 
-	foreach (cell, changes)
-		changed += lfirst(cell) != NULL;
+	foreach_ptr (const char, rows, changes)
+		changed += rows != NULL;
 	if (changed > MAX_CHANGED_INPUTS && workspace->snapshot != NULL)
 		ereport(ERROR,
 				(errcode(ERRCODE_STATEMENT_TOO_COMPLEX),
@@ -93,13 +113,12 @@ static List *
 padded_with_nulls(const Operation *join, int side)
 {
 	List *items = NIL;
-	ListCell *cell;
 
 	for (int input = 0; input < 2; input++)
 	{
-		foreach (cell, output_columns(list_nth(join->inputs, input)))
+		foreach_ptr (Column, output, output_columns(list_nth(join->inputs, input)))
 		{
-			const NewColumn *column = &((Column *) lfirst(cell))->definition;
+			const NewColumn *column = &output->definition;
 
 			items = lappend(items, input == side ? pstrdup(column->name)
 												 : psprintf("padding.%s", column->name));
@@ -155,16 +174,15 @@ changes_of(Workspace *workspace, const Operation *operation)
 	List *changes = NIL;
 	List *terms = NIL;
 	bool has_changed = false;
-	ListCell *cell;
 
 	check_stack_depth();
 	if (operation->kind == OP_TABLE && operation->source->changes != NULL)
 		return workspace_stage(
 			workspace,
 			projected_sql(operation, "w", list_make1(pstrdup(operation->source->changes))));
-	foreach (cell, operation->inputs)
+	foreach_ptr (const Operation, input_operation, operation->inputs)
 	{
-		changes = lappend(changes, copy_text(changes_of(workspace, lfirst(cell))));
+		changes = lappend(changes, copy_text(changes_of(workspace, input_operation)));
 		has_changed |= llast(changes) != NULL;
 	}
 	if (!has_changed)
@@ -174,10 +192,9 @@ changes_of(Workspace *workspace, const Operation *operation)
 	if (operation->kind != OP_UNION_ALL)
 		return stage_union(workspace, list_concat(inner_join_terms(workspace, operation, changes),
 												  unmatched_terms(workspace, operation, changes)));
-	foreach (cell, changes)
-		if (lfirst(cell) != NULL)
-			terms = lappend(terms,
-							union_branch_sql(operation, foreach_current_index(cell), lfirst(cell)));
+	foreach_ptr (const char, rows, changes)
+		if (rows != NULL)
+			terms = lappend(terms, union_branch_sql(operation, foreach_current_index(rows), rows));
 	return stage_union(workspace, terms);
 }
 

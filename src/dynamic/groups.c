@@ -6,7 +6,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
 #include "utils/lsyscache.h"
 
 #include "common/names.h"
@@ -48,11 +47,10 @@ static char *
 spelling_sql(const Operation *group)
 {
 	List *keys = NIL;
-	ListCell *cell;
 
-	foreach (cell, group->keys)
-		if (!equal_values_look_alike(&((Column *) lfirst(cell))->definition))
-			keys = lappend(keys, lfirst(cell));
+	foreach_ptr (Column, column, group->keys)
+		if (!equal_values_look_alike(&column->definition))
+			keys = lappend(keys, column);
 	return keys ? psprintf("(incsync.row_hash(%s) >> 36)", row_of(column_names(keys))) : NULL;
 }
 
@@ -61,13 +59,11 @@ totals_of(const Operation *group)
 {
 	List *totals = add_total(NIL, "members", INT8OID, "w");
 	const char *spelling = spelling_sql(group);
-	ListCell *cell;
 
 	if (spelling != NULL)
 		totals = add_total(totals, "spellings", INT8OID, psprintf("%s * w", spelling));
-	foreach (cell, group->aggregates)
+	foreach_ptr (const Aggregate, aggregate, group->aggregates)
 	{
-		const Aggregate *aggregate = lfirst(cell);
 		const char *operand = aggregate->operand;
 
 		if (aggregate->arithmetic != BY_RECOMPUTING)
@@ -87,11 +83,10 @@ static List *
 recomputed_columns(const Operation *group)
 {
 	List *columns = NIL;
-	ListCell *cell;
 
-	foreach (cell, group->aggregates)
-		if (((Aggregate *) lfirst(cell))->arithmetic == BY_RECOMPUTING)
-			columns = lappend(columns, ((Aggregate *) lfirst(cell))->result);
+	foreach_ptr (const Aggregate, aggregate, group->aggregates)
+		if (aggregate->arithmetic == BY_RECOMPUTING)
+			columns = lappend(columns, aggregate->result);
 	return columns;
 }
 
@@ -99,11 +94,9 @@ List *
 group_state_columns(const Operation *group)
 {
 	List *columns = list_concat(list_make1(plain_column("hash", INT8OID)), group->keys);
-	ListCell *cell;
 
-	foreach (cell, totals_of(group))
-		columns = lappend(
-			columns, plain_column(((Total *) lfirst(cell))->name, ((Total *) lfirst(cell))->type));
+	foreach_ptr (const Total, total, totals_of(group))
+		columns = lappend(columns, plain_column(total->name, total->type));
 	return list_concat(columns, recomputed_columns(group));
 }
 
@@ -129,10 +122,9 @@ char *
 group_results_sql(const Operation *group, const char *from_item, int weight)
 {
 	List *items = column_names(group->keys);
-	ListCell *cell;
 
-	foreach (cell, group->aggregates)
-		items = lappend(items, result_sql(lfirst(cell)));
+	foreach_ptr (const Aggregate, aggregate, group->aggregates)
+		items = lappend(items, result_sql(aggregate));
 	return psprintf("SELECT %s FROM %s", select_list(items, psprintf("(%d)::bigint AS w", weight)),
 					from_item);
 }
@@ -162,16 +154,11 @@ totalled_sql(const Operation *group, const List *more, const char *from_item)
 {
 	List *keys = column_names(group->keys);
 	List *items = list_concat(list_make1(psprintf("%s AS hash", hash_sql(keys))), keys);
-	ListCell *cell;
 
-	foreach (cell, totals_of(group))
-	{
-		const Total *total = lfirst(cell);
-
+	foreach_ptr (const Total, total, totals_of(group))
 		items =
 			lappend(items, psprintf("coalesce(sum(%s), 0)::%s AS %s", total->addend,
 									total->type == INT8OID ? "bigint" : "numeric", total->name));
-	}
 	return psprintf("SELECT %s FROM %s AS input GROUP BY %s",
 					join_strings(list_concat(items, more), ", "), from_item,
 					keys ? join_strings(keys, ", ") : "()");
@@ -181,11 +168,10 @@ static char *
 computed_state_sql(const Operation *group, const char *from_item)
 {
 	List *aggregates = NIL;
-	ListCell *cell;
 
-	foreach (cell, recomputed_columns(group))
-		aggregates = lappend(aggregates, psprintf("%s AS %s", ((Column *) lfirst(cell))->sql,
-												  ((Column *) lfirst(cell))->definition.name));
+	foreach_ptr (const Column, column, recomputed_columns(group))
+		aggregates =
+			lappend(aggregates, psprintf("%s AS %s", column->sql, column->definition.name));
 	return totalled_sql(group, aggregates, from_item);
 }
 
@@ -205,17 +191,12 @@ static char *
 changed_groups_sql(const Operation *group, const char *changes)
 {
 	List *more = NIL;
-	ListCell *cell;
 
-	foreach (cell, group->aggregates)
-	{
-		const Aggregate *aggregate = lfirst(cell);
-
+	foreach_ptr (const Aggregate, aggregate, group->aggregates)
 		if (aggregate->arithmetic == BY_SUM || aggregate->arithmetic == BY_AVERAGE)
 			more =
 				lappend(more, psprintf("max(scale(%1$s)) FILTER (WHERE w < 0) AS lost_scale_%1$s",
 									   aggregate->operand));
-	}
 	return totalled_sql(group, more, changes);
 }
 
@@ -230,16 +211,12 @@ needs_recomputing_sql(const Operation *group)
 {
 	List *reasons = list_make1("members < 0");
 	const char *spelling = spelling_sql(group);
-	ListCell *cell;
 
 	if (recomputed_columns(group) != NIL)
 		return pstrdup("true");
 	if (spelling != NULL)
 		reasons = lappend(reasons, psprintf("spellings <> members * %s", spelling));
-	foreach (cell, group->aggregates)
-	{
-		const Aggregate *aggregate = lfirst(cell);
-
+	foreach_ptr (const Aggregate, aggregate, group->aggregates)
 		if (aggregate->arithmetic != BY_COUNT)
 			reasons = lappend(
 				reasons,
@@ -247,7 +224,6 @@ needs_recomputing_sql(const Operation *group)
 					"count_%1$s > 0 AND (scale(sum_%1$s) IS NULL OR lost_scale_%1$s = scale(sum_%1$s)"
 					" AND scales_%1$s <= count_%1$s * (scale(sum_%1$s) - 1))",
 					aggregate->operand));
-	}
 	return psprintf("(%s) IS TRUE", join_strings(reasons, " OR "));
 }
 
@@ -257,11 +233,9 @@ merged_groups_sql(const Operation *group, const char *changes)
 {
 	List *keys = column_names(group->keys);
 	List *items = list_concat(list_make2("s.ctid AS place", "d.hash"), prefixed("d.", keys));
-	ListCell *cell;
 
-	foreach (cell, totals_of(group))
+	foreach_ptr (const Total, total, totals_of(group))
 	{
-		const Total *total = lfirst(cell);
 		const char *count =
 			psprintf("count%s", strchr(total->name, '_') ? strchr(total->name, '_') : "");
 
@@ -287,17 +261,16 @@ members_of(Workspace *workspace, const Operation *group, const char *stale)
 	List *keys = column_names(group->keys);
 	List *matches = NIL;
 	List *nulls = NIL;
-	ListCell *cell;
 	char *sql;
 
 	if (keys == NIL)
 		return input;
-	foreach (cell, keys)
+	foreach_ptr (char, name, keys)
 	{
 		matches = lappend(
-			matches, psprintf("i.%1$s %2$s g.%1$s", (char *) lfirst(cell),
-							  (char *) list_nth(group->equalities, foreach_current_index(cell))));
-		nulls = lappend(nulls, psprintf("i.%s IS NOT DISTINCT FROM NULL", (char *) lfirst(cell)));
+			matches, psprintf("i.%1$s %2$s g.%1$s", name,
+							  (char *) list_nth(group->equalities, foreach_current_index(name))));
+		nulls = lappend(nulls, psprintf("i.%s IS NOT DISTINCT FROM NULL", name));
 	}
 	sql = psprintf("SELECT * FROM %s AS i WHERE EXISTS (SELECT FROM %s AS g WHERE %s)", input,
 				   stale, join_conditions(matches));

@@ -71,12 +71,9 @@ static void
 pass_rows_on(Netting *netting)
 {
 	TupleTableSlot *slot = netting->output_slot;
-	ListCell *cell;
 
-	foreach (cell, netting->rows)
+	foreach_ptr (const NetRow, row, netting->rows)
 	{
-		const NetRow *row = lfirst(cell);
-
 		if (row->weight == 0)
 			continue;
 		slot_getallattrs(ExecStoreMinimalTuple(row->tuple, slot, false));

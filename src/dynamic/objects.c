@@ -97,12 +97,10 @@ Oid
 object_create_view(const Stream *stream, const char *name, Query *query)
 {
 	List *definitions = NIL;
-	ListCell *cell;
 	Oid view;
 
-	foreach (cell, query->targetList)
+	foreach_ptr (const TargetEntry, entry, query->targetList)
 	{
-		const TargetEntry *entry = lfirst(cell);
 		const Node *value = (Node *) entry->expr;
 
 		if (!entry->resjunk)
@@ -122,12 +120,11 @@ object_create_table(const Stream *stream, const char *name, const List *columns,
 					const char *indexed)
 {
 	List *definitions = NIL;
-	ListCell *cell;
 	RoleSwitch caller;
 
-	foreach (cell, columns)
+	foreach_ptr (Column, output, columns)
 	{
-		const NewColumn *column = &((Column *) lfirst(cell))->definition;
+		const NewColumn *column = &output->definition;
 
 		definitions = lappend(definitions, makeColumnDef(column->name, column->type, column->typmod,
 														 column->collation));

@@ -31,13 +31,12 @@ report_unbound(const Stream *stream, const DynamicRecord *record)
 {
 	char *hint = psprintf("SELECT incsync_run(%s, overwrite => true);",
 						  quote_literal_cstr(stream_name(stream)));
-	ListCell *cell;
 
-	foreach (cell, record->sources)
-		if (!OidIsValid(destination_find(lfirst(cell))))
-			ereport(ERROR, (errcode(ERRCODE_UNDEFINED_TABLE),
-							errmsg("source table %s is missing", (char *) lfirst(cell)),
-							errhint("Create it, and run: %s", hint)));
+	foreach_ptr (char, typed, record->sources)
+		if (!OidIsValid(destination_find(typed)))
+			ereport(ERROR,
+					(errcode(ERRCODE_UNDEFINED_TABLE), errmsg("source table %s is missing", typed),
+					 errhint("Create it, and run: %s", hint)));
 	ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 					errmsg("something that the query reads has been dropped or changed"),
 					errhint("To bind it to what has those names now, run: %s", hint)));

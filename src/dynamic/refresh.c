@@ -18,11 +18,8 @@
 static void
 empty_logs(Workspace *workspace, const Algebra *algebra)
 {
-	ListCell *cell;
-
-	foreach (cell, algebra->sources)
-		(void) workspace_write(workspace,
-							   psprintf("DELETE FROM %s", ((Source *) lfirst(cell))->log));
+	foreach_ptr (const Source, source, algebra->sources)
+		(void) workspace_write(workspace, psprintf("DELETE FROM %s", source->log));
 }
 
 /* A trigger of the table may write to a source, so the logs are emptied before that. */
@@ -31,10 +28,9 @@ refresh_incrementally(Workspace *workspace, const RefreshPlan *plan, RunCounts *
 {
 	int level = settings_push();
 	const char *changes;
-	ListCell *cell;
 
-	foreach (cell, plan->algebra->sources)
-		counts->read += take_net_changes(workspace, lfirst(cell));
+	foreach_ptr (Source, source, plan->algebra->sources)
+		counts->read += take_net_changes(workspace, source);
 
 	/* Or the planner reads all of a table to join it with a few thousand changes. */
 	settings_set("random_page_cost", psprintf("%g", Min(random_page_cost, seq_page_cost)));
@@ -48,11 +44,9 @@ refresh_incrementally(Workspace *workspace, const RefreshPlan *plan, RunCounts *
 void
 refresh_all_rows(Workspace *workspace, const RefreshPlan *plan, RunCounts *counts)
 {
-	ListCell *cell;
-
 	empty_logs(workspace, plan->algebra);
-	foreach (cell, plan->algebra->groups)
-		group_rebuild(workspace, lfirst(cell));
+	foreach_ptr (const Operation, group, plan->algebra->groups)
+		group_rebuild(workspace, group);
 	result_overwrite(workspace, &plan->result, current_rows(plan->algebra->root), counts);
 }
 

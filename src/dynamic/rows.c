@@ -4,7 +4,6 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
-#include "utils/builtins.h"
 
 #include "common/names.h"
 #include "dynamic/groups.h"
@@ -23,12 +22,11 @@ List *
 output_columns(const Operation *operation)
 {
 	List *columns = NIL;
-	ListCell *cell;
 
 	if (operation->kind != OP_OUTER_JOIN && !operation->passes_inputs_on)
 		return operation->columns;
-	foreach (cell, operation->inputs)
-		columns = list_concat(columns, output_columns(lfirst(cell)));
+	foreach_ptr (const Operation, input_operation, operation->inputs)
+		columns = list_concat(columns, output_columns(input_operation));
 	return columns;
 }
 
@@ -36,10 +34,9 @@ List *
 column_names(const List *columns)
 {
 	List *names = NIL;
-	ListCell *cell;
 
-	foreach (cell, columns)
-		names = lappend(names, pstrdup(((Column *) lfirst(cell))->definition.name));
+	foreach_ptr (const Column, column, columns)
+		names = lappend(names, pstrdup(column->definition.name));
 	return names;
 }
 
@@ -47,10 +44,9 @@ List *
 prefixed(const char *prefix, const List *names)
 {
 	List *result = NIL;
-	ListCell *cell;
 
-	foreach (cell, names)
-		result = lappend(result, psprintf("%s%s", prefix, (char *) lfirst(cell)));
+	foreach_ptr (char, name, names)
+		result = lappend(result, psprintf("%s%s", prefix, name));
 	return result;
 }
 
@@ -71,11 +67,9 @@ char *
 projected_sql(const Operation *operation, const char *weight, const List *from_items)
 {
 	List *items = operation->columns ? NIL : column_names(output_columns(operation));
-	ListCell *cell;
 
-	foreach (cell, operation->columns)
-		items = lappend(items, psprintf("%s AS %s", ((Column *) lfirst(cell))->sql,
-										((Column *) lfirst(cell))->definition.name));
+	foreach_ptr (const Column, column, operation->columns)
+		items = lappend(items, psprintf("%s AS %s", column->sql, column->definition.name));
 	return psprintf("SELECT %s%s%s%s%s", select_list(items, psprintf("%s AS w", weight)),
 					from_items ? " FROM " : "", join_strings(from_items, ", "),
 					operation->conditions ? " WHERE " : "",
@@ -124,7 +118,6 @@ static char *
 current_sql(const Operation *operation)
 {
 	List *from_items = NIL;
-	ListCell *cell;
 
 	if (operation->kind == OP_GROUP)
 		return group_results_sql(operation, operation->state, 1);
@@ -136,9 +129,9 @@ current_sql(const Operation *operation)
 						union_branch_sql(operation, 1, current_rows(lsecond(operation->inputs))));
 	if (operation->kind == OP_TABLE)
 		from_items = list_make1(pstrdup(operation->source->view));
-	foreach (cell, operation->inputs)
-		from_items = lappend(from_items, psprintf("%s AS i%d", current_rows(lfirst(cell)),
-												  foreach_current_index(cell)));
+	foreach_ptr (const Operation, input_operation, operation->inputs)
+		from_items = lappend(from_items, psprintf("%s AS i%d", current_rows(input_operation),
+												  foreach_current_index(input_operation)));
 	return projected_sql(operation, "1::bigint", from_items);
 }
 

@@ -70,20 +70,14 @@ bind_if_asked(Refresh *refresh)
 static bool
 feeds(const List *dependencies, int32 feeder, int32 fed, List **visited)
 {
-	ListCell *cell;
-
 	check_stack_depth();
 	if (list_member_int(*visited, feeder))
 		return false;
 	*visited = lappend_int(*visited, feeder);
-	foreach (cell, dependencies)
-	{
-		const Dependency *dependency = lfirst(cell);
-
+	foreach_ptr (const Dependency, dependency, dependencies)
 		if (!dependency->by_foreign_key && dependency->parent == feeder &&
 			(dependency->child == fed || feeds(dependencies, dependency->child, fed, visited)))
 			return true;
-	}
 	return false;
 }
 
@@ -92,12 +86,11 @@ require_no_cycle(const RefreshPlan *plan)
 {
 	List *visited = NIL;
 	bool reads_itself = false;
-	ListCell *cell;
 
-	foreach (cell, plan->tables)
-		reads_itself |= lfirst_oid(cell) == plan->stream->destination ||
-						list_member_oid(leaves_of(plan->stream->destination), lfirst_oid(cell)) ||
-						list_member_oid(leaves_of(lfirst_oid(cell)), plan->stream->destination);
+	foreach_oid (relid, plan->tables)
+		reads_itself |= relid == plan->stream->destination ||
+						list_member_oid(leaves_of(plan->stream->destination), relid) ||
+						list_member_oid(leaves_of(relid), plan->stream->destination);
 	if (reads_itself || feeds(dependencies_of_all(), plan->stream->id, plan->stream->id, &visited))
 		ereport(ERROR, (errcode(ERRCODE_INVALID_RECURSION),
 						errmsg("dynamic table %s would read its own rows", plan->result.name),
@@ -111,7 +104,6 @@ note_sources(const Refresh *refresh)
 	const RefreshPlan *plan = refresh->plan;
 	DynamicRecord *record = refresh->record;
 	SourceFacts facts = {.gapless = "true", .local_tables = plan->tables};
-	ListCell *cell;
 
 	if (!checkpoint_has_source_facts(refresh->checkpoint, &facts) || record->why_rebuild != NULL)
 	{
@@ -120,14 +112,13 @@ note_sources(const Refresh *refresh)
 	}
 	if (plan->why_full != NULL && !same_text(plan->why_full, record->why_full) &&
 		option_is(&plan->stream->options, OPT_REFRESH_MODE, "auto"))
-		run_warn(refresh->run,
-				 make_routine_warning(psprintf("every refresh is a full one: %s", plan->why_full)));
+		run_note(refresh->run, psprintf("every refresh is a full one: %s", plan->why_full));
 	record->why_full = plan->why_full;
 	record->definition = binding_definition(plan->view);
 	record->binds_itself = false;
 	record->sources = NIL;
-	foreach (cell, plan->tables)
-		record->sources = lappend(record->sources, relation_sql_name(lfirst_oid(cell)));
+	foreach_oid (relid, plan->tables)
+		record->sources = lappend(record->sources, relation_sql_name(relid));
 }
 
 static void
@@ -159,17 +150,14 @@ mend_capture(Refresh *refresh)
 static void
 require_no_pending_triggers(const Algebra *algebra)
 {
-	ListCell *cell;
-	ListCell *leaf;
-
-	foreach (cell, algebra->sources)
-		foreach (leaf, leaves_of(((Source *) lfirst(cell))->table))
-			if (AfterTriggerPendingOnRel(lfirst_oid(leaf)))
+	foreach_ptr (const Source, source, algebra->sources)
+		foreach_oid (leaf_id, leaves_of(source->table))
+			if (AfterTriggerPendingOnRel(leaf_id))
 				ereport(
 					ERROR,
 					(errcode(ERRCODE_OBJECT_IN_USE),
 					 errmsg("cannot refresh while %s has pending trigger events",
-							relation_sql_name(lfirst_oid(leaf))),
+							relation_sql_name(leaf_id)),
 					 errhint(
 						 "Refresh in a statement of its own, after SET CONSTRAINTS ALL IMMEDIATE or a commit.")));
 }
@@ -287,17 +275,16 @@ bring_up_to_date(Refresh *refresh)
 	if (error != NULL)
 	{
 		run_statements(refresh, refresh_from_query);
-		run_warn(refresh->run,
-				 make_routine_warning(
-					 psprintf("ran the whole query, because its groups could not be stored: %s",
-							  error->message)));
+		run_note(refresh->run,
+				 psprintf("ran the whole query, because its groups could not be stored: %s",
+						  error->message));
 		refresh->record->why_rebuild = "the last refresh could not store its groups";
 		return RUN_FULL;
 	}
 	binding_index_result(plan->stream, &plan->result);
 	if (refresh->checkpoint->value != NULL && !refresh->run->request->mode.overwrite)
-		run_warn(refresh->run, make_routine_warning(psprintf("computed all rows, because %s",
-															 refresh->record->why_rebuild)));
+		run_note(refresh->run,
+				 psprintf("computed all rows, because %s", refresh->record->why_rebuild));
 	refresh->record->why_rebuild = NULL;
 	return RUN_REBUILD;
 }

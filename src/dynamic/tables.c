@@ -12,7 +12,6 @@
 #include "storage/lmgr.h"
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
-#include "utils/rel.h"
 
 #include "common/names.h"
 #include "dynamic/expressions.h"
@@ -119,11 +118,10 @@ require_capturable(const RangeTblEntry *entry)
 	Relation relation = relation_open(table, AccessShareLock);
 	bool is_partitioned = relation->rd_rel->relkind == RELKIND_PARTITIONED_TABLE;
 	bool has_policies = relation->rd_rel->relrowsecurity;
-	ListCell *cell;
 
 	relation_close(relation, NoLock);
-	foreach (cell, leaves_of(table))
-		require_triggers_see_all(lfirst_oid(cell));
+	foreach_oid (leaf_id, leaves_of(table))
+		require_triggers_see_all(leaf_id);
 	if (entry->tablesample != NULL)
 		refuse_construct("TABLESAMPLE");
 	if (is_partitioned && !entry->inh)
@@ -134,9 +132,8 @@ require_capturable(const RangeTblEntry *entry)
 		refuse_table("table", table, ", which has row security");
 	if (pg_class_aclcheck(table, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
 		refuse_table("table", table, ", on which its owner lacks the SELECT privilege");
-	foreach (cell, find_all_inheritors(table, AccessShareLock, NULL))
-		if ((is_partitioned || lfirst_oid(cell) == table) &&
-			pg_class_aclcheck(lfirst_oid(cell), GetUserId(), ACL_TRIGGER) != ACLCHECK_OK)
-			refuse_table("table", lfirst_oid(cell),
-						 ", on which its owner lacks the TRIGGER privilege");
+	foreach_oid (relid, find_all_inheritors(table, AccessShareLock, NULL))
+		if ((is_partitioned || relid == table) &&
+			pg_class_aclcheck(relid, GetUserId(), ACL_TRIGGER) != ACLCHECK_OK)
+			refuse_table("table", relid, ", on which its owner lacks the TRIGGER privilege");
 }

@@ -9,7 +9,6 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
-#include "dynamic/algebra.h"
 #include "dynamic/expressions.h"
 #include "dynamic/translation.h"
 

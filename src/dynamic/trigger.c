@@ -46,16 +46,15 @@ find_attributes(Logger *logger, Relation table, const Query *query)
 		list_length(query->jointree->fromlist) == 1 ? linitial(query->jointree->fromlist) : NULL;
 	Oid source =
 		from && IsA(from, RangeTblRef) ? rt_fetch(from->rtindex, query->rtable)->relid : InvalidOid;
-	ListCell *cell;
 
 	if (source != logger->table &&
 		!(table->rd_rel->relispartition &&
 		  list_member_oid(get_partition_ancestors(logger->table), source)))
 		return false;
 	logger->source = source;
-	foreach (cell, query->targetList)
+	foreach_node (TargetEntry, entry, query->targetList)
 	{
-		const Var *var = (Var *) lfirst_node(TargetEntry, cell)->expr;
+		const Var *var = (Var *) entry->expr;
 
 		if (!IsA(var, Var) || var->varattno <= 0)
 			return false;

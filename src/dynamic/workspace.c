@@ -8,7 +8,6 @@
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/snapmgr.h"
-#include "utils/tuplestore.h"
 
 #include "common/query.h"
 #include "dynamic/workspace.h"
@@ -32,10 +31,8 @@ workspace_open(void)
 void
 workspace_close(Workspace *workspace)
 {
-	ListCell *cell;
-
-	foreach (cell, workspace->stores)
-		tuplestore_end(lfirst(cell));
+	foreach_ptr (Tuplestorestate, store, workspace->stores)
+		tuplestore_end(store);
 	UnregisterSnapshot(workspace->snapshot);
 	SPI_finish();
 }

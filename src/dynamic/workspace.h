@@ -4,7 +4,7 @@
 #ifndef INCSYNC_DYNAMIC_WORKSPACE_H
 #define INCSYNC_DYNAMIC_WORKSPACE_H
 
-#include "nodes/pg_list.h"
+#include "common/list.h"
 #include "utils/snapshot.h"
 #include "utils/tuplestore.h"
 

@@ -139,7 +139,6 @@ Formatter *
 csv_formatter_create(const FileSchema *schema, Spool *spool)
 {
 	CsvFormatter *csv = palloc(sizeof(CsvFormatter));
-	ListCell *cell;
 
 	*csv = (CsvFormatter){{csv_add_row, csv_unwritten_bound, csv_flush, csv_end_file},
 						  schema,
@@ -149,11 +148,11 @@ csv_formatter_create(const FileSchema *schema, Spool *spool)
 	csv->needs_quotes[(unsigned char) schema->delimiter] = true;
 	initStringInfo(&csv->piece);
 	initStringInfo(&csv->header);
-	foreach (cell, schema->has_header ? shape_column_names(&schema->shape) : NIL)
+	foreach_ptr (char, name, schema->has_header ? shape_column_names(&schema->shape) : NIL)
 	{
-		if (foreach_current_index(cell) > 0)
+		if (foreach_current_index(name) > 0)
 			appendStringInfoChar(&csv->header, schema->delimiter);
-		append_field(csv, &csv->header, lfirst(cell), (int) strlen(lfirst(cell)), true);
+		append_field(csv, &csv->header, name, (int) strlen(name), true);
 	}
 	if (schema->has_header)
 		appendStringInfoString(&csv->header, "\r\n");

@@ -187,11 +187,9 @@ column_types_of(const Options *options)
 char *
 column_types_unmatched(const Options *options, const List *columns)
 {
-	ListCell *cell;
-
-	foreach (cell, document_keys(column_types_of(options)))
-		if (find_typed_name(lfirst(cell), source_column_names(columns)) == NULL)
-			return lfirst(cell);
+	foreach_ptr (char, typed, document_keys(column_types_of(options)))
+		if (find_typed_name(typed, source_column_names(columns)) == NULL)
+			return typed;
 	return NULL;
 }
 
@@ -200,17 +198,15 @@ apply_column_types(FileSchema *schema, const Options *options, const List *colum
 {
 	Document *types = column_types_of(options);
 	List *names = source_column_names(columns);
-	ListCell *key;
-	ListCell *cell;
 
-	foreach (key, document_keys(types))
+	foreach_ptr (const char, typed, document_keys(types))
 	{
-		const char *name = find_typed_name(lfirst(key), names);
+		const char *name = find_typed_name(typed, names);
 
-		foreach (cell, names)
-			if (same_text(lfirst(cell), name))
-				schema->columns[foreach_current_index(cell)] =
-					column_as_typed(name, document_text(types, lfirst(key)));
+		foreach_ptr (const char, text, names)
+			if (same_text(text, name))
+				schema->columns[foreach_current_index(text)] =
+					column_as_typed(name, document_text(types, typed));
 	}
 }
 
@@ -228,7 +224,6 @@ void
 file_options_check(const Options *options)
 {
 	Document *types = column_types_of(options);
-	ListCell *cell;
 
 	require_format(options, OPT_DELIMITER, "csv");
 	require_format(options, OPT_HEADER, "csv");
@@ -238,8 +233,8 @@ file_options_check(const Options *options)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 						errmsg("compression snappy does not apply to format csv"),
 						errhint("Use gzip, zstd or none.")));
-	foreach (cell, document_keys(types))
-		(void) column_as_typed(lfirst(cell), document_text(types, lfirst(cell)));
+	foreach_ptr (const char, name, document_keys(types))
+		(void) column_as_typed(name, document_text(types, name));
 }
 
 static void
@@ -287,23 +282,19 @@ file_schema_create(const Options *options, const List *columns, const List *cons
 	FileSchema *schema = palloc0(sizeof(FileSchema));
 	int count = list_length(columns) + list_length(constants);
 	List *form = NIL;
-	ListCell *cell;
 
 	take_format(schema, options);
 	schema->shape = (RowShape){CreateTemplateTupleDesc(count), list_length(columns),
 							   palloc0(sizeof(NullableDatum) * count)};
 	schema->columns = palloc(sizeof(FileColumn) * count);
-	foreach (cell, columns)
-		schema->columns[foreach_current_index(cell)] =
-			schema->is_csv ? csv_column_of(lfirst(cell)) : parquet_column_of(lfirst(cell));
+	foreach_ptr (const SourceColumn, column, columns)
+		schema->columns[foreach_current_index(column)] =
+			schema->is_csv ? csv_column_of(column) : parquet_column_of(column);
 	apply_column_types(schema, options, columns);
-	foreach (cell, columns)
-		form = lappend(
-			form, add_to_shape(schema, list_length(form), ((SourceColumn *) lfirst(cell))->name));
-	foreach (cell, constants)
+	foreach_ptr (const SourceColumn, column, columns)
+		form = lappend(form, add_to_shape(schema, list_length(form), column->name));
+	foreach_ptr (const ConstantColumn, constant, constants)
 	{
-		const ConstantColumn *constant = lfirst(cell);
-
 		schema->columns[list_length(form)] = column_of_type(constant->type, -1);
 		schema->shape.constants[list_length(form)] = constant->value;
 		form = lappend(form, add_to_shape(schema, list_length(form), constant->name));

@@ -161,6 +161,7 @@ run_chunk(Chunk *chunk)
 	const CaptureMethods *capture = capture_of(chunk->attempt->stream);
 	ErrorData *error = try_step(write_step, chunk);
 
+	Assert(!chunk->has_claims || chunk->destination->methods->publish != NULL);
 	if (error == NULL && chunk->has_claims)
 		save_and_commit(&(Chunk){chunk->attempt, .must_be_durable = true});
 	if (error == NULL && chunk->destination != NULL && chunk->destination->methods->publish != NULL)
@@ -208,8 +209,9 @@ wait_for_table(Attempt *attempt)
 	char *message = psprintf("source table %s does not exist, so the stream waits for it",
 							 stream_option(stream, OPT_SOURCE_TABLE));
 
-	run_warn(attempt->run, stream_health(stream->id)->table_missing ? make_routine_warning(message)
-																	: make_warning(message, NULL));
+	run_report(attempt->run, stream_health(stream->id)->table_missing
+								 ? make_routine_warning(message)
+								 : make_warning(message, NULL));
 	attempt->checkpoint = NULL;
 	checkpoint_save_source_facts(stream, &(SourceFacts){.table_missing = true});
 	if (capture_of(stream)->release_source != NULL)
@@ -254,7 +256,7 @@ announce_retry(Run *run, const ErrorData *error)
 	int64 delay = (int64) pg_prng_uint64_range(&pg_global_prng_state, longest / 2, longest);
 
 	run->faults++;
-	run_warn(run, make_warning(psprintf("retrying after: %s", error->message), NULL));
+	run_warn(run, psprintf("retrying after: %s", error->message), NULL);
 	ereport(NOTICE,
 			(errmsg("stream \"%s\": retry %d of %s in %.1f s", stream_name(run->stream),
 					run->faults, stream_option(run->stream, OPT_RETRIES), (double) delay / 1000),
@@ -369,13 +371,10 @@ start_run(Run *run)
 void
 run_streams(const List *streams, const RunRequest *request, RunRecord *records)
 {
-	ListCell *cell;
-
-	foreach (cell, streams)
+	foreach_ptr (const Stream, stream, streams)
 	{
-		const Stream *stream = lfirst(cell);
 		Run run = {.request = request,
-				   .record = &records[foreach_current_index(cell)],
+				   .record = &records[foreach_current_index(stream)],
 				   .must_overwrite = request->mode.overwrite,
 				   .memory = CurrentMemoryContext};
 		ErrorContextCallback callback;

@@ -29,12 +29,8 @@ event_create(const RowShape *shape)
 void
 event_append_key(StringInfo image, const RowShape *shape, const Event *event)
 {
-	ListCell *cell;
-
-	foreach (cell, shape->key)
+	foreach_int (column, shape->key)
 	{
-		int column = lfirst_int(cell);
-
 		appendStringInfoCharMacro(image, event->nulls[column]);
 		if (!event->nulls[column])
 			append_value_image(image, event->values[column], TupleDescAttr(shape->columns, column));

@@ -27,7 +27,6 @@ schema_changes(const StreamPlan *plan)
 	List *changes = NIL;
 	ListCell *name;
 	ListCell *type;
-	ListCell *cell;
 
 	forboth (name, stream->source_columns, type, stream->source_types)
 	{
@@ -36,13 +35,9 @@ schema_changes(const StreamPlan *plan)
 		if (column == NULL || strcmp(column->type_label, lfirst(type)) != 0)
 			changes = lappend(changes, make_change(lfirst(name), lfirst(type), column));
 	}
-	foreach (cell, plan->output->columns)
-	{
-		const SourceColumn *column = lfirst(cell);
-
+	foreach_ptr (const SourceColumn, column, plan->output->columns)
 		if (!names_contain(stream->source_columns, column->name))
 			changes = lappend(changes, make_change(column->name, NULL, column));
-	}
 	if (changes != NIL)
 		destination_close(destination_open(plan, AccessShareLock));
 	return changes;
@@ -87,13 +82,12 @@ List *
 schema_warnings(const StreamPlan *plan)
 {
 	List *warnings = NIL;
-	ListCell *cell;
 
-	foreach (cell, schema_changes(plan))
+	foreach_ptr (const ColumnChange, change, schema_changes(plan))
 	{
 		Warning *warning = stream_schema_policy_is(plan->stream, "ignore")
-							   ? change_column(plan, lfirst(cell), false)
-							   : make_warning(describe_column_change(lfirst(cell)), NULL);
+							   ? change_column(plan, change, false)
+							   : make_warning(describe_column_change(change), NULL);
 
 		if (warning != NULL)
 			warnings = lappend(warnings, warning);
@@ -154,13 +148,12 @@ schema_evolve(const StreamPlan *plan, Run *run)
 	List *changes = schema_changes(plan);
 	bool follows = stream_schema_policy_is(&stream, "evolve");
 	List *warnings = NIL;
-	ListCell *cell;
 
 	if (changes != NIL && stream_schema_policy_is(&stream, "fail"))
 		report_changes(plan, changes);
-	foreach (cell, changes)
-		warnings = lappend(warnings, change_column(plan, lfirst(cell), follows));
-	run_warn_of_each(run, warnings);
+	foreach_ptr (const ColumnChange, change, changes)
+		warnings = lappend(warnings, change_column(plan, change, follows));
+	run_report_each(run, warnings);
 
 	stream.excluded_columns = selection_exclusions(plan->table);
 	if (changes != NIL && follows)

@@ -5,7 +5,6 @@
 
 #include "utils/builtins.h"
 
-#include "common/error.h"
 #include "common/names.h"
 #include "io/libpq/connection.h"
 #include "run/failure.h"

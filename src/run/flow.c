@@ -77,17 +77,12 @@ void
 request_add_columns(ScanRequest *request, const List *columns)
 {
 	RowShape *shape = palloc(sizeof(RowShape));
-	ListCell *cell;
 
 	*shape = (RowShape){shape_read_columns(request->shape, list_length(columns)),
 						request->shape->nread, NULL, request->shape->key};
-	foreach (cell, columns)
-	{
-		const SourceColumn *column = lfirst(cell);
-
+	foreach_ptr (const SourceColumn, column, columns)
 		TupleDescInitEntry(shape->columns, (AttrNumber) ++shape->nread, column->name, column->type,
 						   -1, 0);
-	}
 	request->shape = shape;
 	request->table =
 		source_table_with(request->table, list_concat_copy(columns, request->table->columns), NULL);

@@ -3,8 +3,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
-
 #include "common/query.h"
 #include "run/metadata.h"
 

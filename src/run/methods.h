@@ -111,7 +111,8 @@ typedef struct Verification
 
 typedef struct DestinationMethods
 {
-	/* Required.  Whether a stream with these options writes here. */
+	/* Whether a stream with these options writes here.  NULL for the last in the list, which takes
+	 * any. */
 	bool (*accepts)(const Stream *stream);
 
 	/* Required. */

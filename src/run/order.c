@@ -10,10 +10,8 @@
 bool
 plan_key_is_unique(const StreamPlan *plan)
 {
-	ListCell *cell;
-
-	foreach (cell, plan->table->unique_keys)
-		if (list_difference_ptr(lfirst(cell), plan_source_key(plan)) == NIL)
+	foreach_ptr (List, key, plan->table->unique_keys)
+		if (list_difference_ptr(key, plan_source_key(plan)) == NIL)
 			return true;
 	return false;
 }
@@ -22,11 +20,8 @@ plan_key_is_unique(const StreamPlan *plan)
 bool
 plan_key_is_traced(const StreamPlan *plan)
 {
-	ListCell *cell;
-
-	foreach (cell, plan->stream->key_columns)
-		if (source_column_find(plan->output, lfirst(cell)) != NULL &&
-			plan_origin(plan, lfirst(cell)) == NULL)
+	foreach_ptr (const char, name, plan->stream->key_columns)
+		if (source_column_find(plan->output, name) != NULL && plan_origin(plan, name) == NULL)
 			return false;
 	return plan->stream->key_columns != NIL;
 }
@@ -37,14 +32,14 @@ plan_no_namesake_meets(const StreamPlan *plan, const char *condition)
 {
 	List *outputs = NIL;
 	List *matches = NIL;
-	ListCell *cell;
 
-	foreach (cell, plan_source_key(plan))
+	foreach_ptr (const SourceColumn, column, plan_source_key(plan))
 	{
-		outputs = lappend(outputs, psprintf("%s AS k%d", deparse_value(lfirst(cell)),
-											foreach_current_index(cell)));
-		matches = lappend(matches, deparse_compare(lfirst(cell), "=",
-												   psprintf("o.k%d", foreach_current_index(cell))));
+		outputs = lappend(
+			outputs, psprintf("%s AS k%d", deparse_value(column), foreach_current_index(column)));
+		matches =
+			lappend(matches,
+					deparse_compare(column, "=", psprintf("o.k%d", foreach_current_index(column))));
 	}
 	return psprintf("NOT EXISTS (SELECT FROM (SELECT %s FROM %s WHERE %s) o WHERE %s)",
 					join_strings(outputs, ", "), deparse_from(plan->table), condition,

@@ -83,16 +83,15 @@ static List *
 outputs_of_key(const SourceTable *output, const List *key)
 {
 	List *columns = NIL;
-	ListCell *cell;
 	ListCell *candidate;
 
-	foreach (cell, key)
+	foreach_ptr (SourceColumn, column, key)
 	{
-		SourceColumn *found = source_column_find(output, ((SourceColumn *) lfirst(cell))->name);
+		SourceColumn *found = source_column_find(output, column->name);
 
 		foreach (candidate, output->columns)
-			if (((SourceColumn *) lfirst(candidate))->origin == lfirst(cell) &&
-				(found == NULL || found->origin != lfirst(cell)))
+			if (((SourceColumn *) lfirst(candidate))->origin == column &&
+				(found == NULL || found->origin != column))
 				found = lfirst(candidate);
 		columns = list_append_unique_ptr(columns, found);
 	}
@@ -145,10 +144,9 @@ List *
 plan_read_columns(const StreamPlan *plan, const RowShape *written)
 {
 	List *columns = NIL;
-	ListCell *cell;
 
-	foreach (cell, shape_read_names(plan_read_shape(plan, written)))
-		columns = lappend(columns, source_column_find(plan->table, lfirst(cell)));
+	foreach_ptr (const char, name, shape_read_names(plan_read_shape(plan, written)))
+		columns = lappend(columns, source_column_find(plan->table, name));
 	return columns;
 }
 
@@ -157,11 +155,10 @@ List *
 plan_source_key(const StreamPlan *plan)
 {
 	List *columns = NIL;
-	ListCell *cell;
 
-	foreach (cell, plan->stream->key_columns)
+	foreach_ptr (const char, name, plan->stream->key_columns)
 	{
-		SourceColumn *column = plan_origin(plan, lfirst(cell));
+		SourceColumn *column = plan_origin(plan, name);
 
 		if (column != NULL)
 			columns = list_append_unique_ptr(columns, column);
@@ -184,7 +181,6 @@ void
 plan_choose_cursor(StreamPlan *plan)
 {
 	List *ordered;
-	ListCell *cell;
 
 	plan->cursor = plan_create_cursor(plan);
 
@@ -193,8 +189,8 @@ plan_choose_cursor(StreamPlan *plan)
 
 	ordered = list_concat(plan_source_key(plan), cursor_columns(plan->cursor));
 	if (plan->table->reads_foreign)
-		foreach (cell, ordered)
-			source_column_order_bytewise(lfirst(cell));
+		foreach_ptr (SourceColumn, column, ordered)
+			source_column_order_bytewise(column);
 }
 
 static StreamPlan *

@@ -4,8 +4,8 @@
 #ifndef INCSYNC_RUN_PROGRESS_H
 #define INCSYNC_RUN_PROGRESS_H
 
+#include "common/list.h"
 #include "datatype/timestamp.h"
-#include "nodes/pg_list.h"
 
 /* Only int64 fields: they are published as an array. */
 typedef struct Progress

@@ -9,7 +9,7 @@
 
 /* Once, however many attempts come upon it.  It takes NULL for none. */
 void
-run_warn(Run *run, const Warning *warning)
+run_report(Run *run, const Warning *warning)
 {
 	MemoryContext context;
 
@@ -25,12 +25,23 @@ run_warn(Run *run, const Warning *warning)
 }
 
 void
-run_warn_of_each(Run *run, const List *warnings)
+run_warn(Run *run, char *message, const char *hint)
 {
-	ListCell *cell;
+	run_report(run, &(Warning){message, hint});
+}
 
-	foreach (cell, warnings)
-		run_warn(run, lfirst(cell));
+/* Of something routine. */
+void
+run_note(Run *run, char *message)
+{
+	run_report(run, &(Warning){message, .is_routine = true});
+}
+
+void
+run_report_each(Run *run, const List *warnings)
+{
+	foreach_ptr (const Warning, warning, warnings)
+		run_report(run, warning);
 }
 
 char *

@@ -59,8 +59,10 @@ struct Chunk
 	bool has_claims;
 };
 
-extern void run_warn(Run *run, const Warning *warning);
-extern void run_warn_of_each(Run *run, const List *warnings);
+extern void run_report(Run *run, const Warning *warning);
+extern void run_warn(Run *run, char *message, const char *hint);
+extern void run_note(Run *run, char *message);
+extern void run_report_each(Run *run, const List *warnings);
 extern char *run_keep_text(const Run *run, const char *text);
 extern int64 run_rows_left(const Run *run);
 extern int64 run_chunk_rows(const Run *run);

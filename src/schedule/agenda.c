@@ -119,10 +119,9 @@ call_for_run(AgendaItem *item, TimestampTz now)
 static void
 follow_upstream(AgendaItem *item, TimestampTz now)
 {
-	ListCell *cell;
-
-	foreach (cell, list_concat_copy(item->node.feeders, item->node.referenced))
-		item->upstream_successes += ((AgendaItem *) lfirst(cell))->health->successes;
+	foreach_ptr (const AgendaItem, upstream,
+				 list_concat_copy(item->node.feeders, item->node.referenced))
+		item->upstream_successes += upstream->health->successes;
 	if (item->upstream_successes == item->health->upstream_seen && !last_run_was(item, "failed"))
 		return;
 
@@ -166,11 +165,8 @@ is_stopped_for_parents(const AgendaItem *item)
 static void
 call_for_parents(const AgendaItem *child, TimestampTz now)
 {
-	ListCell *cell;
-
-	foreach (cell, child->node.referenced)
+	foreach_ptr (AgendaItem, parent, child->node.referenced)
 	{
-		AgendaItem *parent = lfirst(cell);
 		TimestampTz started_at = parent->health->last_started_at;
 
 		if (parent->timetable != NULL &&
@@ -189,12 +185,11 @@ find_parent_to_wait_for(const AgendaItem *item, TimestampTz now)
 	TimestampTz since = is_stopped_for_parents(item)
 							? own->last_finished_at
 							: Max(own->last_started_at, own->schedule_changed_at);
-	ListCell *cell;
 
-	foreach (cell,
-			 list_concat_copy(item->node.referenced, follows_upstream ? item->node.feeders : NIL))
+	foreach_ptr (
+		const AgendaItem, parent,
+		list_concat_copy(item->node.referenced, follows_upstream ? item->node.feeders : NIL))
 	{
-		const AgendaItem *parent = lfirst(cell);
 		const StreamHealth *health = parent->health;
 		bool has_had_its_turn = health->fresh_as_of > since ||
 								(health->failures > 0 && health->last_finished_at > since);
@@ -210,13 +205,12 @@ List *
 agenda_load(TimestampTz now)
 {
 	List *items = NIL;
-	ListCell *cell;
 
-	foreach (cell, health_of_all_streams())
+	foreach_ptr (StreamHealth, health, health_of_all_streams())
 	{
 		AgendaItem *item = palloc0(sizeof(AgendaItem));
 
-		item->health = lfirst(cell);
+		item->health = health;
 		item->node.stream_id = item->health->id;
 		find_activity(item);
 		find_timetable(item, items ? llast(items) : NULL);
@@ -224,15 +218,13 @@ agenda_load(TimestampTz now)
 	}
 
 	items = graph_sort(items);
-	foreach (cell, items)
+	foreach_ptr (AgendaItem, child, items)
 	{
-		find_own_due_time(lfirst(cell), now);
-		call_for_parents(lfirst(cell), now);
+		find_own_due_time(child, now);
+		call_for_parents(child, now);
 	}
-	foreach (cell, items)
+	foreach_ptr (AgendaItem, item, items)
 	{
-		AgendaItem *item = lfirst(cell);
-
 		if (!item->is_running)
 			item->due = Max(item->due, item->health->retry_at);
 		item->waits_for = find_parent_to_wait_for(item, now);

@@ -159,10 +159,9 @@ static uint64
 parse_field(const Field *field, const char *text)
 {
 	uint64 bits = 0;
-	ListCell *cell;
 
-	foreach (cell, split_at(text, "," SPACES))
-		bits |= parse_item(field, lfirst(cell));
+	foreach_ptr (char, item, split_at(text, "," SPACES))
+		bits |= parse_item(field, item);
 	if (bits == 0)
 		report_bad_field(field, text);
 	return bits;

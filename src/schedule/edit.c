@@ -70,7 +70,7 @@ schedule_merge(const Stream *stream, const Options *changes)
 
 	(void) schedule_load(stream, &options);
 	for (OptionId id = 0; id < OPTION_COUNT; id++)
-		if (changes->given[id] && option_is_of_schedule(id))
+		if (changes->given[id] && option_has(id, OF_SCHEDULE))
 			options.values[id] = changes->values[id];
 
 	if (options.values[OPT_SCHEDULE] != NULL)
@@ -90,15 +90,12 @@ pause_streams(const char *pattern, bool is_paused)
 {
 	List *streams = streams_matching(pattern);
 	List *groups = NIL;
-	ListCell *cell;
 
 	if (streams == NIL)
 		ereport(NOTICE, (errmsg("none of your streams matches \"%s\"", pattern)));
 
-	foreach (cell, streams)
+	foreach_ptr (const Stream, stream, streams)
 	{
-		const Stream *stream = lfirst(cell);
-
 		if (stream->is_group)
 			groups = lappend_int(groups, stream->id);
 		schedule_set_paused(stream, is_paused, list_member_int(groups, stream->group_id));

@@ -32,13 +32,11 @@ static void place(GraphNode *node, List **sorted);
 static List *
 place_parents(List *parents, List **sorted)
 {
-	ListCell *cell;
-
-	foreach (cell, parents)
+	foreach_ptr (GraphNode, parent, parents)
 	{
-		place(lfirst(cell), sorted);
-		if (!((GraphNode *) lfirst(cell))->is_placed)
-			parents = foreach_delete_current(parents, cell);
+		place(parent, sorted);
+		if (!parent->is_placed)
+			parents = foreach_delete_current(parents, parent);
 	}
 	return parents;
 }
@@ -62,14 +60,12 @@ List *
 graph_sort(const List *nodes)
 {
 	List *sorted = NIL;
-	ListCell *cell;
 
 	if (nodes == NIL)
 		return NIL;
 
-	foreach (cell, dependencies_of_all())
+	foreach_ptr (const Dependency, dependency, dependencies_of_all())
 	{
-		const Dependency *dependency = lfirst(cell);
 		GraphNode *parent = find_node(nodes, dependency->parent);
 		GraphNode *child = find_node(nodes, dependency->child);
 
@@ -78,7 +74,7 @@ graph_sort(const List *nodes)
 		else if (parent != NULL && child != NULL)
 			child->feeders = lappend(child->feeders, parent);
 	}
-	foreach (cell, nodes)
-		place(lfirst(cell), &sorted);
+	foreach_ptr (GraphNode, node, nodes)
+		place(node, &sorted);
 	return sorted;
 }

@@ -4,7 +4,7 @@
 #ifndef INCSYNC_SCHEDULE_GRAPH_H
 #define INCSYNC_SCHEDULE_GRAPH_H
 
-#include "nodes/pg_list.h"
+#include "common/list.h"
 
 /* The first field of whatever is sorted. */
 typedef struct GraphNode

@@ -5,8 +5,8 @@
 #ifndef INCSYNC_SCHEDULE_SHMEM_H
 #define INCSYNC_SCHEDULE_SHMEM_H
 
+#include "common/list.h"
 #include "datatype/timestamp.h"
-#include "nodes/pg_list.h"
 
 #include "catalog/runs.h"
 

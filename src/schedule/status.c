@@ -117,11 +117,9 @@ add_members(const AgendaItem *group, const List *agenda, State state, List **rea
 {
 	int counts[lengthof(state_names)] = {0};
 	bool is_explained = reason_not_started(group, now) != NULL;
-	ListCell *cell;
 
-	foreach (cell, agenda)
+	foreach_ptr (const AgendaItem, member, agenda)
 	{
-		const AgendaItem *member = lfirst(cell);
 		const char *reason;
 
 		if (member->health->group_id != group->health->id)

@@ -16,11 +16,8 @@
 Oid
 destination_find(const char *typed)
 {
-	ListCell *cell;
-
-	foreach (cell, table_name_spellings(typed))
+	foreach_ptr (TableName, name, table_name_spellings(typed))
 	{
-		TableName *name = lfirst(cell);
 		Oid relid = RangeVarGetRelid(makeRangeVar(name->schema, name->table, -1), NoLock, true);
 
 		if (OidIsValid(relid))
@@ -35,15 +32,10 @@ choose_name(const char *typed)
 {
 	List *spellings = table_name_spellings(typed);
 	TableName *best = linitial(spellings);
-	ListCell *cell;
 
-	foreach (cell, spellings)
-	{
-		TableName *name = lfirst(cell);
-
+	foreach_ptr (TableName, name, spellings)
 		if (name->schema == NULL || OidIsValid(get_namespace_oid(name->schema, true)))
 			return name;
-	}
 
 	spi_query(psprintf("CREATE SCHEMA %s", quote_identifier(best->schema)), 0, NULL);
 	ereport(NOTICE, (errmsg("created schema %s", quote_identifier(best->schema))));
@@ -79,11 +71,10 @@ destination_create(const char *typed, const List *columns, const List *key_names
 	TableName *name = choose_name(typed);
 	Oid schema = RangeVarGetCreationNamespace(makeRangeVar(name->schema, name->table, -1));
 	List *definitions = NIL;
-	ListCell *cell;
 
 	name->schema = get_namespace_name(schema);
-	foreach (cell, columns)
-		definitions = lappend(definitions, column_definition_sql(lfirst(cell)));
+	foreach_ptr (const NewColumn, column, columns)
+		definitions = lappend(definitions, column_definition_sql(column));
 	if (key_names != NIL)
 		definitions =
 			lappend(definitions, psprintf("PRIMARY KEY (%s)", join_identifiers(key_names)));

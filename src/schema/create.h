@@ -4,7 +4,7 @@
 #ifndef INCSYNC_SCHEMA_CREATE_H
 #define INCSYNC_SCHEMA_CREATE_H
 
-#include "nodes/pg_list.h"
+#include "common/list.h"
 
 extern Oid destination_find(const char *typed);
 extern Oid destination_create(const char *typed, const List *columns, const List *key_names);

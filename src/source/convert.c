@@ -18,27 +18,26 @@ column_inputs_create(const ScanLayout *layout, bool from_binary)
 	ColumnInput *inputs = palloc0(sizeof(ColumnInput) * shape->columns->natts);
 	List *order = NIL;
 	int key_length;
-	ListCell *cell;
 
-	foreach (cell, shape->key)
-		if (lfirst_int(cell) < shape->nread)
-			order = lappend_int(order, lfirst_int(cell));
+	foreach_int (column, shape->key)
+		if (column < shape->nread)
+			order = lappend_int(order, column);
 	key_length = list_length(order);
 	for (int column = 0; column < shape->nread; column++)
 		if (!list_member_int(shape->key, column))
 			order = lappend_int(order, column);
 
-	foreach (cell, order)
+	foreach_int (place, order)
 	{
-		ColumnInput *input = &inputs[foreach_current_index(cell)];
-		Form_pg_attribute attribute = TupleDescAttr(shape->columns, lfirst_int(cell));
+		ColumnInput *input = &inputs[foreach_current_index(place)];
+		Form_pg_attribute attribute = TupleDescAttr(shape->columns, place);
 		Oid function;
 
-		input->column = lfirst_int(cell);
+		input->column = place;
 		input->from_text = ((ScanField *) list_nth(layout->fields, input->column))->as_text;
 		input->typmod = attribute->atttypmod;
 		input->name = NameStr(attribute->attname);
-		input->completes_key = foreach_current_index(cell) == key_length - 1;
+		input->completes_key = foreach_current_index(place) == key_length - 1;
 
 		if (input->from_text)
 			getTypeInputInfo(attribute->atttypid, &function, &input->io_param);

@@ -5,7 +5,6 @@
 #include "postgres.h"
 
 #include "access/stratnum.h"
-#include "catalog/pg_type.h"
 #include "utils/builtins.h"
 
 #include "common/checksum.h"
@@ -38,11 +37,9 @@ char *
 deparse_from(const SourceTable *table)
 {
 	List *parts = NIL;
-	ListCell *cell;
 
-	foreach (cell, table->from)
-		parts = list_concat(parts, list_make2(((FromPart *) lfirst(cell))->sql,
-											  fill_gap(lfirst(cell), &table->window)));
+	foreach_ptr (const FromPart, part, table->from)
+		parts = list_concat(parts, list_make2(part->sql, fill_gap(part, &table->window)));
 	return psprintf("%s AS s", join_strings(parts, ""));
 }
 
@@ -147,10 +144,9 @@ char *
 deparse_row_hash(const List *columns)
 {
 	List *values = NIL;
-	ListCell *cell;
 
-	foreach (cell, columns)
-		values = lappend(values, deparse_column(lfirst(cell)));
+	foreach_ptr (const SourceColumn, column, columns)
+		values = lappend(values, deparse_column(column));
 	return checksum_of_values(values);
 }
 
@@ -158,10 +154,9 @@ char *
 deparse_order(const List *columns)
 {
 	List *values = NIL;
-	ListCell *cell;
 
-	foreach (cell, columns)
-		values = lappend(values, deparse_value(lfirst(cell)));
+	foreach_ptr (const SourceColumn, column, columns)
+		values = lappend(values, deparse_value(column));
 	return join_strings(values, ", ");
 }
 
@@ -241,11 +236,9 @@ static char *
 deparse_fields(const ScanLayout *layout, bool convert, const char *from)
 {
 	List *outputs = NIL;
-	ListCell *cell;
 
-	foreach (cell, layout->fields)
+	foreach_ptr (const ScanField, field, layout->fields)
 	{
-		const ScanField *field = lfirst(cell);
 		char *output = deparse_column(field->column);
 
 		if (convert && field->conversion != NULL)

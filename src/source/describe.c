@@ -11,7 +11,6 @@
 #include "commands/dbcommands.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
-#include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 
 #include "common/error.h"
@@ -125,12 +124,11 @@ char *
 source_table_resolve(Reader *reader, const char *typed, bool missing_ok)
 {
 	List *lookups = NIL;
-	ListCell *cell;
 	TextRows *rows;
 	TableName name;
 
-	foreach (cell, table_name_spellings(typed))
-		lookups = lappend(lookups, lookup_expression(table_sql_name(lfirst(cell))));
+	foreach_ptr (const TableName, spelling, table_name_spellings(typed))
+		lookups = lappend(lookups, lookup_expression(table_sql_name(spelling)));
 
 	rows = reader_query(reader, QUERY_DATA,
 						psprintf("SELECT n.nspname, c.relname FROM pg_catalog.pg_class c"
@@ -231,26 +229,20 @@ source_columns_of_result(Reader *reader, const List *result, const List *collati
 {
 	List *rows = NIL;
 	List *columns;
-	ListCell *cell;
 
-	foreach (cell, result)
-	{
-		const ResultColumn *column = lfirst(cell);
-
+	foreach_ptr (const ResultColumn, column, result)
 		rows = lappend(rows, psprintf("(%s, %d, false, %u::oid, %d, %u::oid)",
 									  quote_literal_cstr(column->name), list_length(rows),
 									  column->type, column->typmod,
-									  list_nth_oid(collations, foreach_current_index(cell))));
-	}
+									  list_nth_oid(collations, foreach_current_index(column))));
 	columns = read_columns_in_full(reader, psprintf("VALUES %s", join_strings(rows, ", ")));
 	if (list_length(columns) != list_length(result))
 		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT),
 						errmsg("the type of a column of the query was just dropped"),
 						errhint("Run the stream again.")));
-	foreach (cell, columns)
+	foreach_ptr (SourceColumn, column, columns)
 	{
-		const ResultColumn *origin = list_nth(result, foreach_current_index(cell));
-		SourceColumn *column = lfirst(cell);
+		const ResultColumn *origin = list_nth(result, foreach_current_index(column));
 
 		column->place_in_query = (ColumnPlace){
 			origin->table, OidIsValid(origin->table) ? origin->number : column->number};
@@ -266,12 +258,11 @@ key_from_row(const SourceTable *table, const TextRows *rows, int row)
 	List *numbers = list_from_array_text(rows_text(rows, row, 1));
 	List *key = NIL;
 	ListCell *number;
-	ListCell *cell;
 
 	foreach (number, numbers)
-		foreach (cell, table->columns)
-			if (same_text(int_to_text(((SourceColumn *) lfirst(cell))->number), lfirst(number)))
-				key = list_append_unique_ptr(key, lfirst(cell));
+		foreach_ptr (SourceColumn, column, table->columns)
+			if (same_text(int_to_text(column->number), lfirst(number)))
+				key = list_append_unique_ptr(key, column);
 	return list_length(key) == list_length(numbers) ? key : NIL;
 }
 

@@ -4,14 +4,12 @@
 #include "postgres.h"
 
 #include "access/detoast.h"
-#include "catalog/pg_type.h"
 #include "executor/spi.h"
 #include "nodes/nodeFuncs.h"
 #include "tcop/pquery.h"
 #include "utils/builtins.h"
 #include "utils/datum.h"
 #include "utils/guc.h"
-#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/plancache.h"
 
@@ -59,12 +57,11 @@ local_query(Reader *reader, QueryKind kind, const List *statements)
 {
 	int level = push_reading_settings(reader);
 	List *results = NIL;
-	ListCell *cell;
 
 	if (kind == QUERY_CATALOG)
 		settings_set("search_path", CATALOG_SEARCH_PATH);
-	foreach (cell, statements)
-		results = lappend(results, spi_query(lfirst(cell), 0, NULL));
+	foreach_ptr (const char, sql, statements)
+		results = lappend(results, spi_query(sql, 0, NULL));
 	settings_pop(level);
 	return results;
 }
@@ -76,14 +73,12 @@ local_describe(Reader *reader, const char *sql)
 	MemoryContext context = CurrentMemoryContext;
 	const CachedPlanSource *statement;
 	List *columns = NIL;
-	ListCell *cell;
 
 	spi_connect();
 	statement = linitial(SPI_plan_get_plan_sources(SPI_prepare(sql, 0, NULL)));
 	MemoryContextSwitchTo(context);
-	foreach (cell, linitial_node(Query, statement->query_list)->targetList)
+	foreach_ptr (const TargetEntry, entry, linitial_node(Query, statement->query_list)->targetList)
 	{
-		const TargetEntry *entry = lfirst(cell);
 		ResultColumn *column = palloc(sizeof(ResultColumn));
 
 		*column =
@@ -107,13 +102,10 @@ local_sends_directly(const SourceColumn *column, Oid type, int32 typmod)
 static void
 check_field_types(const LocalReader *reader)
 {
-	ListCell *cell;
-
-	foreach (cell, reader->layout->fields)
+	foreach_ptr (const ScanField, field, reader->layout->fields)
 	{
-		const ScanField *field = lfirst(cell);
 		Form_pg_attribute actual =
-			TupleDescAttr(reader->portal->tupDesc, foreach_current_index(cell));
+			TupleDescAttr(reader->portal->tupDesc, foreach_current_index(field));
 
 		if (actual->atttypid != (field->as_text ? TEXTOID : field->column->type))
 			report_changed_type(field->column);
@@ -154,14 +146,12 @@ copy_value(Datum value, Form_pg_attribute attribute)
 static void
 remember_position(LocalReader *reader, const TupleTableSlot *slot)
 {
-	ListCell *cell;
-
 	MemoryContextReset(reader->position_memory);
 	MemoryContextSwitchTo(reader->position_memory);
-	foreach (cell, reader->layout->position_fields)
+	foreach_int (place, reader->layout->position_fields)
 	{
-		NullableDatum *copy = &reader->position[foreach_current_index(cell)];
-		int field = lfirst_int(cell);
+		NullableDatum *copy = &reader->position[foreach_current_index(place)];
+		int field = place;
 
 		copy->isnull = slot->tts_isnull[field];
 		if (!copy->isnull)
@@ -236,12 +226,11 @@ local_last_position(Reader *base)
 {
 	LocalReader *reader = (LocalReader *) base;
 	List *position = NIL;
-	ListCell *cell;
 
-	foreach (cell, reader->layout->position_fields)
+	foreach_int (place, reader->layout->position_fields)
 	{
-		const ScanField *field = list_nth(reader->layout->fields, lfirst_int(cell));
-		NullableDatum last = reader->position[foreach_current_index(cell)];
+		const ScanField *field = list_nth(reader->layout->fields, place);
+		NullableDatum last = reader->position[foreach_current_index(place)];
 		Oid type = field->as_text ? TEXTOID : field->column->type;
 
 		position = lappend(position, last.isnull ? NULL : value_to_fixed_text(last.value, type));

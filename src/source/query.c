@@ -66,10 +66,8 @@ source_parse_user_sql(Reader *reader, const char *what, const char *sql)
 bool
 query_has_variable(const char *sql, const char *variable)
 {
-	ListCell *cell;
-
-	foreach (cell, sql ? user_sql_split(QUERY, sql) : NIL)
-		if (same_text(((SqlPiece *) lfirst(cell))->variable, variable))
+	foreach_ptr (const SqlPiece, piece, sql ? user_sql_split(QUERY, sql) : NIL)
+		if (same_text(piece->variable, variable))
 			return true;
 	return false;
 }
@@ -107,12 +105,10 @@ static void
 split_at_gaps(Description *description)
 {
 	char *text = "";
-	ListCell *cell;
 
 	description->numbered = "";
-	foreach (cell, user_sql_split(QUERY, description->request->sql))
+	foreach_ptr (const SqlPiece, piece, user_sql_split(QUERY, description->request->sql))
 	{
-		const SqlPiece *piece = lfirst(cell);
 		const char *value = value_of_variable(description->request, piece->variable);
 		FromPart *part;
 
@@ -140,11 +136,9 @@ split_at_gaps(Description *description)
 static void
 set_value_type(const Description *description, const char *type)
 {
-	ListCell *cell;
-
-	foreach (cell, description->draft.from)
-		if (((FromPart *) lfirst(cell))->gap == GAP_VALUE)
-			((FromPart *) lfirst(cell))->filler = type ? psprintf("NULL::%s", type) : "NULL";
+	foreach_ptr (FromPart, part, description->draft.from)
+		if (part->gap == GAP_VALUE)
+			part->filler = type ? psprintf("NULL::%s", type) : "NULL";
 }
 
 static void
@@ -191,11 +185,10 @@ static void
 require_named_columns(const List *result)
 {
 	List *names = NIL;
-	ListCell *cell;
 
-	foreach (cell, result)
+	foreach_ptr (const ResultColumn, column, result)
 	{
-		char *name = ((ResultColumn *) lfirst(cell))->name;
+		char *name = column->name;
 
 		require_output_name(QUERY, names, name);
 		names = lappend(names, name);
@@ -211,20 +204,19 @@ read_result_columns(const Description *description)
 	List *outputs = NIL;
 	List *collations = NIL;
 	TextRows *rows;
-	ListCell *cell;
 
 	require_named_columns(description->result);
-	foreach (cell, description->result)
+	foreach_ptr (const ResultColumn, column, description->result)
 		outputs = lappend(
 			outputs,
 			psprintf(
 				"pg_catalog.to_regcollation(pg_catalog.pg_collation_for(s.%s::pg_catalog.text))::pg_catalog.oid",
-				quote_identifier(((ResultColumn *) lfirst(cell))->name)));
+				quote_identifier(column->name)));
 	rows = reader_query(description->reader, QUERY_DATA,
 						psprintf("SELECT %s FROM (SELECT) one LEFT JOIN %s ON false",
 								 join_strings(outputs, ", "), deparse_from(&description->draft)));
-	foreach (cell, outputs)
-		collations = lappend_oid(collations, (Oid) rows_int(rows, 0, foreach_current_index(cell)));
+	for (int i = 0; i < list_length(outputs); i++)
+		collations = lappend_oid(collations, (Oid) rows_int(rows, 0, i));
 	return source_columns_of_result(description->reader, description->result, collations);
 }
 
@@ -234,15 +226,10 @@ look_up_tables(Description *description)
 {
 	List *lookups = NIL;
 	TextRows *rows;
-	ListCell *cell;
 
 	description->names = user_sql_find((Node *) description->tree, T_RangeVar);
-	foreach (cell, description->names)
-	{
-		const RangeVar *name = lfirst(cell);
-
+	foreach_ptr (const RangeVar, name, description->names)
 		lookups = lappend(lookups, quote_qualified_identifier(name->schemaname, name->relname));
-	}
 	rows = reader_query(
 		description->reader, QUERY_DATA,
 		psprintf(
@@ -252,12 +239,12 @@ look_up_tables(Description *description)
 			" LEFT JOIN pg_catalog.pg_class c ON c.oid OPERATOR(pg_catalog.=) pg_catalog.to_regclass(u.name)"
 			" ORDER BY u.place",
 			quote_literal_cstr(list_to_array_text(lookups))));
-	foreach (cell, lookups)
+	foreach_ptr (const char, lookup, lookups)
 	{
-		int row = foreach_current_index(cell);
+		int row = foreach_current_index(lookup);
 
 		if (rows_bool(rows, row, 2))
-			report_temporary_input(QUERY, lfirst(cell));
+			report_temporary_input(QUERY, lookup);
 		description->relations = lappend_oid(description->relations, (Oid) rows_int(rows, row, 0));
 		description->sql_names = lappend(description->sql_names, rows_required(rows, row, 1));
 	}
@@ -272,11 +259,9 @@ found_relations(const Description *description)
 static int
 place_of_name(const Description *description, const Node *name)
 {
-	ListCell *cell;
-
-	foreach (cell, description->names)
-		if (lfirst(cell) == name)
-			return foreach_current_index(cell);
+	foreach_ptr (const Node, other, description->names)
+		if (other == name)
+			return foreach_current_index(other);
 	return -1;
 }
 
@@ -297,12 +282,12 @@ examine_calls(const Description *description, bool *combines_rows, bool *multipl
 {
 	List *names = NIL;
 	TextRows *rows;
-	ListCell *cell;
 
-	foreach (cell, user_sql_find((Node *) list_concat_copy(description->tree->targetList,
-														   description->tree->sortClause),
-								 T_FuncCall))
-		names = lappend(names, strVal(llast(((FuncCall *) lfirst(cell))->funcname)));
+	foreach_ptr (const FuncCall, call,
+				 user_sql_find((Node *) list_concat_copy(description->tree->targetList,
+														 description->tree->sortClause),
+							   T_FuncCall))
+		names = lappend(names, strVal(llast(call->funcname)));
 	*combines_rows = *multiplies_rows = false;
 	if (names == NIL)
 		return;
@@ -321,15 +306,13 @@ select_row_header(const Description *description)
 {
 	const RangeVar *name = linitial(description->tree->fromClause);
 	int place = user_sql_last_from_before(description->numbered, name->location);
-	ListCell *cell;
 
 	if (place < 0)
 		return false;
 	place += (int) strlen("(");
 
-	foreach (cell, description->draft.from)
+	foreach_ptr (FromPart, part, description->draft.from)
 	{
-		FromPart *part = lfirst(cell);
 		int length = (int) strlen(part->sql);
 
 		if (place < length)
@@ -338,7 +321,7 @@ select_row_header(const Description *description)
 								 part->sql + place);
 			return true;
 		}
-		place -= length + (int) strlen(gap_marker(foreach_current_index(cell)));
+		place -= length + (int) strlen(gap_marker(foreach_current_index(part)));
 	}
 	return false;
 }
@@ -346,12 +329,8 @@ select_row_header(const Description *description)
 static void
 take_over_column(SourceColumn *column, const ResultColumn *result, const SourceTable *base)
 {
-	ListCell *cell;
-
-	foreach (cell, base->columns)
+	foreach_ptr (const SourceColumn, original, base->columns)
 	{
-		const SourceColumn *original = lfirst(cell);
-
 		if (result->table == base->oid && result->number == original->number &&
 			column->base_type == original->base_type)
 		{
@@ -423,13 +402,11 @@ static const SelectStmt *
 select_around_gap(const Description *description, int number)
 {
 	const SelectStmt *found = NULL;
-	ListCell *select;
-	ListCell *cell;
 
-	foreach (select, user_sql_find((Node *) description->tree, T_SelectStmt))
-		foreach (cell, user_sql_find(lfirst(select), T_ParamRef))
-			if (((ParamRef *) lfirst(cell))->number == number)
-				found = lfirst(select);
+	foreach_ptr (SelectStmt, select, user_sql_find((Node *) description->tree, T_SelectStmt))
+		foreach_ptr (const ParamRef, ref, user_sql_find((Node *) select, T_ParamRef))
+			if (ref->number == number)
+				found = select;
 	return found;
 }
 
@@ -443,12 +420,10 @@ cursor_in_gap(const Description *description, int number, const ResultColumn *cu
 	const SelectStmt *select = select_around_gap(description, number);
 	List *owners = NIL;
 	const RangeVar *owner;
-	ListCell *cell;
 
-	foreach (cell, select ? joined_tables(select->fromClause) : NIL)
-		if (list_nth_oid(description->relations, place_of_name(description, lfirst(cell))) ==
-			cursor->table)
-			owners = lappend(owners, lfirst(cell));
+	foreach_ptr (Node, name, select ? joined_tables(select->fromClause) : NIL)
+		if (list_nth_oid(description->relations, place_of_name(description, name)) == cursor->table)
+			owners = lappend(owners, name);
 	if (list_length(owners) != 1 || !OidIsValid(cursor->table))
 		return NULL;
 
@@ -468,16 +443,14 @@ fit_gaps_to_cursor(const Description *description, const SourceTable *table)
 {
 	const SourceColumn *cursor = source_column_get(table, description->request->cursor);
 	const ResultColumn *result = NULL;
-	ListCell *cell;
 
-	foreach (cell, table->columns)
-		if (lfirst(cell) == cursor)
-			result = list_nth(description->result, foreach_current_index(cell));
+	foreach_ptr (const SourceColumn, column, table->columns)
+		if (column == cursor)
+			result = list_nth(description->result, foreach_current_index(column));
 	set_value_type(description, table_sql_name(&cursor->base_type_name));
-	foreach (cell, table->from)
-		if (((FromPart *) lfirst(cell))->gap == GAP_RANGE && result != NULL)
-			((FromPart *) lfirst(cell))->filler =
-				cursor_in_gap(description, foreach_current_index(cell) + 1, result);
+	foreach_ptr (FromPart, part, table->from)
+		if (part->gap == GAP_RANGE && result != NULL)
+			part->filler = cursor_in_gap(description, foreach_current_index(part) + 1, result);
 }
 
 SourceTable *

@@ -45,21 +45,17 @@ reader_query_each(Reader *reader, QueryKind kind, const List *statements)
 	List *all = list_copy(statements);
 	List *riders = NIL;
 	List *results;
-	ListCell *cell;
 
-	foreach (cell, reader->early_queries)
+	foreach_ptr (EarlyQuery, query, reader->early_queries)
 	{
-		EarlyQuery *query = lfirst(cell);
-
 		if (query->answer != NULL || query->kind != kind)
 			continue;
 		riders = lappend(riders, query);
 		all = lappend(all, query->sql);
 	}
 	results = reader->methods->query(reader, kind, all);
-	foreach (cell, riders)
-		((EarlyQuery *) lfirst(cell))->answer =
-			list_nth(results, list_length(statements) + foreach_current_index(cell));
+	foreach_ptr (EarlyQuery, query, riders)
+		query->answer = list_nth(results, list_length(statements) + foreach_current_index(query));
 	return list_truncate(results, list_length(statements));
 }
 

@@ -6,7 +6,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
 #include "lib/stringinfo.h"
 #include "mb/pg_wchar.h"
 #include "port/pg_bswap.h"
@@ -134,16 +133,14 @@ remote_sends_directly(const SourceColumn *column, Oid type, int32 typmod)
 static void
 check_field_types(RemoteReader *reader, const PGresult *result)
 {
-	ListCell *cell;
-
 	if (PQnfields(result) != list_length(reader->layout->fields))
 		report_bad_data(reader->base.source);
 
-	foreach (cell, reader->layout->fields)
+	foreach_ptr (const ScanField, field, reader->layout->fields)
 	{
-		const SourceColumn *column = ((ScanField *) lfirst(cell))->column;
+		const SourceColumn *column = field->column;
 
-		if (PQftype(result, foreach_current_index(cell)) != column->base_type)
+		if (PQftype(result, foreach_current_index(field)) != column->base_type)
 			report_changed_type(column);
 	}
 }
@@ -262,12 +259,10 @@ decode_row(RemoteReader *reader, Batch *batch)
 static void
 remember_position(RemoteReader *reader)
 {
-	ListCell *cell;
-
-	foreach (cell, reader->layout->position_fields)
+	foreach_int (place, reader->layout->position_fields)
 	{
-		StringInfo copy = &reader->position[foreach_current_index(cell)];
-		WireValue value = reader->row[lfirst_int(cell)];
+		StringInfo copy = &reader->position[foreach_current_index(place)];
+		WireValue value = reader->row[place];
 
 		resetStringInfo(copy);
 		if (value.data != NULL)
@@ -373,12 +368,11 @@ remote_last_position(Reader *base)
 {
 	RemoteReader *reader = (RemoteReader *) base;
 	List *position = NIL;
-	ListCell *cell;
 
-	foreach (cell, reader->layout->position_fields)
+	foreach_int (place, reader->layout->position_fields)
 		position =
-			lappend(position, position_text(list_nth(reader->layout->fields, lfirst_int(cell)),
-											&reader->position[foreach_current_index(cell)]));
+			lappend(position, position_text(list_nth(reader->layout->fields, place),
+											&reader->position[foreach_current_index(place)]));
 	return position;
 }
 

@@ -35,16 +35,10 @@ add_field(ScanLayout *layout, const SourceColumn *column, bool as_text)
 static int
 find_or_add_field(ScanLayout *layout, const SourceColumn *column)
 {
-	ListCell *cell;
-
-	foreach (cell, layout->fields)
-	{
-		const ScanField *field = lfirst(cell);
-
+	foreach_ptr (const ScanField, field, layout->fields)
 		if (strcmp(deparse_column(field->column), deparse_column(column)) == 0 &&
 			field->conversion == NULL)
-			return foreach_current_index(cell);
-	}
+			return foreach_current_index(field);
 	add_field(layout, column, true);
 	return list_length(layout->fields) - 1;
 }
@@ -54,7 +48,6 @@ build_layout(Scan *scan)
 {
 	const ScanRequest *request = &scan->request;
 	ScanLayout *layout = &scan->layout;
-	ListCell *cell;
 
 	layout->shape = request->shape;
 	layout->from_clause = deparse_from(request->table);
@@ -70,9 +63,9 @@ build_layout(Scan *scan)
 			deparse_conversion(column, getBaseType(wanted->atttypid), scan->reader->writers_zone);
 	}
 
-	foreach (cell, request->order)
+	foreach_ptr (const SourceColumn, candidate, request->order)
 		layout->position_fields =
-			lappend_int(layout->position_fields, find_or_add_field(layout, lfirst(cell)));
+			lappend_int(layout->position_fields, find_or_add_field(layout, candidate));
 }
 
 /* Nothing is sent to the source before scan_next_batch. */
@@ -123,13 +116,12 @@ sql_with_ordered_ties(const Scan *scan)
 	List *content = NIL;
 	List *outputs = NIL;
 	char *inner;
-	ListCell *cell;
 
-	foreach (cell, shape_read_names(request->shape))
-		content = lappend(content, source_column_find(request->table, lfirst(cell)));
-	foreach (cell, list_concat_copy(order, content))
-		if (!names_contain(outputs, deparse_column(lfirst(cell))))
-			outputs = lappend(outputs, deparse_column(lfirst(cell)));
+	foreach_ptr (const char, name, shape_read_names(request->shape))
+		content = lappend(content, source_column_find(request->table, name));
+	foreach_ptr (const SourceColumn, column, list_concat_copy(order, content))
+		if (!names_contain(outputs, deparse_column(column)))
+			outputs = lappend(outputs, deparse_column(column));
 	inner = limited_rows(
 		scan, psprintf("SELECT %s FROM %s", join_strings(outputs, ", "), scan->layout.from_clause));
 	return psprintf("%s ORDER BY %s%s%s",
@@ -197,14 +189,9 @@ char *
 order_signature(const List *order)
 {
 	List *parts = NIL;
-	ListCell *cell;
 
-	foreach (cell, order)
-	{
-		const SourceColumn *column = lfirst(cell);
-
+	foreach_ptr (const SourceColumn, column, order)
 		parts = lappend(parts, psprintf("%s %s", quote_identifier(column->name),
 										source_column_ordering(column)));
-	}
 	return join_strings(parts, ", ");
 }

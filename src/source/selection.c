@@ -17,11 +17,10 @@ static List *
 listed_items(const char *typed)
 {
 	List *items = typed ? split_column_list(typed) : NIL;
-	ListCell *cell;
 
-	foreach (cell, items)
-		if (*(char *) lfirst(cell) == '\0')
-			items = foreach_delete_current(items, cell);
+	foreach_ptr (char, name, items)
+		if (*name == '\0')
+			items = foreach_delete_current(items, name);
 	return items;
 }
 
@@ -50,15 +49,14 @@ columns_matching(const SourceTable *table, const char *typed)
 {
 	const char *name = find_typed_name(typed, source_column_names(table->columns));
 	List *columns = NIL;
-	ListCell *cell;
 
 	if (name != NULL)
 		return list_make1(source_column_find(table, name));
 	if (unquote(typed) != NULL || strpbrk(typed, "*?") == NULL)
 		return NIL;
-	foreach (cell, table->columns)
-		if (glob_matches(folded_name(typed), folded_name(((SourceColumn *) lfirst(cell))->name)))
-			columns = lappend(columns, lfirst(cell));
+	foreach_ptr (SourceColumn, column, table->columns)
+		if (glob_matches(folded_name(typed), folded_name(column->name)))
+			columns = lappend(columns, column);
 	return columns;
 }
 
@@ -108,19 +106,14 @@ choose_item(Selection *selection, char *item)
 	char *typed_alias = cut_alias(item);
 	List *aliases = typed_alias ? name_spellings(typed_alias) : list_make1(NULL);
 	bool is_glob = strpbrk(item, "*?") != NULL;
-	ListCell *cell;
 
 	if (aliases == NIL)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_NAME),
 						errmsg("invalid alias for column %s: \"%s\"", item, typed_alias),
 						errhint("Give a name of 1 to %d bytes.", NAMEDATALEN - 1)));
-	foreach (cell, match_item(selection, trim_spaces(item)))
-	{
-		SourceColumn *column = lfirst(cell);
-
+	foreach_ptr (SourceColumn, column, match_item(selection, trim_spaces(item)))
 		choose_column(selection, column,
 					  linitial(aliases) || is_glob ? linitial(aliases) : column->name);
-	}
 }
 
 /* Sets the table's columns, and returns the select list. */
@@ -189,14 +182,13 @@ source_select(Reader *reader, SourceTable *table, const Options *options)
 	Selection selection = {table};
 	SourceTable *selected;
 	char *outputs;
-	ListCell *cell;
 
 	if (columns == NULL && excluded == NULL && filter == NULL)
 		return table;
-	foreach (cell, listed_items(excluded))
-		selection.excluded = list_concat(selection.excluded, match_item(&selection, lfirst(cell)));
-	foreach (cell, listed_items(columns ? columns : "*"))
-		choose_item(&selection, lfirst(cell));
+	foreach_ptr (char, typed, listed_items(excluded))
+		selection.excluded = list_concat(selection.excluded, match_item(&selection, typed));
+	foreach_ptr (char, item, listed_items(columns ? columns : "*"))
+		choose_item(&selection, item);
 
 	selected = source_table_with(table, NIL, NULL);
 	outputs = join_strings(take_columns(selected, &selection), ", ");
@@ -217,11 +209,9 @@ place_of(const SourceTable *table, const SourceColumn *column)
 static bool
 is_selected(const SourceTable *table, ColumnPlace place)
 {
-	ListCell *cell;
-
-	foreach (cell, table->columns)
-		if (place_of(table, lfirst(cell)).table == place.table &&
-			place_of(table, lfirst(cell)).number == place.number)
+	foreach_ptr (const SourceColumn, column, table->columns)
+		if (place_of(table, column).table == place.table &&
+			place_of(table, column).number == place.number)
 			return true;
 	return false;
 }
@@ -231,11 +221,9 @@ List *
 selection_exclusions(const SourceTable *table)
 {
 	List *entries = NIL;
-	ListCell *cell;
 
-	foreach (cell, table->excluded)
+	foreach_ptr (const SourceColumn, column, table->excluded)
 	{
-		const SourceColumn *column = lfirst(cell);
 		ColumnPlace place = place_of(table, column);
 
 		if (!is_selected(table, place))
@@ -253,13 +241,11 @@ require_exclusion_holds(const SourceTable *table, const char *entry)
 	Oid was_in = (Oid) strtoul(entry, &name, 10);
 	long number = strtol(name, &name, 10);
 	bool name_is_gone;
-	ListCell *cell;
 
 	name += *name == ' ';
 	name_is_gone = !names_contain(source_column_names(table->excluded), name);
-	foreach (cell, table->columns)
+	foreach_ptr (const SourceColumn, column, table->columns)
 	{
-		const SourceColumn *column = lfirst(cell);
 		ColumnPlace place = place_of(table, column);
 
 		if (place.number == number &&
@@ -276,8 +262,6 @@ require_exclusion_holds(const SourceTable *table, const char *entry)
 void
 selection_require_exclusions_hold(const SourceTable *table, const List *exclusions)
 {
-	ListCell *cell;
-
-	foreach (cell, exclusions)
-		require_exclusion_holds(table, lfirst(cell));
+	foreach_ptr (const char, entry, exclusions)
+		require_exclusion_holds(table, entry);
 }

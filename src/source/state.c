@@ -62,12 +62,8 @@ source_state_continues_xids(const SourceState *before, const SourceState *now)
 void
 source_state_note_columns(SourceState *state, const List *columns)
 {
-	ListCell *cell;
-
-	foreach (cell, columns)
+	foreach_ptr (const SourceColumn, column, columns)
 	{
-		const SourceColumn *column = lfirst(cell);
-
 		state->column_types =
 			lappend(state->column_types,
 					psprintf("%s %s", column->name,
@@ -81,10 +77,8 @@ source_state_note_columns(SourceState *state, const List *columns)
 static bool
 has_all(const List *names, const List *wanted)
 {
-	ListCell *cell;
-
-	foreach (cell, wanted)
-		if (!names_contain(names, lfirst(cell)))
+	foreach_ptr (const char, name, wanted)
+		if (!names_contain(names, name))
 			return false;
 	return true;
 }
@@ -147,10 +141,9 @@ source_state_to_json(const SourceState *state)
 	const Witness *witness = &state->witness;
 	List *transactions = NIL;
 	List *members;
-	ListCell *cell;
 
-	foreach (cell, state->transactions)
-		transactions = lappend(transactions, transaction_to_json(lfirst(cell)));
+	foreach_ptr (const OpenTransaction, transaction, state->transactions)
+		transactions = lappend(transactions, transaction_to_json(transaction));
 
 	members = list_make4(document_text_member("identity", state->identity),
 						 document_text_member("started_at", state->started_at),
@@ -191,7 +184,6 @@ source_state_from_json(const char *json)
 {
 	SourceState *state;
 	Document *object;
-	ListCell *cell;
 
 	if (json == NULL)
 		return NULL;
@@ -223,7 +215,7 @@ source_state_from_json(const char *json)
 		.ledger.columns = document_texts(object, "ledger_columns"),
 		.ledger.form = document_text(object, "ledger_form"),
 	};
-	foreach (cell, document_objects(object, "transactions"))
-		state->transactions = lappend(state->transactions, transaction_from_json(lfirst(cell)));
+	foreach_ptr (Document, document, document_objects(object, "transactions"))
+		state->transactions = lappend(state->transactions, transaction_from_json(document));
 	return state;
 }

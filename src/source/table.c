@@ -36,10 +36,8 @@ source_table_wrap(SourceTable *table, const char *prefix, const char *suffix)
 bool
 source_table_has_gap(const SourceTable *table, FromGap gap)
 {
-	ListCell *cell;
-
-	foreach (cell, table->from)
-		if (((FromPart *) lfirst(cell))->gap == gap)
+	foreach_ptr (const FromPart, part, table->from)
+		if (part->gap == gap)
 			return true;
 	return false;
 }
@@ -47,22 +45,18 @@ source_table_has_gap(const SourceTable *table, FromGap gap)
 static SourceColumn *
 column_named_before(const SourceTable *table, const char *original_name)
 {
-	ListCell *cell;
-
-	foreach (cell, table->columns)
-		if (same_text(((SourceColumn *) lfirst(cell))->original_name, original_name))
-			return lfirst(cell);
+	foreach_ptr (SourceColumn, column, table->columns)
+		if (same_text(column->original_name, original_name))
+			return column;
 	return NULL;
 }
 
 static SourceColumn *
 column_with_number(const SourceTable *table, AttrNumber number)
 {
-	ListCell *cell;
-
-	foreach (cell, table->columns)
-		if (((SourceColumn *) lfirst(cell))->number == number)
-			return lfirst(cell);
+	foreach_ptr (SourceColumn, column, table->columns)
+		if (column->number == number)
+			return column;
 	return NULL;
 }
 
@@ -71,11 +65,9 @@ static List *
 key_passed_on(const SourceTable *table, const List *key)
 {
 	List *columns = NIL;
-	ListCell *cell;
 
-	foreach (cell, key)
-		columns =
-			lappend(columns, column_with_number(table, ((SourceColumn *) lfirst(cell))->number));
+	foreach_ptr (const SourceColumn, column, key)
+		columns = lappend(columns, column_with_number(table, column->number));
 	return list_member_ptr(columns, NULL) ? NIL : columns;
 }
 
@@ -83,13 +75,11 @@ key_passed_on(const SourceTable *table, const List *key)
 void
 source_table_keep_keys(SourceTable *table, const SourceTable *base)
 {
-	ListCell *cell;
-
 	table->primary_key = key_passed_on(table, base->primary_key);
 	table->unique_keys = NIL;
-	foreach (cell, base->unique_keys)
+	foreach_ptr (const List, list, base->unique_keys)
 	{
-		List *key = key_passed_on(table, lfirst(cell));
+		List *key = key_passed_on(table, list);
 
 		if (key != NIL)
 			table->unique_keys = lappend(table->unique_keys, key);
@@ -100,11 +90,9 @@ source_table_keep_keys(SourceTable *table, const SourceTable *base)
 SourceColumn *
 source_column_find(const SourceTable *table, const char *name)
 {
-	ListCell *cell;
-
-	foreach (cell, table->columns)
-		if (strcmp(((SourceColumn *) lfirst(cell))->name, name) == 0)
-			return lfirst(cell);
+	foreach_ptr (SourceColumn, column, table->columns)
+		if (strcmp(column->name, name) == 0)
+			return column;
 	return NULL;
 }
 
@@ -114,11 +102,10 @@ source_column_as_typed(const SourceTable *table, const char *typed)
 {
 	const char *name = find_typed_name(typed, source_column_names(table->columns));
 	SourceColumn *column = name ? source_column_find(table, name) : NULL;
-	ListCell *cell;
 
-	foreach (cell, name_spellings(typed))
+	foreach_ptr (const char, spelling, name_spellings(typed))
 		if (column == NULL)
-			column = column_named_before(table, lfirst(cell));
+			column = column_named_before(table, spelling);
 	return column;
 }
 
@@ -165,10 +152,9 @@ List *
 source_column_names(const List *columns)
 {
 	List *names = NIL;
-	ListCell *cell;
 
-	foreach (cell, columns)
-		names = lappend(names, ((SourceColumn *) lfirst(cell))->name);
+	foreach_ptr (const SourceColumn, column, columns)
+		names = lappend(names, column->name);
 	return names;
 }
 
@@ -176,10 +162,9 @@ List *
 source_column_types(const List *columns)
 {
 	List *labels = NIL;
-	ListCell *cell;
 
-	foreach (cell, columns)
-		labels = lappend(labels, ((SourceColumn *) lfirst(cell))->type_label);
+	foreach_ptr (const SourceColumn, column, columns)
+		labels = lappend(labels, column->type_label);
 	return labels;
 }
 
@@ -208,17 +193,14 @@ source_column_order_bytewise(SourceColumn *column)
 List *
 source_row_identity(const SourceTable *table)
 {
-	ListCell *key;
-	ListCell *cell;
-
-	foreach (key, table->unique_keys)
+	foreach_ptr (List, key, table->unique_keys)
 	{
 		bool not_null = true;
 
-		foreach (cell, (List *) lfirst(key))
-			not_null &= ((SourceColumn *) lfirst(cell))->not_null;
+		foreach_ptr (const SourceColumn, column, key)
+			not_null &= column->not_null;
 		if (not_null)
-			return lfirst(key);
+			return key;
 	}
 	return NIL;
 }

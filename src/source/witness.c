@@ -13,10 +13,9 @@ static char *
 version_expression(const WitnessColumns *columns)
 {
 	List *values = NIL;
-	ListCell *cell;
 
-	foreach (cell, columns->content)
-		values = lappend(values, deparse_column(lfirst(cell)));
+	foreach_ptr (const SourceColumn, column, columns->content)
+		values = lappend(values, deparse_column(column));
 	if (columns->cursor->table->shows_xmin)
 		values = lappend(values, "s.xmin");
 	return checksum_of_values(values);
@@ -38,13 +37,12 @@ witness_choose(const WitnessColumns *columns, const char *cursor_value)
 	List *outputs = list_make1(version_expression(columns));
 	Witness witness = {0};
 	TextRows *rows;
-	ListCell *cell;
 
 	if (cursor_value == NULL)
 		return witness;
 
-	foreach (cell, columns->key)
-		outputs = lappend(outputs, deparse_as_text(lfirst(cell), deparse_column(lfirst(cell))));
+	foreach_ptr (const SourceColumn, column, columns->key)
+		outputs = lappend(outputs, deparse_as_text(column, deparse_column(column)));
 	rows = reader_query(cursor->reader, QUERY_DATA,
 						psprintf("SELECT %s FROM %s WHERE %s LIMIT 1", join_strings(outputs, ", "),
 								 deparse_from(cursor_from_value(cursor, cursor_value)->table),

@@ -62,11 +62,10 @@ uint64
 xids_lowest_ended(const XidSnapshot *before, const XidSnapshot *now)
 {
 	uint64 lowest = xids_first_unseen(before);
-	ListCell *cell;
 
-	foreach (cell, before->running)
-		if (!names_contain(now->running, lfirst(cell)))
-			return Min(lowest, xid_from_text(lfirst(cell)));
+	foreach_ptr (const char, name, before->running)
+		if (!names_contain(now->running, name))
+			return Min(lowest, xid_from_text(name));
 	return lowest;
 }
 
@@ -110,10 +109,9 @@ char *
 xids_written_after(const Reader *reader, const XidSnapshot *snapshot)
 {
 	List *running = NIL;
-	ListCell *cell;
 
-	foreach (cell, snapshot->running)
-		running = lappend(running, int_to_text((uint32) xid_from_text(lfirst(cell))));
+	foreach_ptr (const char, xid, snapshot->running)
+		running = lappend(running, int_to_text((uint32) xid_from_text(xid)));
 	return psprintf("(%s OR s.xmin OPERATOR(pg_catalog.=) ANY ('{%s}'::pg_catalog.xid[]))",
 					xids_written_since(reader, xids_first_unseen(snapshot)),
 					join_strings(running, ","));

@@ -4,15 +4,14 @@
 #include "postgres.h"
 
 #include "catalog/pg_class.h"
-#include "catalog/pg_type.h"
 #include "utils/builtins.h"
 
 #include "capture/cursor/guarantee.h"
 #include "capture/cursor/pass.h"
 #include "source/deparse.h"
 #include "source/describe.h"
+#include "stream/inspect.h"
 #include "stream/kinds.h"
-#include "stream/validate.h"
 
 #define RECENT_ROWS 10000
 

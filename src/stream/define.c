@@ -33,12 +33,12 @@ require_fitting_options(const Stream *stream)
 						errhint("Drop it, and create it anew.")));
 
 	for (OptionId id = 0; id < OPTION_COUNT; id++)
-		if (option_is_of_dynamic_table(id) && stream->options.values[id] != NULL)
+		if (option_has(id, OF_DYNAMIC) && stream->options.values[id] != NULL)
 			ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 							errmsg("option \"%s\" is for dynamic tables", option_name(id)),
 							errhint("Leave it out, or use incsync_create_dynamic_table.")));
-	for (OptionId id = 0; id < OPTION_COUNT; id++)
-		if (option_is_of_group(id) && !stream->is_group && stream->options.values[id] != NULL)
+		else if (option_has(id, OF_GROUP) && !stream->is_group &&
+				 stream->options.values[id] != NULL)
 			ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 							errmsg("option \"%s\" is for groups, and stream \"%s\" is none",
 								   option_name(id), stream_name(stream)),
@@ -48,11 +48,9 @@ require_fitting_options(const Stream *stream)
 static void
 report_members(const Stream *group, bool adopts_tables)
 {
-	ListCell *cell;
-
-	foreach (cell, rediscover(group, adopts_tables))
+	foreach_ptr (const Discovery, discovery, rediscover(group, adopts_tables))
 	{
-		const Warning *warning = discovery_warning(lfirst(cell));
+		const Warning *warning = discovery_warning(discovery);
 
 		ereport(warning->is_routine ? NOTICE : WARNING,
 				(errmsg("stream \"%s\": %s", stream_name(group), warning->message)));
@@ -122,11 +120,9 @@ static void
 pass_on_to_members(const Stream *group)
 {
 	List *tables = tables_if_needed(group, &group->options);
-	ListCell *cell;
 
-	foreach (cell, lock_members(group))
+	foreach_ptr (const Stream, before, lock_members(group))
 	{
-		const Stream *before = lfirst(cell);
 		Stream after = *before;
 
 		member_inherit(&after, group, member_columns(before, tables), group->options.given);
@@ -217,15 +213,14 @@ draft_transform(const Stream *stream, const char *sql)
 {
 	Options checked = {0};
 	Revision *revision = revision_of_session(sql);
-	ListCell *cell;
 
 	options_set(&checked, OPT_TRANSFORM, sql);
 	transform_check_syntax(sql);
 	if (!stream->is_group)
 		check_draft(stream, revision);
-	foreach (cell, stream->is_group ? streams_of_group(stream) : NIL)
-		if (!names_contain(((Stream *) lfirst(cell))->overridden, option_name(OPT_TRANSFORM)))
-			check_draft(lfirst(cell), revision);
+	foreach_ptr (const Stream, member, stream->is_group ? streams_of_group(stream) : NIL)
+		if (!names_contain(member->overridden, option_name(OPT_TRANSFORM)))
+			check_draft(member, revision);
 	revision_insert(stream_name(stream), revision);
 	return revision->number;
 }
@@ -257,13 +252,11 @@ remove_stream(const Stream *stream)
 void
 drop_stream(const Stream *stream)
 {
-	ListCell *cell;
-
 	if (stream_is_dynamic(stream))
 		dynamic_drop(stream);
 	if (stream->group_id != 0)
 		exclude_from_group(stream);
-	foreach (cell, stream->is_group ? lock_members(stream) : NIL)
-		remove_stream(lfirst(cell));
+	foreach_ptr (const Stream, member, stream->is_group ? lock_members(stream) : NIL)
+		remove_stream(member);
 	remove_stream(stream);
 }

@@ -5,7 +5,6 @@
 
 #include "miscadmin.h"
 #include "pgtime.h"
-#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
 #include "common/compat.h"
@@ -16,14 +15,13 @@
 #include "schedule/edit.h"
 #include "schedule/shmem.h"
 #include "stream/dynamic.h"
-#include "stream/kinds.h"
 #include "stream/resolve.h"
 
 static void
 require_fitting_options(const Options *options)
 {
 	for (OptionId id = 0; id < OPTION_COUNT; id++)
-		if (options->given[id] && !option_fits_dynamic_table(id))
+		if (options->given[id] && !option_has(id, OF_DYNAMIC | ALSO_DYNAMIC | OF_SCHEDULE))
 			ereport(ERROR,
 					(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 					 errmsg("option \"%s\" does not apply to a dynamic table", option_name(id)),

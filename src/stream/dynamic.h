@@ -5,7 +5,7 @@
 #define INCSYNC_STREAM_DYNAMIC_H
 
 #include "run/methods.h"
-#include "stream/preview.h"
+#include "stream/inspect.h"
 
 extern void dynamic_define(const Options *options);
 extern void dynamic_redefine(const Stream *before, Stream *after);

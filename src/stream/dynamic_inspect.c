@@ -3,8 +3,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
-
 #include "common/error.h"
 #include "common/query.h"
 #include "dynamic/objects.h"
@@ -27,15 +25,13 @@ dynamic_explain(const Stream *stream)
 	List *lines = list_make2(psprintf("Dynamic table: %s", plan->result.name),
 							 psprintf("Refresh: %s", describe_mode(plan)));
 	Workspace listing = {0};
-	ListCell *cell;
 
 	if (plan->algebra != NULL && why_rebuild != NULL)
 		lines =
 			lappend(lines, psprintf("The next refresh computes all rows, because %s", why_rebuild));
-	foreach (cell, plan->algebra ? plan->algebra->sources : NIL)
-		lines = lappend(lines, psprintf("Changes of %s: in %s",
-										relation_sql_name(((Source *) lfirst(cell))->table),
-										((Source *) lfirst(cell))->log));
+	foreach_ptr (const Source, source, plan->algebra ? plan->algebra->sources : NIL)
+		lines = lappend(
+			lines, psprintf("Changes of %s: in %s", relation_sql_name(source->table), source->log));
 	(plan->algebra ? refresh_incrementally : refresh_from_query)(&listing, plan, &(RunCounts){0});
 	role_leave(caller);
 	return list_concat(lines, listing.statements);

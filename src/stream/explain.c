@@ -10,7 +10,7 @@
 #include "run/evolve.h"
 #include "run/order.h"
 #include "stream/dynamic.h"
-#include "stream/explain.h"
+#include "stream/inspect.h"
 #include "stream/kinds.h"
 
 static char *
@@ -37,11 +37,10 @@ describe_transfer(const StreamPlan *plan, const Scan *scan)
 {
 	const char *way = plan->reader->source ? "binary COPY" : "in-process";
 	List *as_text = NIL;
-	ListCell *cell;
 
-	foreach (cell, scan_layout(scan)->fields)
-		if (((ScanField *) lfirst(cell))->as_text)
-			as_text = lappend(as_text, ((ScanField *) lfirst(cell))->column->name);
+	foreach_ptr (const ScanField, field, scan_layout(scan)->fields)
+		if (field->as_text)
+			as_text = lappend(as_text, field->column->name);
 	return psprintf("Transfer: %s%s%s", way, as_text ? "; as text: " : "",
 					join_identifiers(as_text));
 }
@@ -136,7 +135,6 @@ describe_run(const Stream *stream)
 	PassRequest preparation = {0};
 	Checkpoint *checkpoint = pass_prepare(plan, &preparation);
 	List *lines = NIL;
-	ListCell *cell;
 
 	if (!stream_follows_log(stream) || checkpoint->value == NULL)
 		lines = describe_pass(plan, checkpoint);
@@ -147,8 +145,8 @@ describe_run(const Stream *stream)
 						   plan->table->is_query ? "a query" : plan->table->sql_name,
 						   reader_label(plan->reader)),
 				  lines);
-	foreach (cell, list_concat(schema_warnings(plan), preparation.warnings))
-		lines = lappend(lines, psprintf("Warning: %s", ((Warning *) lfirst(cell))->message));
+	foreach_ptr (const Warning, warning, list_concat(schema_warnings(plan), preparation.warnings))
+		lines = lappend(lines, psprintf("Warning: %s", warning->message));
 	plan_close(plan);
 	return lines;
 }

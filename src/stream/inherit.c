@@ -34,15 +34,14 @@ choose_cursor(const Stream *member, const Stream *group, const List *columns)
 {
 	const char *named = stream_option(group, OPT_CURSOR_COLUMN);
 	const char *found = named ? find_cursor(named, columns) : NULL;
-	ListCell *cell;
 
 	if (found != NULL || !capture_of(member)->follows_cursor)
 		return found;
 	if (columns == NIL && member->id != 0)
 		return stream_option(member, OPT_CURSOR_COLUMN);
 
-	foreach (cell, split_column_list(stream_option(group, OPT_FALLBACK_CURSOR)))
-		if ((found = find_cursor(lfirst(cell), columns)) != NULL)
+	foreach_ptr (const char, typed, split_column_list(stream_option(group, OPT_FALLBACK_CURSOR)))
+		if ((found = find_cursor(typed, columns)) != NULL)
 			return found;
 	ereport(ERROR,
 			(errcode(ERRCODE_UNDEFINED_COLUMN),
@@ -67,10 +66,9 @@ static const char *
 choose_key(const Stream *group, const List *columns)
 {
 	const char *key = stream_option(group, OPT_UPSERT_KEY);
-	ListCell *cell;
 
-	foreach (cell, key ? split_column_list(key) : NIL)
-		if (find_typed_name(lfirst(cell), columns) == NULL)
+	foreach_ptr (const char, typed, key ? split_column_list(key) : NIL)
+		if (find_typed_name(typed, columns) == NULL)
 			return NULL;
 	return key;
 }
@@ -144,7 +142,7 @@ member_inherit(Stream *member, const Stream *group, const List *columns, const b
 {
 	for (OptionId id = 0; id < OPTION_COUNT; id++)
 		if (changed[id] && id != OPT_SOURCE_TABLE && id != OPT_CURSOR_COLUMN &&
-			id != OPT_LOOKBACK && !option_is_of_group(id) && !option_is_of_schedule(id))
+			id != OPT_LOOKBACK && !option_has(id, OF_GROUP | OF_SCHEDULE))
 			inherit_option(member, group, id, columns);
 
 	/* These depend on the mode, and the second on the first. */
@@ -173,7 +171,7 @@ member_override(Stream *member, const Stream *group, const List *columns)
 							option_name(id)),
 					 errhint("Change it for the group, or create a stream for this table.")));
 
-		if (given.given[id] ? given.values[id] != NULL && !option_is_of_schedule(id)
+		if (given.given[id] ? given.values[id] != NULL && !option_has(id, OF_SCHEDULE)
 							: names_contain(member->overridden, option_name(id)))
 			overridden = lappend(overridden, pstrdup(option_name(id)));
 	}

@@ -34,13 +34,12 @@ pick_capture(const Stream *stream)
 	return strcmp(mode, "full") == 0 ? &full_capture : &cursor_capture;
 }
 
-/* The last accepts all. */
 static const DestinationMethods *
 pick_destination(const Stream *stream)
 {
 	int place = 0;
 
-	while (!destinations[place]->accepts(stream))
+	while (destinations[place]->accepts != NULL && !destinations[place]->accepts(stream))
 		place++;
 	return destinations[place];
 }

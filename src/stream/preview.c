@@ -4,11 +4,9 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
-#include "catalog/pg_type.h"
 #include "funcapi.h"
 #include "nodes/makefuncs.h"
 #include "utils/fmgroids.h"
-#include "utils/memutils.h"
 
 #include "capture/cursor/pass.h"
 #include "common/stage.h"
@@ -16,8 +14,8 @@
 #include "run/order.h"
 #include "source/types.h"
 #include "stream/dynamic.h"
+#include "stream/inspect.h"
 #include "stream/kinds.h"
-#include "stream/preview.h"
 
 #define READ_AHEAD_FACTOR 10
 
@@ -93,15 +91,14 @@ static RowShape *
 shape_of_columns(const StreamPlan *plan, const List *columns)
 {
 	RowShape *shape = palloc(sizeof(RowShape));
-	ListCell *cell;
 
 	*shape = (RowShape){CreateTemplateTupleDesc(list_length(columns))};
-	foreach (cell, columns)
+	foreach_ptr (const SourceColumn, column, columns)
 	{
-		LocalType local = local_type_of(plan->reader, lfirst(cell));
+		LocalType local = local_type_of(plan->reader, column);
 
-		TupleDescInitEntry(shape->columns, (AttrNumber) ++shape->nread,
-						   ((SourceColumn *) lfirst(cell))->name, local.type, local.typmod, 0);
+		TupleDescInitEntry(shape->columns, (AttrNumber) ++shape->nread, column->name, local.type,
+						   local.typmod, 0);
 	}
 	return shape;
 }

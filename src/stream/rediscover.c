@@ -79,12 +79,11 @@ static bool
 group_covers(const Stream *group, const TableName *name)
 {
 	const char *excluded = stream_option(group, OPT_EXCLUDE_TABLES);
-	ListCell *cell;
 
 	if (!pattern_matches_table(stream_option(group, OPT_SOURCE_TABLE), name))
 		return false;
-	foreach (cell, excluded ? split_column_list(excluded) : NIL)
-		if (*(char *) lfirst(cell) != '\0' && pattern_matches_table(lfirst(cell), name))
+	foreach_ptr (char, typed, excluded ? split_column_list(excluded) : NIL)
+		if (*typed != '\0' && pattern_matches_table(typed, name))
 			return false;
 	return true;
 }
@@ -94,10 +93,9 @@ is_copy_of_another(const Stream *group, const BaseTable *table, const List *copy
 				   const List *members)
 {
 	char *name = table_sql_name(&table->name);
-	ListCell *cell;
 
-	foreach (cell, members)
-		if (((const Stream *) lfirst(cell))->destination == table->oid)
+	foreach_ptr (const Stream, stream, members)
+		if (stream->destination == table->oid)
 			return true;
 	return names_contain(copy_names, pattern_has_schema(stream_option(group, OPT_DESTINATION))
 										 ? name
@@ -110,11 +108,10 @@ without_own_copies(const Stream *group, List *tables)
 {
 	const List *members = streams_of_group(group);
 	List *copy_names = NIL;
-	ListCell *cell;
 
-	foreach (cell, tables)
+	foreach_ptr (BaseTable, table, tables)
 	{
-		const TableName *name = &((BaseTable *) lfirst(cell))->name;
+		const TableName *name = &table->name;
 		char *copy =
 			template_expand(stream_option(group, OPT_DESTINATION), stream_name(group), name);
 
@@ -122,9 +119,9 @@ without_own_copies(const Stream *group, List *tables)
 			strcmp(copy, quote_identifier(name->table)) != 0)
 			copy_names = lappend(copy_names, copy);
 	}
-	foreach (cell, tables)
-		if (is_copy_of_another(group, lfirst(cell), copy_names, members))
-			tables = foreach_delete_current(tables, cell);
+	foreach_ptr (const BaseTable, table, tables)
+		if (is_copy_of_another(group, table, copy_names, members))
+			tables = foreach_delete_current(tables, table);
 	return tables;
 }
 
@@ -136,20 +133,18 @@ group_list_tables(const Stream *group)
 	StreamPlan *plan = plan_connect(group);
 	bool is_this_database;
 	List *tables = discover_base_tables(plan->reader, &is_this_database);
-	ListCell *cell;
 
 	plan_close(plan);
 	role_leave(caller);
 
-	foreach (cell, tables)
-		if (!pattern_matches_table(stream_option(group, OPT_SOURCE_TABLE),
-								   &((BaseTable *) lfirst(cell))->name))
-			tables = foreach_delete_current(tables, cell);
+	foreach_ptr (BaseTable, table, tables)
+		if (!pattern_matches_table(stream_option(group, OPT_SOURCE_TABLE), &table->name))
+			tables = foreach_delete_current(tables, table);
 	if (is_this_database && stream_writes_table(group))
 		tables = without_own_copies(group, tables);
-	foreach (cell, tables)
-		if (!group_covers(group, &((BaseTable *) lfirst(cell))->name))
-			tables = foreach_delete_current(tables, cell);
+	foreach_ptr (BaseTable, table, tables)
+		if (!group_covers(group, &table->name))
+			tables = foreach_delete_current(tables, table);
 	return tables;
 }
 
@@ -158,16 +153,11 @@ const List *
 member_columns(const Stream *member, const List *tables)
 {
 	const TableName *own = linitial(table_name_spellings(stream_option(member, OPT_SOURCE_TABLE)));
-	ListCell *cell;
 
-	foreach (cell, tables)
-	{
-		const BaseTable *table = lfirst(cell);
-
+	foreach_ptr (const BaseTable, table, tables)
 		if (strcmp(table->name.table, own->table) == 0 &&
 			same_text(table->name.schema, own->schema))
 			return table->columns;
-	}
 	return member->source_columns;
 }
 
@@ -197,7 +187,6 @@ look_at_destination(const Search *search, const Stream *member)
 	RoleSwitch caller = stream_act_as_owner(member);
 	Stream probe = *member;
 	List *others;
-	ListCell *cell;
 
 	probe.destination = destination_find(stream_option(member, OPT_DESTINATION));
 	role_leave(caller);
@@ -206,10 +195,8 @@ look_at_destination(const Search *search, const Stream *member)
 		return false;
 
 	others = streams_sharing_destination(&probe);
-	foreach (cell, others)
+	foreach_ptr (const Stream, other, others)
 	{
-		const Stream *other = lfirst(cell);
-
 		if (streams_do_the_same(&probe, other))
 			return true;
 		if (other->group_id == member->group_id)
@@ -349,11 +336,9 @@ replace_cursor(Search *search, const Stream *member, const BaseTable *table)
 static const Stream *
 find_member(const List *members, const char *table)
 {
-	ListCell *cell;
-
-	foreach (cell, members)
-		if (strcmp(stream_option(lfirst(cell), OPT_SOURCE_TABLE), table) == 0)
-			return lfirst(cell);
+	foreach_ptr (Stream, stream, members)
+		if (strcmp(stream_option(stream, OPT_SOURCE_TABLE), table) == 0)
+			return stream;
 	return NULL;
 }
 
@@ -373,25 +358,19 @@ compare_absences(Search *search, const List *present)
 {
 	List *members = NIL;
 	Document *previous = search->left_out;
-	ListCell *cell;
 
-	foreach (cell, search->absences)
-		members = lappend(members, document_text_member(((Discovery *) lfirst(cell))->table,
-														((Discovery *) lfirst(cell))->detail));
+	foreach_ptr (const Discovery, discovery, search->absences)
+		members = lappend(members, document_text_member(discovery->table, discovery->detail));
 	group_save_left_out(search->group, document_object(members));
 
-	foreach (cell, search->absences)
-	{
-		Discovery *absence = lfirst(cell);
-
+	foreach_ptr (Discovery, absence, search->absences)
 		if (!same_text(absence->detail, document_text(previous, absence->table)) &&
 			!same_text(absence->detail, HAS_OWN_STREAM))
 			search->discoveries = lappend(search->discoveries, absence);
-	}
-	foreach (cell, present)
-		if (document_text(previous, stream_option(lfirst(cell), OPT_SOURCE_TABLE)) != NULL)
+	foreach_ptr (const Stream, stream, present)
+		if (document_text(previous, stream_option(stream, OPT_SOURCE_TABLE)) != NULL)
 			search->discoveries =
-				lappend(search->discoveries, wake_stream(lfirst(cell), search->starts_new_members));
+				lappend(search->discoveries, wake_stream(stream, search->starts_new_members));
 }
 
 /* Members go first, since one may hold the destination of a new table. */
@@ -402,25 +381,23 @@ rediscover_group(const Stream *group, bool adopts_tables)
 					 adopts_tables, stream_health(group->id)->schedule != NULL};
 	List *new_tables = NIL;
 	List *present = NIL;
-	ListCell *cell;
 
-	foreach (cell, group_list_tables(group))
+	foreach_ptr (BaseTable, table, group_list_tables(group))
 	{
-		const Stream *member =
-			find_member(search.members, table_sql_name(&((BaseTable *) lfirst(cell))->name));
+		const Stream *member = find_member(search.members, table_sql_name(&table->name));
 
 		if (member == NULL)
-			new_tables = lappend(new_tables, lfirst(cell));
+			new_tables = lappend(new_tables, table);
 		else
 			present = lappend(present, unconstify(Stream *, member));
-		if (member != NULL && member_has_lost_cursor(member, ((BaseTable *) lfirst(cell))->columns))
-			replace_cursor(&search, member, lfirst(cell));
+		if (member != NULL && member_has_lost_cursor(member, table->columns))
+			replace_cursor(&search, member, table);
 	}
 
-	foreach (cell, list_difference_ptr(search.members, present))
-		give_up_member(&search, lfirst(cell));
-	foreach (cell, new_tables)
-		add_member(&search, lfirst(cell));
+	foreach_ptr (const Stream, stream, list_difference_ptr(search.members, present))
+		give_up_member(&search, stream);
+	foreach_ptr (const BaseTable, table, new_tables)
+		add_member(&search, table);
 	compare_absences(&search, present);
 	return search.discoveries;
 }
@@ -454,14 +431,12 @@ rediscover_table(const Stream *stream)
 static void
 release_source(const Stream *stream)
 {
-	ListCell *cell;
-
-	foreach (cell,
-			 stream->is_group ? streams_of_group(stream) : list_make1(unconstify(Stream *, stream)))
-		if (capture_of(lfirst(cell))->release_source != NULL &&
-			stream_health(((Stream *) lfirst(cell))->id)->table_missing)
+	foreach_ptr (Stream, member,
+				 stream->is_group ? streams_of_group(stream)
+								  : list_make1(unconstify(Stream *, stream)))
+		if (capture_of(member)->release_source != NULL && stream_health(member->id)->table_missing)
 		{
-			capture_of(lfirst(cell))->release_source(lfirst(cell));
+			capture_of(member)->release_source(member);
 			return;
 		}
 }
@@ -484,11 +459,10 @@ Next
 update_definition_for_run(Attempt *attempt)
 {
 	const Stream *stream = attempt->stream;
-	ListCell *cell;
 
 	if (stream->is_group && stream_health(stream->id)->rediscover_at <= GetCurrentTimestamp())
-		foreach (cell, rediscover(stream_reload(stream->id), false))
-			run_warn(attempt->run, discovery_warning(lfirst(cell)));
+		foreach_ptr (const Discovery, discovery, rediscover(stream_reload(stream->id), false))
+			run_report(attempt->run, discovery_warning(discovery));
 	if (stream->is_group)
 		return NEXT_NOTHING;
 	if (!stream->is_unchecked)

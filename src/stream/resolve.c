@@ -25,10 +25,10 @@
 #include "source/describe.h"
 #include "source/discover.h"
 #include "stream/define.h"
+#include "stream/inspect.h"
 #include "stream/kinds.h"
 #include "stream/resolve.h"
 #include "stream/rules.h"
-#include "stream/validate.h"
 
 void
 require_free_name(const Stream *stream)
@@ -240,12 +240,9 @@ resolve_cursor(Stream *stream, const StreamPlan *plan)
 static void
 replace_member(Stream *stream)
 {
-	ListCell *cell;
-
-	foreach (cell, stream->group_id == 0 ? streams_sharing_destination(stream) : NIL)
+	foreach_ptr (const Stream, other,
+				 stream->group_id == 0 ? streams_sharing_destination(stream) : NIL)
 	{
-		const Stream *other = lfirst(cell);
-
 		if (other->group_id == 0 || !streams_do_the_same(stream, other) ||
 			!has_privs_of_role(stream->owner, other->owner))
 			continue;

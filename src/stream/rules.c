@@ -28,11 +28,11 @@ require_options_fit_methods(const Stream *stream)
 					  "For files, put file:// before the path.");
 	for (OptionId id = 0; id < OPTION_COUNT; id++)
 	{
-		if (stream->options.values[id] != NULL && option_is_of_log(id) &&
+		if (stream->options.values[id] != NULL && option_has(id, OF_LOG) &&
 			!stream_follows_log(stream))
 			refuse_stream(stream, psprintf("have option \"%s\"", option_name(id)),
 						  "That is for mode log.", "Leave it out, or set it to null.");
-		if (stream->options.values[id] != NULL && option_is_of_files(id) &&
+		if (stream->options.values[id] != NULL && option_has(id, OF_FILES) &&
 			!destination->takes_file_options)
 			refuse_stream(
 				stream, psprintf("have option \"%s\"", option_name(id)),
@@ -107,10 +107,8 @@ require_steady_outputs(const StreamPlan *plan)
 void
 require_own_history(const Stream *stream)
 {
-	ListCell *cell;
-
-	foreach (cell, streams_sharing_destination(stream))
-		if (stream_keeping(stream) != KEEP_LATEST || stream_keeping(lfirst(cell)) != KEEP_LATEST)
+	foreach_ptr (const Stream, other, streams_sharing_destination(stream))
+		if (stream_keeping(stream) != KEEP_LATEST || stream_keeping(other) != KEEP_LATEST)
 			refuse_stream(
 				stream,
 				psprintf("share %s with another stream", relation_sql_name(stream->destination)),
@@ -122,10 +120,8 @@ require_own_history(const Stream *stream)
 void
 require_no_deleting_neighbour(const Stream *stream)
 {
-	ListCell *cell;
-
-	foreach (cell, streams_sharing_destination(stream))
-		if (stream_removes_rows(lfirst(cell)))
+	foreach_ptr (const Stream, other, streams_sharing_destination(stream))
+		if (stream_removes_rows(other))
 			ereport(
 				ERROR,
 				(errcode(ERRCODE_OBJECT_IN_USE),
@@ -150,7 +146,6 @@ warn_of_lossy_query(const StreamPlan *plan)
 	const Stream *stream = plan->stream;
 	const char *sql = stream_option(stream, OPT_QUERY);
 	bool is_exclusive = false;
-	ListCell *cell;
 
 	if (plan->table->has_limit && capture_of(stream)->follows_cursor)
 		ereport(
@@ -161,9 +156,8 @@ warn_of_lossy_query(const StreamPlan *plan)
 			 errhint("To read less at a time, use option max_run_rows.")));
 	if (!query_has_variable(stream_option(stream, OPT_QUERY), VALUE_VARIABLE))
 		return;
-	foreach (cell, user_sql_split("query", sql))
+	foreach_ptr (const SqlPiece, piece, user_sql_split("query", sql))
 	{
-		const SqlPiece *piece = lfirst(cell);
 		const char *text = trim_spaces(piece->text);
 
 		is_exclusive |= same_text(piece->variable, VALUE_VARIABLE) && text[0] != '\0' &&

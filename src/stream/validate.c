@@ -10,8 +10,8 @@
 #include "run/failure.h"
 #include "run/order.h"
 #include "stream/dynamic.h"
+#include "stream/inspect.h"
 #include "stream/kinds.h"
-#include "stream/validate.h"
 #include "transform/apply.h"
 
 typedef struct Trial
@@ -144,13 +144,11 @@ validate_stream(const Stream *stream)
 	Validation validation = {stream};
 	List *findings = NIL;
 	int unproven = 0;
-	ListCell *cell;
 
 	if (stream_is_dynamic(stream))
 		return dynamic_validate(stream);
-	foreach (cell, checks_of(stream, false))
+	foreach_ptr (const Check, check, checks_of(stream, false))
 	{
-		const Check *check = lfirst(cell);
 		Trial trial = {&validation, check, "not checked until the above is fixed"};
 		ErrorData *error = check->needs & unproven ? NULL : try_check(&trial);
 		Verdict verdict = check->needs & unproven ? VERDICT_UNKNOWN
@@ -172,11 +170,9 @@ void
 require_valid_plan(StreamPlan *plan)
 {
 	Validation validation = {plan->stream, plan};
-	ListCell *cell;
 
-	foreach (cell, checks_of(plan->stream, true))
+	foreach_ptr (const Check, check, checks_of(plan->stream, true))
 	{
-		const Check *check = lfirst(cell);
 		ErrorData *error = try_check(&(Trial){&validation, check});
 
 		if (error != NULL && !check->is_of_source)

@@ -8,8 +8,8 @@
 #include "run/deletes.h"
 #include "run/failure.h"
 #include "stream/dynamic.h"
+#include "stream/inspect.h"
 #include "stream/kinds.h"
-#include "stream/verify.h"
 
 typedef struct Verifier
 {

@@ -6,7 +6,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parsetree.h"
@@ -44,19 +43,14 @@ refuse(const char *construct)
 static Lineage
 trace_entry(Tracer *tracer, const RangeTblEntry *entry)
 {
-	ListCell *cell;
-
 	if (entry->rtekind == RTE_SUBQUERY)
 		return trace_query(tracer, entry->subquery);
 	/* The parser sorts WITH queries so that this one has been traced, in its own scope. */
 	if (entry->rtekind == RTE_CTE)
-		foreach (cell, ((Query *) list_nth(tracer->queries, (int) entry->ctelevelsup))->cteList)
-		{
-			const CommonTableExpr *with = lfirst(cell);
-
+		foreach_ptr (const CommonTableExpr, with,
+					 ((Query *) list_nth(tracer->queries, (int) entry->ctelevelsup))->cteList)
 			if (strcmp(with->ctename, entry->ctename) == 0 && !with->cterecursive)
 				return trace_query(tracer, (Query *) with->ctequery);
-		}
 	return (Lineage){.reads_input = entry->rtekind == RTE_NAMEDTUPLESTORE};
 }
 
@@ -100,7 +94,6 @@ trace_rows(Tracer *tracer, const Node *node)
 	const JoinExpr *pair = (const JoinExpr *) node;
 	const SetOperationStmt *operation = (const SetOperationStmt *) node;
 	Lineage lineage = {0};
-	ListCell *cell;
 
 	check_stack_depth();
 	if (IsA(node, RangeTblRef))
@@ -111,11 +104,11 @@ trace_rows(Tracer *tracer, const Node *node)
 		return unite(operation, trace_rows(tracer, operation->larg),
 					 trace_rows(tracer, operation->rarg));
 
-	foreach (cell, query->jointree->fromlist)
+	foreach_ptr (Node, from, query->jointree->fromlist)
 	{
-		Lineage item = trace_rows(tracer, lfirst(cell));
+		Lineage item = trace_rows(tracer, from);
 
-		lineage = foreach_current_index(cell) == 0 ? item : join(JOIN_INNER, lineage, item);
+		lineage = foreach_current_index(from) == 0 ? item : join(JOIN_INNER, lineage, item);
 	}
 	lineage.may_filter |= query->jointree->quals != NULL;
 	return lineage;
@@ -195,15 +188,10 @@ static Lineage
 trace_innermost_query(Tracer *tracer, Query *query)
 {
 	Lineage lineage;
-	ListCell *cell;
 
-	foreach (cell, query->cteList)
-	{
-		const CommonTableExpr *with = lfirst(cell);
-
+	foreach_ptr (const CommonTableExpr, with, query->cteList)
 		if (trace_query(tracer, (Query *) with->ctequery).reads_input && with->cterecursive)
 			refuse("a recursive query over " INPUT_NAME);
-	}
 	(void) query_tree_walker(query, check_subqueries, tracer,
 							 QTW_IGNORE_RC_SUBQUERIES | QTW_IGNORE_JOINALIASES);
 
@@ -214,20 +202,17 @@ trace_innermost_query(Tracer *tracer, Query *query)
 	lineage.may_filter |= query->hasTargetSRFs;
 	lineage.may_repeat |= query->hasTargetSRFs;
 	lineage.origins = NIL;
-	foreach (cell, query->targetList)
-		lineage.origins = lappend_int(
-			lineage.origins, origin_of(tracer, (Node *) lfirst_node(TargetEntry, cell)->expr));
+	foreach_node (TargetEntry, entry, query->targetList)
+		lineage.origins = lappend_int(lineage.origins, origin_of(tracer, (Node *) entry->expr));
 	return lineage;
 }
 
 static TracedQuery *
 find_traced(const Tracer *tracer, const Query *query)
 {
-	ListCell *cell;
-
-	foreach (cell, tracer->traced)
-		if (((TracedQuery *) lfirst(cell))->query == query)
-			return lfirst(cell);
+	foreach_ptr (TracedQuery, known, tracer->traced)
+		if (known->query == query)
+			return known;
 	return NULL;
 }
 

@@ -50,12 +50,10 @@ static TupleDesc
 describe_inputs(Reader *reader, const SourceTable *table)
 {
 	TupleDesc inputs = CreateTemplateTupleDesc(list_length(table->columns));
-	ListCell *cell;
 
-	foreach (cell, table->columns)
+	foreach_ptr (const SourceColumn, column, table->columns)
 	{
-		const SourceColumn *column = lfirst(cell);
-		AttrNumber attnum = (AttrNumber) (foreach_current_index(cell) + 1);
+		AttrNumber attnum = (AttrNumber) (foreach_current_index(column) + 1);
 		LocalType local = local_type_of(reader, column);
 		Oid type = getBaseTypeAndTypmod(local.type, &local.typmod);
 		Oid collation = local_collation_of(column);
@@ -144,17 +142,16 @@ find_used_inputs(Transform *transform, Query *query)
 {
 	Query rest = *query;
 	Usage usage = {transform, list_make1(query)};
-	ListCell *cell;
 
 	rest.targetList = NIL;
-	foreach (cell, query->targetList)
+	foreach_node (TargetEntry, entry, query->targetList)
 	{
 		Usage own = {transform, list_make1(query)};
 
-		(void) note_usage(lfirst(cell), &own);
+		(void) note_usage((Node *) entry, &own);
 		transform->used_by_output = lappend(transform->used_by_output, own.used);
-		if (is_always_computed(lfirst(cell)))
-			rest.targetList = lappend(rest.targetList, lfirst(cell));
+		if (is_always_computed(entry))
+			rest.targetList = lappend(rest.targetList, entry);
 	}
 	(void) note_usage((Node *) &rest, &usage);
 	transform->always_used = usage.used;
@@ -191,7 +188,6 @@ transform_analyze(const Revision *revision, Reader *reader, const SourceTable *t
 	RawStmt *statement;
 	Query *query;
 	Lineage lineage;
-	ListCell *cell;
 
 	*transform = (Transform){revision, user_sql_without_variables(TRANSFORM, revision->sql), table,
 							 describe_inputs(reader, table)};
@@ -203,10 +199,10 @@ transform_analyze(const Revision *revision, Reader *reader, const SourceTable *t
 	transform->may_filter = lineage.may_filter;
 	transform->may_repeat = lineage.may_repeat;
 	find_used_inputs(transform, query);
-	foreach (cell, query->targetList)
-		if (!lfirst_node(TargetEntry, cell)->resjunk)
-			add_output(transform, lfirst(cell),
-					   (AttrNumber) list_nth_int(lineage.origins, foreach_current_index(cell)));
+	foreach_node (TargetEntry, entry, query->targetList)
+		if (!entry->resjunk)
+			add_output(transform, entry,
+					   (AttrNumber) list_nth_int(lineage.origins, foreach_current_index(entry)));
 	if (transform->outputs == NIL)
 		require_output_name(TRANSFORM, NIL, NULL);
 	return transform;
@@ -220,15 +216,14 @@ transform_input_shape(const Transform *transform, const RowShape *output)
 	const List *identity = source_row_identity(transform->table);
 	Bitmapset *used = bms_copy(transform->always_used);
 	RowShape *shape = palloc0(sizeof(RowShape));
-	ListCell *cell;
 
-	foreach (cell, transform->outputs)
-		if (names_contain(wanted, ((SourceColumn *) lfirst(cell))->name))
+	foreach_ptr (const SourceColumn, column, transform->outputs)
+		if (names_contain(wanted, column->name))
 			used = bms_add_members(
-				used, list_nth(transform->used_by_output, foreach_current_index(cell)));
-	foreach (cell, transform->table->columns)
-		if (list_member_ptr(identity, lfirst(cell)))
-			used = bms_add_member(used, foreach_current_index(cell) + 1);
+				used, list_nth(transform->used_by_output, foreach_current_index(column)));
+	foreach_ptr (SourceColumn, column, transform->table->columns)
+		if (list_member_ptr(identity, column))
+			used = bms_add_member(used, foreach_current_index(column) + 1);
 	if (bms_is_empty(used))
 		used = bms_make_singleton(1);
 

@@ -17,7 +17,6 @@
 #include "common/pause.h"
 #include "common/snapshot.h"
 #include "run/methods.h"
-#include "worker/channel.h"
 #include "worker/handoff.h"
 #include "worker/job.h"
 

@@ -5,7 +5,6 @@
  */
 #include "postgres.h"
 
-#include "miscadmin.h"
 #include "storage/ipc.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
@@ -41,13 +40,12 @@ helpers_stop(bool are_done)
 	TimestampTz deadline =
 		TimestampTzPlusMilliseconds(GetCurrentTimestamp(), are_done ? GRACE_MS : 0);
 	List *stopping = handles;
-	ListCell *cell;
 
 	handles = NIL;
-	foreach (cell, are_done ? NIL : stopping)
-		TerminateBackgroundWorker(lfirst(cell));
-	foreach (cell, stopping)
-		wait_for_exit(lfirst(cell), deadline);
+	foreach_ptr (BackgroundWorkerHandle, handle, are_done ? NIL : stopping)
+		TerminateBackgroundWorker(handle);
+	foreach_ptr (BackgroundWorkerHandle, handle, stopping)
+		wait_for_exit(handle, deadline);
 	list_free_deep(stopping);
 	if (segment != NULL)
 		dsm_detach(segment);

@@ -13,7 +13,6 @@
 #include "catalog/pg_database.h"
 #include "miscadmin.h"
 #include "postmaster/interrupt.h"
-#include "storage/latch.h"
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
@@ -92,11 +91,9 @@ list_connectable_databases(void)
 static Database *
 find_database(Oid oid)
 {
-	ListCell *cell;
-
-	foreach (cell, databases)
-		if (((Database *) lfirst(cell))->oid == oid)
-			return lfirst(cell);
+	foreach_ptr (Database, database, databases)
+		if (database->oid == oid)
+			return database;
 	return NULL;
 }
 
@@ -119,10 +116,8 @@ plan_again(Oid oid)
 static void
 plan_each_again(List *oids)
 {
-	ListCell *cell;
-
-	foreach (cell, oids)
-		plan_again(lfirst_oid(cell));
+	foreach_oid (oid, oids)
+		plan_again(oid);
 	list_free(oids);
 }
 
@@ -145,16 +140,12 @@ has_stopped(BackgroundWorkerHandle *handle)
 static void
 reap_jobs(void)
 {
-	ListCell *cell;
-
-	foreach (cell, running)
+	foreach_ptr (RunningJob, job, running)
 	{
-		RunningJob *job = lfirst(cell);
-
 		if (!has_stopped(job->handle))
 			continue;
 		plan_again(job->planned.job.database);
-		running = foreach_delete_current(running, cell);
+		running = foreach_delete_current(running, job);
 		pfree(job->handle);
 		pfree(job);
 	}
@@ -208,11 +199,10 @@ may_start(const PlannedJob *candidate)
 {
 	int failing = 0;
 	int of_same_source = 0;
-	ListCell *cell;
 
-	foreach (cell, running)
+	foreach_ptr (RunningJob, job, running)
 	{
-		const PlannedJob *other = &((const RunningJob *) lfirst(cell))->planned;
+		const PlannedJob *other = &job->planned;
 		bool same_database = other->job.database == candidate->job.database;
 
 		if (same_database && other->job.stream_id == candidate->job.stream_id)
@@ -230,11 +220,9 @@ may_start(const PlannedJob *candidate)
 static PlannedJob *
 first_startable_job(const Database *database)
 {
-	ListCell *cell;
-
-	foreach (cell, database->queue)
-		if (may_start(lfirst(cell)))
-			return lfirst(cell);
+	foreach_ptr (PlannedJob, candidate, database->queue)
+		if (may_start(candidate))
+			return candidate;
 	return NULL;
 }
 
@@ -286,21 +274,20 @@ start_next(TimestampTz now)
 	Database *chosen = NULL;
 	TimestampTz earliest = NEVER;
 	PlannedJob *job;
-	ListCell *cell;
 
 	if (!config_scheduler || list_length(running) >= config_max_workers)
 		return NEVER;
 
-	foreach (cell, databases)
+	foreach_ptr (Database, database, databases)
 	{
 		TimestampTz time;
 
-		job = first_startable_job(lfirst(cell));
-		time = job ? Min(job->due, now) : planning_time(lfirst(cell));
+		job = first_startable_job(database);
+		time = job ? Min(job->due, now) : planning_time(database);
 		if (time < earliest)
 		{
 			earliest = time;
-			chosen = lfirst(cell);
+			chosen = database;
 		}
 	}
 	if (chosen == NULL || earliest > now)
@@ -316,12 +303,10 @@ start_next(TimestampTz now)
 static void
 reload_settings(void)
 {
-	ListCell *cell;
-
 	ConfigReloadPending = false;
 	ProcessConfigFile(PGC_SIGHUP);
-	foreach (cell, databases)
-		((Database *) lfirst(cell))->tidy_at = DT_NOBEGIN;
+	foreach_ptr (Database, database, databases)
+		database->tidy_at = DT_NOBEGIN;
 	plan_each_again(list_connectable_databases());
 }
 

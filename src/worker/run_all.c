@@ -12,7 +12,6 @@
 #include "common/error.h"
 #include "common/names.h"
 #include "common/query.h"
-#include "run/failure.h"
 #include "run/methods.h"
 #include "schedule/graph.h"
 #include "worker/dispatch.h"
@@ -123,15 +122,13 @@ health_after_success(const Entry *entry)
 static void
 run_after_parents(Entry *entry, bool overwrite)
 {
-	ListCell *cell;
-
 	run_entry(entry, overwrite, true);
 	if (entry->node.referenced == NIL || !health_after_success(entry)->awaits_parents)
 		return;
 
-	foreach (cell, entry->node.referenced)
-		if (((Entry *) lfirst(cell))->last.error == NULL)
-			run_after_parents(lfirst(cell), false);
+	foreach_ptr (Entry, other, entry->node.referenced)
+		if (other->last.error == NULL)
+			run_after_parents(other, false);
 	run_entry(entry, false, true);
 }
 
@@ -149,15 +146,14 @@ static List *
 run_round(Round *round, const List *streams, bool overwrite)
 {
 	List *entries = NIL;
-	ListCell *cell;
 
-	foreach (cell, streams)
-		if (!((const Stream *) lfirst(cell))->is_group)
-			entries = lappend(entries, make_entry(round, lfirst(cell)));
+	foreach_ptr (const Stream, stream, streams)
+		if (!stream->is_group)
+			entries = lappend(entries, make_entry(round, stream));
 
 	entries = graph_sort(entries);
-	foreach (cell, entries)
-		run_after_parents(lfirst(cell), overwrite);
+	foreach_ptr (Entry, entry, entries)
+		run_after_parents(entry, overwrite);
 
 	for (int i = list_length(entries) - 1; i >= 0; i--)
 	{
@@ -173,11 +169,9 @@ run_round(Round *round, const List *streams, bool overwrite)
 static Round
 begin_round(const List *streams, const char *options)
 {
-	ListCell *cell;
-
-	foreach (cell, streams)
+	foreach_ptr (const Stream, stream, streams)
 	{
-		const char *reason = reason_to_run_here(lfirst(cell));
+		const char *reason = reason_to_run_here(stream);
 
 		if (reason == NULL)
 			continue;
@@ -203,19 +197,18 @@ run_all(const char *pattern, bool raises_error)
 	List *streams = streams_matching(pattern);
 	Round round = begin_round(streams, "{}");
 	List *results = NIL;
-	ListCell *cell;
 
-	foreach (cell, streams)
+	foreach_ptr (const Stream, stream, streams)
 	{
-		Entry *entry = make_entry(&round, lfirst(cell));
+		Entry *entry = make_entry(&round, stream);
 
 		if (entry->stream->is_group)
 			run_entry(entry, false, false);
 		if (entry->last.error != NULL)
 			results = lappend(results, result_of(entry));
 	}
-	foreach (cell, run_round(&round, streams_matching(pattern), false))
-		results = lappend(results, result_of(lfirst(cell)));
+	foreach_ptr (const Entry, other, run_round(&round, streams_matching(pattern), false))
+		results = lappend(results, result_of(other));
 
 	if (raises_error && round.first_error != NULL)
 		ThrowErrorData(round.first_error);
@@ -228,11 +221,10 @@ run_group(const Stream *group, bool overwrite, const char *options)
 {
 	Round round = begin_round(lcons(unconstify(Stream *, group), streams_of_group(group)), options);
 	Entry *own = make_entry(&round, group);
-	ListCell *cell;
 
 	run_entry(own, false, false);
-	foreach (cell, run_round(&round, streams_of_group(group), overwrite))
-		own->run_ids = list_concat(own->run_ids, ((Entry *) lfirst(cell))->run_ids);
+	foreach_ptr (const Entry, entry, run_round(&round, streams_of_group(group), overwrite))
+		own->run_ids = list_concat(own->run_ids, entry->run_ids);
 
 	if (round.first_error != NULL)
 		ThrowErrorData(round.first_error);

@@ -89,27 +89,18 @@ write_for_stream(int32 stream_id, void (*write)(void *), void *argument)
 static void
 record_start_failures(void)
 {
-	ListCell *cell;
-
-	foreach (cell, shmem_take_failures())
-	{
-		StartFailure *failure = lfirst(cell);
-
+	foreach_ptr (StartFailure, failure, shmem_take_failures())
 		if (!write_for_stream(failure->job.stream_id, record_start_failure, failure))
 			shmem_post_failure(&failure->job, failure->sqlstate, failure->message);
-	}
 }
 
 static bool
 has_several_sources(const List *agenda)
 {
 	const StreamHealth *first = NULL;
-	ListCell *cell;
 
-	foreach (cell, agenda)
+	foreach_ptr (const AgendaItem, item, agenda)
 	{
-		const AgendaItem *item = lfirst(cell);
-
 		if (item->timetable == NULL || item->health->is_paused)
 			continue;
 		if (first != NULL && !same_text(first->source, item->health->source))
@@ -167,13 +158,10 @@ make_plan(DatabasePlan *plan)
 	TimestampTz now = GetCurrentTimestamp();
 	List *agenda = agenda_load(now);
 	bool shares_workers = has_several_sources(agenda);
-	ListCell *cell;
 
 	list_sort(agenda, compare_due_times);
-	foreach (cell, agenda)
+	foreach_ptr (const AgendaItem, item, agenda)
 	{
-		const AgendaItem *item = lfirst(cell);
-
 		if (item->was_cut_off)
 			(void) write_for_stream(item->health->id, close_record_after_crash, item->health->name);
 		if (item->health->is_paused || item->health->is_held)

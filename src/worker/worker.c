@@ -19,7 +19,6 @@
 #include "common/query.h"
 #include "common/snapshot.h"
 #include "run/driver.h"
-#include "run/failure.h"
 #include "stream/rediscover.h"
 #include "worker/channel.h"
 #include "worker/helpers.h"

@@ -38,7 +38,6 @@ replication_read(const char *text)
 {
 	Replication *replication = palloc(sizeof(Replication));
 	const YamlNode *root = yaml_read(text);
-	ListCell *cell;
 
 	*replication = (Replication){root, require_map("defaults", yaml_member(root, "defaults")),
 								 require_map("streams", yaml_member(root, "streams")),
@@ -49,9 +48,9 @@ replication_read(const char *text)
 			(errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("the YAML has no streams"),
 			 errhint(
 				 "Pass the text of a replication file, not its name. In psql: \\set yaml `cat replication.yaml`, and then :'yaml'.")));
-	foreach (cell, replication->streams->keys)
-		(void) require_map(psprintf("stream \"%s\"", (char *) lfirst(cell)),
-						   list_nth(replication->streams->items, foreach_current_index(cell)));
+	foreach_ptr (char, key, replication->streams->keys)
+		(void) require_map(psprintf("stream \"%s\"", key),
+						   list_nth(replication->streams->items, foreach_current_index(key)));
 	return replication;
 }
 
@@ -157,16 +156,12 @@ List *
 replication_notes(const Replication *replication)
 {
 	List *notes = NIL;
-	ListCell *cell;
 
-	foreach (cell, replication->root->keys)
-		if (!is_among(lfirst(cell), top_level_keys, lengthof(top_level_keys)))
-			notes = lappend(
-				notes, psprintf("%s is not supported, and has no effect", (char *) lfirst(cell)));
-	foreach (cell, replication->env ? replication->env->keys : NIL)
+	foreach_ptr (char, name, replication->root->keys)
+		if (!is_among(name, top_level_keys, lengthof(top_level_keys)))
+			notes = lappend(notes, psprintf("%s is not supported, and has no effect", name));
+	foreach_ptr (const char, name, replication->env ? replication->env->keys : NIL)
 	{
-		const char *name = lfirst(cell);
-
 		if (pg_strcasecmp(name, "SLING_STATE") == 0)
 			notes = lappend(
 				notes,
@@ -215,12 +210,12 @@ sling_list(SlingStream *stream, const char *name)
 {
 	const YamlNode *node = sling_setting(stream, name);
 	List *texts = NIL;
-	ListCell *cell;
 
-	foreach (cell, node && node->kind == YAML_IS_LIST ? node->items
-													  : list_make1(unconstify(YamlNode *, node)))
+	foreach_ptr (const YamlNode, item,
+				 node && node->kind == YAML_IS_LIST ? node->items
+													: list_make1(unconstify(YamlNode *, node)))
 	{
-		char *text = text_of(stream->replication, name, lfirst(cell));
+		char *text = text_of(stream->replication, name, item);
 
 		if (text != NULL)
 			texts = lappend(texts, text);
@@ -242,13 +237,10 @@ sling_flag(SlingStream *stream, const char *name, bool otherwise)
 static List *
 add_unused(const SlingStream *stream, List *unused, const char *section, const YamlNode *settings)
 {
-	ListCell *cell;
-
-	foreach (cell, settings ? settings->keys : NIL)
+	foreach_ptr (char, key, settings ? settings->keys : NIL)
 	{
-		const YamlNode *value = list_nth(settings->items, foreach_current_index(cell));
-		char *name =
-			folded_name(section ? psprintf("%s.%s", section, (char *) lfirst(cell)) : lfirst(cell));
+		const YamlNode *value = list_nth(settings->items, foreach_current_index(key));
+		char *name = folded_name(section ? psprintf("%s.%s", section, key) : key);
 
 		if (section == NULL && is_among(name, sections, lengthof(sections)))
 			unused = add_unused(stream, unused, name, require_map(name, value));

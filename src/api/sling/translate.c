@@ -42,16 +42,11 @@ static const ForeignServer *
 find_server(const ServerKind *kind, const char *name)
 {
 	const ForeignServer *found = NULL;
-	ListCell *cell;
 
-	foreach (cell, servers_usable(kind))
-	{
-		const ForeignServer *server = lfirst(cell);
-
+	foreach_ptr (const ForeignServer, server, servers_usable(kind))
 		if (found ? strcmp(server->servername, name) == 0
 				  : pg_strcasecmp(server->servername, name) == 0)
 			found = server;
-	}
 	return found;
 }
 
@@ -105,10 +100,8 @@ url_in_storage(const Translator *translator, const ForeignServer *storage, const
 static bool
 has_ending(const char *object, const char *endings)
 {
-	ListCell *cell;
-
-	foreach (cell, split_outside_quotes(endings, ','))
-		if (pg_str_endswith(folded_name(object), lfirst(cell)))
+	foreach_ptr (char, ending, split_outside_quotes(endings, ','))
+		if (pg_str_endswith(folded_name(object), ending))
 			return true;
 	return false;
 }
@@ -180,12 +173,11 @@ tables_named_elsewhere(const Translator *translator)
 	const Replication *replication = translator->stream.replication;
 	const char *own = translator->stream.key;
 	List *tables = NIL;
-	ListCell *cell;
 
-	foreach (cell, replication->streams->keys)
+	foreach_ptr (const char, key, replication->streams->keys)
 	{
-		SlingStream other = {replication, trim_spaces(lfirst(cell)),
-							 list_nth(replication->streams->items, foreach_current_index(cell))};
+		SlingStream other = {replication, trim_spaces(key),
+							 list_nth(replication->streams->items, foreach_current_index(key))};
 		bool may_overlap =
 			is_table_pattern(other.key) || list_length(split_outside_quotes(other.key, '.')) == 1;
 
@@ -204,7 +196,6 @@ translate_reading(Translator *translator, const char *destination)
 	char *sql = with_sling_variables(translator, sling_text(&translator->stream, "sql"));
 	List *chosen = NIL;
 	List *excluded = NIL;
-	ListCell *cell;
 
 	if (sql != NULL && pg_strncasecmp(sql, "file://", strlen("file://")) == 0)
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
@@ -223,9 +214,9 @@ translate_reading(Translator *translator, const char *destination)
 	if (translator->is_group)
 		set(translator, OPT_EXCLUDE_TABLES, tables_named_elsewhere(translator));
 
-	foreach (cell, sling_list(&translator->stream, "select"))
+	foreach_ptr (const char, text, sling_list(&translator->stream, "select"))
 	{
-		char *item = trim_spaces(lfirst(cell));
+		char *item = trim_spaces(text);
 
 		if (item[0] == '-')
 			excluded = lappend(excluded, item + 1);
@@ -318,7 +309,6 @@ translate_settings(Translator *translator)
 	SlingStream *stream = &translator->stream;
 	List *schedules = sling_list(stream, "schedule");
 	char *destination;
-	ListCell *cell;
 
 	for (int i = 0; i < lengthof(file_options); i++)
 		set(translator, file_options[i], NULL);
@@ -336,9 +326,8 @@ translate_settings(Translator *translator)
 	if (list_length(schedules) > 1)
 		note(translator, "more than one schedule is not supported, so the first is used");
 
-	foreach (cell, sling_unused_settings(stream))
-		note(translator,
-			 psprintf("%s is not supported here, and has no effect", (char *) lfirst(cell)));
+	foreach_ptr (char, name, sling_unused_settings(stream))
+		note(translator, psprintf("%s is not supported here, and has no effect", name));
 }
 
 /* A stream's name can have no wildcard. */

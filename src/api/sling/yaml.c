@@ -73,11 +73,10 @@ static YamlNode *
 find_anchor(const Parser *parser)
 {
 	const char *name = (const char *) parser->event.data.alias.anchor;
-	ListCell *cell;
 
-	foreach (cell, parser->anchor_names)
-		if (strcmp(lfirst(cell), name) == 0)
-			return list_nth(parser->anchor_nodes, foreach_current_index(cell));
+	foreach_ptr (char, anchor, parser->anchor_names)
+		if (strcmp(anchor, name) == 0)
+			return list_nth(parser->anchor_nodes, foreach_current_index(anchor));
 	report_invalid(parser->event.start_mark.line + 1,
 				   psprintf("no anchor &%s is complete before it", name));
 	return NULL;
@@ -107,20 +106,15 @@ add_member(YamlNode *map, char *key, YamlNode *value)
 static void
 merge_into(YamlNode *map, const List *sources)
 {
-	ListCell *source;
-	ListCell *cell;
-
-	foreach (source, sources)
+	foreach_ptr (const YamlNode, other, sources)
 	{
-		const YamlNode *other = lfirst(source);
-
 		if (other->kind != YAML_IS_MAP)
 			report_invalid(other->line, "only a mapping can be merged with <<");
-		foreach (cell, other->keys)
+		foreach_ptr (char, name, other->keys)
 		{
 			CHECK_FOR_INTERRUPTS();
-			if (!names_contain(map->keys, lfirst(cell)))
-				add_member(map, lfirst(cell), list_nth(other->items, foreach_current_index(cell)));
+			if (!names_contain(map->keys, name))
+				add_member(map, name, list_nth(other->items, foreach_current_index(name)));
 		}
 	}
 }
@@ -252,10 +246,8 @@ yaml_read(const char *text)
 const YamlNode *
 yaml_member(const YamlNode *map, const char *key)
 {
-	ListCell *cell;
-
-	foreach (cell, map ? map->keys : NIL)
-		if (pg_strcasecmp(lfirst(cell), key) == 0)
-			return list_nth(map->items, foreach_current_index(cell));
+	foreach_ptr (char, candidate, map ? map->keys : NIL)
+		if (pg_strcasecmp(candidate, key) == 0)
+			return list_nth(map->items, foreach_current_index(candidate));
 	return NULL;
 }

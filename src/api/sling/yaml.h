@@ -4,7 +4,7 @@
 #ifndef INCSYNC_API_SLING_YAML_H
 #define INCSYNC_API_SLING_YAML_H
 
-#include "nodes/pg_list.h"
+#include "common/list.h"
 
 typedef enum YamlKind
 {

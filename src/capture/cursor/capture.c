@@ -54,10 +54,9 @@ open_pass(Attempt *attempt, ContinuityCheck check_source)
 	Checkpoint *checkpoint = pass_prepare(attempt->plan, &request);
 	Pass *pass = checkpoint->pass;
 
-	run_warn_of_each(run, request.warnings);
+	run_report_each(run, request.warnings);
 	if (checkpoint->overwriting && !run->request->mode.overwrite)
-		run_warn(run, make_routine_warning(
-						  "finishing an earlier overwrite, which incsync_reset would abandon"));
+		run_note(run, "finishing an earlier overwrite, which incsync_reset would abandon");
 
 	pass->into_empty &= !((PassRun *) run->state)->must_merge;
 	state->loaded_whole_pass = pass->into_empty && !pass_has_begun(pass);
@@ -76,7 +75,7 @@ open_backfill(Attempt *attempt)
 	List *warnings = NIL;
 	Pass *pass = backfill_pass(attempt->plan, run->request->options, &warnings);
 
-	run_warn_of_each(run, warnings);
+	run_report_each(run, warnings);
 	if (stream_keeping(run->stream) != KEEP_PARTITIONS)
 		pass_note_other_writes(run->stream, checkpoint_load(run->stream));
 	pass->position = backfilled->position;
@@ -335,10 +334,9 @@ stop_for_parents(const Attempt *attempt)
 		!stream_has_parent(attempt->stream, true))
 		return false;
 
-	run_warn(
+	run_note(
 		attempt->run,
-		make_routine_warning(
-			"some rows need newer rows of a referenced table, and come once its stream has run again"));
+		"some rows need newer rows of a referenced table, and come once its stream has run again");
 	pass->awaits_parents = true;
 	return true;
 }

@@ -44,17 +44,16 @@ storage_was_rewritten(const List *before, const List *now, List **new_tables)
 {
 	bool rewritten = false;
 	int place = 0;
-	ListCell *cell;
 
-	foreach (cell, now)
+	foreach_ptr (char, entry, now)
 	{
-		Oid table = storage_table(lfirst(cell));
+		Oid table = storage_table(entry);
 
 		while (place < list_length(before) && storage_table(list_nth(before, place)) < table)
 			place++;
 		if (place < list_length(before) &&
-			strncmp(list_nth(before, place), lfirst(cell), strcspn(lfirst(cell), ":") + 1) == 0)
-			rewritten |= !same_text(list_nth(before, place), lfirst(cell));
+			strncmp(list_nth(before, place), entry, strcspn(entry, ":") + 1) == 0)
+			rewritten |= !same_text(list_nth(before, place), entry);
 		else
 			*new_tables = lappend(*new_tables, int_to_text(table));
 	}

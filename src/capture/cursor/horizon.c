@@ -1,14 +1,32 @@
 /*
  * The transactions that may yet commit below the checkpoint, and which rows to read for them.
  *
- * A pass takes its marks, then lists the open transactions, then reads.  One that it lists
- * for the first time began after the previous list, and so after the previous checkpoint was
- * taken: that is its floor.  Once it is gone from the list, a pass reads from its floor.
- * docs/guarantee.md has the whole argument.
+ * A transaction takes its cursor value long before it commits, so a row can appear below a
+ * checkpoint that has already passed it.  No lookback is long enough for every transaction.
+ * Instead, each pass learns who could still do that, and the pass that finds one of them gone reads
+ * for it.  A pass does three things, in this order:
+ *
+ * 1. It takes its marks, among them the next checkpoint.
+ * 2. It lists the source's open transactions, also those that have not written yet.
+ * 3. It reads from the previous checkpoint, and from the floor of each transaction that the
+ * previous pass listed and this one does not.
+ *
+ * A transaction's floor is the lowest value that it can write.  One that is listed for the first
+ * time began after the previous list, and so after the previous checkpoint was taken.  That
+ * checkpoint is its floor, which it keeps for as long as it is listed.
+ *
+ * Why no row is lost: take one that step 3 did not see.  Its transaction was open at step 2, or
+ * began later.  If it began later, it took its value after step 1, so that is not below the next
+ * checkpoint, where the next pass starts.  If it was open, it is in the list, and the pass that no
+ * longer lists it reads from its floor, after it has committed.  The list is saved with the pass,
+ * and replaces the old one in the commit that moves the checkpoint, so no crash separates the two.
+ *
+ * Reading from a floor would send many rows again.  Where the table shows xmin, only rows as new as
+ * the transaction are sent.  Where values say nothing about time, as in a copy of another table,
+ * every floor is the lowest value, and xmin does all the work.  docs/guarantee.md has the
+ * assumptions about clocks and sequences, and where they end.
  */
 #include "postgres.h"
-
-#include "catalog/pg_type.h"
 
 #include "capture/cursor/horizon.h"
 #include "common/pause.h"
@@ -57,22 +75,18 @@ horizon_follows_xids(const StreamPlan *plan)
 static OpenTransaction *
 find_by_id(const List *transactions, const char *id)
 {
-	ListCell *cell;
-
-	foreach (cell, transactions)
-		if (same_text(((OpenTransaction *) lfirst(cell))->id, id))
-			return lfirst(cell);
+	foreach_ptr (OpenTransaction, transaction, transactions)
+		if (same_text(transaction->id, id))
+			return transaction;
 	return NULL;
 }
 
 static OpenTransaction *
 find_by_pid(const List *transactions, int pid)
 {
-	ListCell *cell;
-
-	foreach (cell, transactions)
-		if (((OpenTransaction *) lfirst(cell))->pid == pid)
-			return lfirst(cell);
+	foreach_ptr (OpenTransaction, transaction, transactions)
+		if (transaction->pid == pid)
+			return transaction;
 	return NULL;
 }
 
@@ -104,16 +118,13 @@ static List *
 list_possible_writers(const Horizon *horizon, int waiting_pid)
 {
 	List *listed = activity_list_transactions(horizon->plan->cursor, &horizon->now->xids);
-	ListCell *cell;
 
-	foreach (cell, listed)
+	foreach_ptr (OpenTransaction, transaction, listed)
 	{
-		OpenTransaction *transaction = lfirst(cell);
-
 		transaction->is_caller = horizon->plan->table->is_in_this_database &&
 								 !transaction->is_writer && transaction->pid == waiting_pid;
 		if (!may_write_late(horizon->plan, transaction))
-			listed = foreach_delete_current(listed, cell);
+			listed = foreach_delete_current(listed, transaction);
 	}
 	return listed;
 }
@@ -122,13 +133,10 @@ list_possible_writers(const Horizon *horizon, int waiting_pid)
 static bool
 is_worth_waiting_for(const Horizon *horizon, const List *listed)
 {
-	ListCell *cell;
-
 	if (horizon->before != NULL && horizon->plan->table->shows_xmin)
 		return false;
-	foreach (cell, listed)
-		if (find_by_id(earlier_transactions(horizon), ((OpenTransaction *) lfirst(cell))->id) ==
-			NULL)
+	foreach_ptr (const OpenTransaction, transaction, listed)
+		if (find_by_id(earlier_transactions(horizon), transaction->id) == NULL)
 			return true;
 	return false;
 }
@@ -138,20 +146,15 @@ list_lasting_writers(const Horizon *horizon, int waiting_pid)
 {
 	List *first = list_possible_writers(horizon, waiting_pid);
 	List *second;
-	ListCell *cell;
 
 	if (!is_worth_waiting_for(horizon, first))
 		return first;
 
 	pause_for(SHORT_TRANSACTION_MS);
 	second = list_possible_writers(horizon, waiting_pid);
-	foreach (cell, second)
-	{
-		const OpenTransaction *transaction = lfirst(cell);
-
+	foreach_ptr (const OpenTransaction, transaction, second)
 		if (transaction->pid != 0 && find_by_pid(first, transaction->pid) == NULL)
-			second = foreach_delete_current(second, cell);
-	}
+			second = foreach_delete_current(second, transaction);
 	return second;
 }
 
@@ -205,23 +208,14 @@ set_bounds(const Horizon *horizon, OpenTransaction *transaction)
 static void
 hand_floors_to_prepared(const Horizon *horizon, const List *listed)
 {
-	ListCell *earlier;
-	ListCell *cell;
-
-	foreach (earlier, earlier_transactions(horizon))
+	foreach_ptr (const OpenTransaction, gone, earlier_transactions(horizon))
 	{
-		const OpenTransaction *gone = lfirst(earlier);
-
 		if (gone->pid == 0 || find_by_id(listed, gone->id) != NULL)
 			continue;
-		foreach (cell, listed)
-		{
-			OpenTransaction *prepared = lfirst(cell);
-
+		foreach_ptr (OpenTransaction, prepared, listed)
 			if (prepared->pid == 0)
 				prepared->floor =
 					cursor_lower_floor(horizon->plan->cursor, prepared->floor, gone->floor);
-		}
 	}
 }
 
@@ -234,8 +228,8 @@ horizon_list_transactions(const Horizon *horizon, int waiting_pid)
 {
 	const StreamPlan *plan = horizon->plan;
 	List *listed;
-	ListCell *cell;
 
+	Assert(horizon->now->transactions == NIL);
 	if (!cursor_is_time_or_number(plan->cursor) || horizon_follows_xids(plan) ||
 		plan->table->is_on_standby || !plan->table->may_list_transactions)
 		return;
@@ -245,8 +239,8 @@ horizon_list_transactions(const Horizon *horizon, int waiting_pid)
 		return;
 
 	listed = list_lasting_writers(horizon, waiting_pid);
-	foreach (cell, listed)
-		set_bounds(horizon, lfirst(cell));
+	foreach_ptr (OpenTransaction, transaction, listed)
+		set_bounds(horizon, transaction);
 	hand_floors_to_prepared(horizon, listed);
 	horizon->now->transactions = listed;
 }
@@ -293,7 +287,6 @@ late_rows(const Horizon *horizon, TransactionFilter filter)
 {
 	const SourceState *before = horizon->before;
 	LateRows late = {0};
-	ListCell *cell;
 
 	/* A table that has just stopped being a copy may still have its last copied rows. */
 	if (horizon_follows_xids(horizon->plan) || before->follows_xids)
@@ -306,13 +299,9 @@ late_rows(const Horizon *horizon, TransactionFilter filter)
 
 	if (filter != was_not_the_caller)
 		add_late_rows(horizon, &late, before->floor, xids_first_unseen(&before->xids));
-	foreach (cell, before->transactions)
-	{
-		const OpenTransaction *earlier = lfirst(cell);
-
+	foreach_ptr (const OpenTransaction, earlier, before->transactions)
 		if (filter(horizon, earlier))
 			add_late_rows(horizon, &late, earlier->floor, earlier->lowest_xid);
-	}
 	return late;
 }
 

@@ -1,16 +1,27 @@
 /*
  * Telling the rows that are delivered already, where they have no key to be found by.
  *
- * A pass notes the hash of each row that the next one will read again.  That one reads all of
- * them, and leaves out as many of each hash as were noted.  Equal rows have the same cursor
- * value, and so come in the same chunk.  Where no ledger covers what a pass reads, it counts
- * the rows of the destination instead, which takes a scan of that.
+ * Passes overlap: each reads the checkpoint's own value again, and any lookback and late rows.  A
+ * merge does not mind, but an append would add those rows twice.  So a pass keeps a ledger: the
+ * hash of each row that it reads at or above the lowest value where a row may still appear.  The
+ * next pass reads that whole range again, and for each hash in the ledger leaves out one row that
+ * has it.
  *
- * A partition may be rewritten once too often, so its ledger need not cover anything.
+ * The ledger counts, so two equal rows stay two, and a third that comes later is the one let
+ * through. Equal rows have the same cursor value, and so come in the same chunk: a resumed pass
+ * never has to know how many of them an earlier run has matched.  A chunk's hashes commit with its
+ * position, and the old ledger goes with the last chunk, so a ledger has the rows of exactly the
+ * committed chunks. The source computes the hashes, from the columns that the ledger was made with,
+ * which is why each row brings two: one to look up, and one to note.  Two rows are confused only if
+ * their 64-bit hashes collide.
+ *
+ * A ledger is trusted only if it covers all that the pass reads, and nothing else has written
+ * since. Otherwise the pass counts the destination's rows instead, which takes a scan of that.
+ *
+ * For partitions, the ledger only keeps one from being rewritten for rows that it has already.  To
+ * do that once too often is harmless, so their ledger need not cover anything.
  */
 #include "postgres.h"
-
-#include "catalog/pg_type.h"
 
 #include "capture/cursor/ledger.h"
 #include "catalog/ledgers.h"
@@ -46,10 +57,9 @@ static List *
 find_columns(const StreamPlan *plan, const List *names)
 {
 	List *columns = NIL;
-	ListCell *cell;
 
-	foreach (cell, names)
-		columns = lappend(columns, source_column_find(plan->table, lfirst(cell)));
+	foreach_ptr (const char, name, names)
+		columns = lappend(columns, source_column_find(plan->table, name));
 	return list_member_ptr(columns, NULL) ? NIL : columns;
 }
 
@@ -141,10 +151,8 @@ ledger_can_resume(const StreamPlan *plan, const Pass *pass)
 bool
 stored_rows_show_cursor(const StreamPlan *plan)
 {
-	ListCell *cell;
-
-	foreach (cell, plan->stream->compared_columns)
-		if (plan->cursor->column != NULL && plan_origin(plan, lfirst(cell)) == plan->cursor->column)
+	foreach_ptr (const char, name, plan->stream->compared_columns)
+		if (plan->cursor->column != NULL && plan_origin(plan, name) == plan->cursor->column)
 			return true;
 	return false;
 }
@@ -347,6 +355,7 @@ ledger_save_chunk(Ledger *ledger, bool is_last)
 {
 	const Stream *stream = ledger->plan->stream;
 
+	Assert(is_last || !ledger->starts_over);
 	if (ledger->starts_over)
 		ledgers_drop_others(stream, NULL);
 	ledger_add(stream, ledger->now.pass, ledger->noted);

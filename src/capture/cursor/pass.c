@@ -3,9 +3,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
-#include "utils/builtins.h"
-
 #include "capture/cursor/ledger.h"
 #include "capture/cursor/pass.h"
 #include "capture/cursor/split.h"
@@ -111,12 +108,12 @@ watched_columns(const Preparation *preparation)
 {
 	const StreamPlan *plan = preparation->plan;
 	List *columns = list_copy(preparation->witness_columns.content);
-	ListCell *cell;
 
 	if (!stream_finds_by_key(plan->stream))
 		return NIL;
-	foreach (cell, plan->transform ? shape_read_names(preparation->destination->shape) : NIL)
-		columns = lappend(columns, source_column_find(plan->output, lfirst(cell)));
+	foreach_ptr (const char, name,
+				 plan->transform ? shape_read_names(preparation->destination->shape) : NIL)
+		columns = lappend(columns, source_column_find(plan->output, name));
 	return columns;
 }
 

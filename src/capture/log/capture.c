@@ -35,11 +35,9 @@ static XLogRecPtr
 lowest_position_of_parents(const Attempt *attempt, XLogRecPtr lowest)
 {
 	const LogAttempt *log = attempt->state;
-	ListCell *cell;
 
-	foreach (cell, dependencies_of_all())
+	foreach_ptr (const Dependency, dependency, dependencies_of_all())
 	{
-		const Dependency *dependency = lfirst(cell);
 		const SlotRecord *parent =
 			dependency->by_foreign_key && dependency->child == attempt->stream->id
 				? slot_record_load(stream_reload(dependency->parent))
@@ -66,10 +64,8 @@ warn_of_retained_wal(Run *run, const LogAttempt *log)
 	warning = log_slot_warning(run->stream, log->record, &slot);
 	if (warning != NULL)
 		run_warn(
-			run,
-			make_warning(
-				warning,
-				"Run or drop each stream that shares it, and end the source's oldest transaction."));
+			run, warning,
+			"Run or drop each stream that shares it, and end the source's oldest transaction.");
 }
 
 /* A history looks for unlogged deletes at exactly its position, or a logged one would come twice.
@@ -139,10 +135,9 @@ end_catching_up(Chunk *chunk)
 	}
 
 	if (log->until < log->end)
-		run_warn(
+		run_note(
 			attempt->run,
-			make_routine_warning(
-				"some changes need newer rows of a referenced table, and come once its stream has run again"));
+			"some changes need newer rows of a referenced table, and come once its stream has run again");
 	if (log->record->position >= log->end)
 	{
 		attempt->checkpoint->source_state = log->unsaved_pass->source_state;
@@ -231,7 +226,7 @@ work_around(Attempt *attempt, ErrorData *error)
 		error->hint = pstrdup(
 			"A copy needs one more replication slot for a moment. At the source, raise max_replication_slots.");
 	if (attempt->checkpoint == NULL && !failure_is_transient(error) && !error_is_cancel(error))
-		run_warn(attempt->run, log_protect_writers(attempt->stream));
+		run_report(attempt->run, log_protect_writers(attempt->stream));
 	if (attempt->checkpoint == NULL || attempt->checkpoint->pass != NULL)
 		return pass_work_around(attempt, error);
 	if (log->phase == LOG_READING_BACKLOG && log_skip_failed_backlog(attempt, error))

@@ -9,11 +9,9 @@
 bool
 change_moves_key(const Translator *translator, const Change *change)
 {
-	ListCell *cell;
-
-	foreach (cell, change->old_row.values && change->new_row.values ? translator->layout->key : NIL)
-		if (!same_text(change->old_row.values[lfirst_int(cell)],
-					   change->new_row.values[lfirst_int(cell)]))
+	foreach_int (column,
+				 change->old_row.values && change->new_row.values ? translator->layout->key : NIL)
+		if (!same_text(change->old_row.values[column], change->new_row.values[column]))
 			return true;
 	return false;
 }
@@ -82,11 +80,9 @@ complete_from_source(const Translator *translator, const List *logged)
 {
 	List *changes = NIL;
 	List *fetched = NIL;
-	ListCell *cell;
 
-	foreach (cell, logged)
+	foreach_ptr (Change, change, logged)
 	{
-		Change *change = lfirst(cell);
 		bool is_read_again = translator->request.reads_rows_again && change->new_row.values != NULL;
 
 		if (is_read_again)
@@ -112,16 +108,13 @@ measure_values_to_fetch(const Translator *translator, const List *changes)
 	int64 *of_measured;
 	int64 *sizes;
 	int next = 0;
-	ListCell *cell;
 
 	if (translator->trusts_sink && !translator->layout->is_computing &&
 		!translator->keys_may_repeat &&
 		((Change *) linitial(changes))->transaction.position >= translator->request.ahead_until)
 		return NULL;
-	foreach (cell, changes)
+	foreach_ptr (Change, change, changes)
 	{
-		Change *change = lfirst(cell);
-
 		if (lacks_values(translator, change, false))
 			measured = lappend(measured, change);
 		if (leaves_shared_key(translator, change))
@@ -131,10 +124,10 @@ measure_values_to_fetch(const Translator *translator, const List *changes)
 		return NULL;
 	of_measured = changes_measure_unchanged(translator->layout, measured);
 	sizes = palloc0(sizeof(int64) * list_length(changes));
-	foreach (cell, changes)
-		for (int left = lacks_values(translator, lfirst(cell), false) +
-						leaves_shared_key(translator, lfirst(cell));
+	foreach_ptr (const Change, change, changes)
+		for (int left =
+				 lacks_values(translator, change, false) + leaves_shared_key(translator, change);
 			 left > 0; left--)
-			sizes[foreach_current_index(cell)] += of_measured[next++];
+			sizes[foreach_current_index(change)] += of_measured[next++];
 	return sizes;
 }

@@ -71,11 +71,9 @@ claim_slot(Chunk *chunk)
 		!same_text(record->source_database, log->setup->identity))
 		run_warn(
 			chunk->attempt->run,
-			make_warning(
-				psprintf(
-					"replication slot \"%s\" stays in the database that the source led to before",
-					record->slot),
-				psprintf("If that still exists, run there: %s;", drop_slot_sql(record->slot))));
+			psprintf("replication slot \"%s\" stays in the database that the source led to before",
+					 record->slot),
+			psprintf("If that still exists, run there: %s;", drop_slot_sql(record->slot)));
 	record->source_database = log->setup->identity;
 	record->made_slot |= !log->setup->slot.exists;
 	if (!log->is_continuous)
@@ -163,11 +161,10 @@ log_skip_failed_backlog(Attempt *attempt, const ErrorData *error)
 	if (log_copy_loses_changes(run->stream))
 		run_warn(
 			run,
-			make_warning(
-				psprintf(
-					"the changes after %s arrive only as the rows now are, since one has failed: %s",
-					lsn_to_text(log->record->position), error->message),
-				NULL));
+			psprintf(
+				"the changes after %s arrive only as the rows now are, since one has failed: %s",
+				lsn_to_text(log->record->position), error->message),
+			NULL);
 	((LogRun *) run->state)->skips_backlog = true;
 	return true;
 }

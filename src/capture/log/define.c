@@ -4,7 +4,6 @@
 #include "postgres.h"
 
 #include "common/hashfn.h"
-#include "utils/builtins.h"
 
 #include "capture/log/define.h"
 #include "capture/log/drop.h"

@@ -89,11 +89,9 @@ carry_out(const PendingDrop *drop, TimestampTz deadline)
 static void
 forget_drops(void)
 {
-	ListCell *cell;
-
-	foreach (cell, drops)
-		if (lock_is_held(&((PendingDrop *) lfirst(cell))->slot_lock, ShareLock))
-			(void) LockRelease(&((PendingDrop *) lfirst(cell))->slot_lock, ShareLock, true);
+	foreach_ptr (PendingDrop, drop, drops)
+		if (lock_is_held(&drop->slot_lock, ShareLock))
+			(void) LockRelease(&drop->slot_lock, ShareLock, true);
 	links = drops = NIL;
 	has_committed = false;
 }
@@ -102,7 +100,6 @@ static void
 after_release(ResourceReleasePhase phase, bool is_commit, bool is_top_level, void *argument)
 {
 	TimestampTz deadline;
-	ListCell *cell;
 
 	if (!has_committed || phase != RESOURCE_RELEASE_AFTER_LOCKS)
 		return;
@@ -110,8 +107,8 @@ after_release(ResourceReleasePhase phase, bool is_commit, bool is_top_level, voi
 	/* Or a crash could bring back a stream whose slot is gone. */
 	XLogFlush(XactLastCommitEnd);
 	deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DROP_WITHIN_MS);
-	foreach (cell, drops)
-		carry_out(lfirst(cell), deadline);
+	foreach_ptr (const PendingDrop, drop, drops)
+		carry_out(drop, deadline);
 	forget_drops();
 
 	/* The commit stands, so a cancel has done all that it can. */
@@ -121,14 +118,11 @@ after_release(ResourceReleasePhase phase, bool is_commit, bool is_top_level, voi
 static void
 at_transaction_event(XactEvent event, void *argument)
 {
-	ListCell *cell;
-
-	foreach (cell, event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE ? drops : NIL)
+	foreach_ptr (const PendingDrop, drop,
+				 event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE ? drops : NIL)
 	{
-		const PendingDrop *drop = lfirst(cell);
-
 		if (!TransactionIdIsCurrentTransactionId(drop->transaction))
-			drops = foreach_delete_current(drops, cell);
+			drops = foreach_delete_current(drops, drop);
 		else if (event == XACT_EVENT_PRE_PREPARE)
 			warn_of_leftover(drop, "Nothing is dropped for a prepared transaction.");
 		else
@@ -164,12 +158,11 @@ find_link(const Stream *stream)
 {
 	Connecting connecting = {stream};
 	const ErrorData *error;
-	ListCell *cell;
 
-	foreach (cell, links)
-		if (same_text(((SourceLink *) lfirst(cell))->source, stream_option(stream, OPT_SOURCE)) &&
-			((SourceLink *) lfirst(cell))->owner == stream->owner)
-			return lfirst(cell);
+	foreach_ptr (SourceLink, link, links)
+		if (same_text(link->source, stream_option(stream, OPT_SOURCE)) &&
+			link->owner == stream->owner)
+			return link;
 
 	connecting.link = palloc(sizeof(SourceLink));
 	*connecting.link = (SourceLink){pstrdup(stream_option(stream, OPT_SOURCE)), stream->owner};

@@ -53,14 +53,13 @@ plan_with_former_columns(const LogAttempt *log)
 	StreamPlan *plan = memcpy(palloc(sizeof(StreamPlan)), log->plan, sizeof(StreamPlan));
 	const Stream *stream = plan->stream;
 	List *columns = list_copy(plan->table->columns);
-	ListCell *cell;
 
 	if (plan->transform != NULL || stream_option(stream, OPT_COLUMNS) != NULL ||
 		stream_option(stream, OPT_EXCLUDE_COLUMNS) != NULL)
 		return plan;
-	foreach (cell, log->logged_columns)
+	foreach_ptr (const LoggedColumn, logged, log->logged_columns)
 	{
-		const char *name = ((LoggedColumn *) lfirst(cell))->name;
+		const char *name = logged->name;
 		SourceColumn *column = name[0] == '\0' || source_column_find(plan->table, name)
 								   ? NULL
 								   : make_local_column(name, TEXTOID, -1, InvalidOid);
@@ -179,11 +178,9 @@ identity_lacks_key(const LogAttempt *log, const List *logged_columns)
 {
 	const StreamPlan *plan = log->plan;
 	List *key = stream_finds_by_key(plan->stream) ? log_finding_columns(plan, log->setup) : NIL;
-	ListCell *cell;
 
-	foreach (cell, logged_columns)
-		if (!((LoggedColumn *) lfirst(cell))->is_in_identity &&
-			names_contain(key, ((LoggedColumn *) lfirst(cell))->name))
+	foreach_ptr (const LoggedColumn, column, logged_columns)
+		if (!column->is_in_identity && names_contain(key, column->name))
 			return true;
 	return false;
 }
@@ -201,7 +198,8 @@ take_partition(const Attempt *attempt, const Description *partition)
 	if (stream_finds_by_key(attempt->stream))
 		attempt->checkpoint->deletes_pending = true;
 	else
-		run_warn(attempt->run, log_warn_of_missing_events(log->plan, "may have lost a partition"));
+		run_report(attempt->run,
+				   log_warn_of_missing_events(log->plan, "may have lost a partition"));
 }
 
 static void
@@ -322,6 +320,7 @@ log_follow(Chunk *chunk)
 	Attempt *attempt = chunk->attempt;
 	LogAttempt *log = attempt->state;
 
+	Assert(log->phase == LOG_READING_BACKLOG || log->phase == LOG_CATCHING_UP);
 	if (log->receiver == NULL)
 	{
 		MemoryContext context;
@@ -348,11 +347,10 @@ log_save_position(Chunk *chunk)
 	if (log->has_guessed && stream_keeping(attempt->stream) != KEEP_LATEST)
 		run_warn(
 			attempt->run,
-			make_warning(
-				"some large values that an update left unchanged were read from the source, and may be newer than their event, or NULL",
-				psprintf(
-					"To have them logged, run at the source: ALTER TABLE %s REPLICA IDENTITY FULL;",
-					log->plan->table->sql_name)));
+			"some large values that an update left unchanged were read from the source, and may be newer than their event, or NULL",
+			psprintf(
+				"To have them logged, run at the source: ALTER TABLE %s REPLICA IDENTITY FULL;",
+				log->plan->table->sql_name));
 	if (log->has_guessed)
 		log->record->ahead_until = UNKNOWN_LSN;
 	Assert(receiver_position(log->receiver) >= log->record->position);

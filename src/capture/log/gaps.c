@@ -121,10 +121,8 @@ log_slot_warning(const Stream *stream, const SlotRecord *record, const SlotState
 static bool
 has_attachment(const List *storage, const char *entry)
 {
-	ListCell *cell;
-
-	foreach (cell, storage)
-		if (strncmp(lfirst(cell), entry, strcspn(entry, ":") + 1) == 0)
+	foreach_ptr (char, other, storage)
+		if (strncmp(other, entry, strcspn(entry, ":") + 1) == 0)
 			return true;
 	return false;
 }
@@ -141,11 +139,9 @@ has_its_first_file(const char *entry)
 static bool
 has_new_file(const Horizon *horizon)
 {
-	ListCell *cell;
-
-	foreach (cell, horizon->now->storage)
-		if (has_attachment(horizon->before->storage, lfirst(cell)) &&
-			!names_contain(horizon->before->storage, lfirst(cell)))
+	foreach_ptr (const char, entry, horizon->now->storage)
+		if (has_attachment(horizon->before->storage, entry) &&
+			!names_contain(horizon->before->storage, entry))
 			return true;
 	return false;
 }
@@ -160,22 +156,22 @@ find_change_of_partitions(const Horizon *horizon)
 	const StreamPlan *plan = horizon->plan;
 	List *attached = NIL;
 	bool was_rewritten = has_new_file(horizon);
-	ListCell *cell;
 
-	foreach (cell, horizon->now->storage)
+	foreach_ptr (char, entry, horizon->now->storage)
 	{
-		if (has_attachment(horizon->before->storage, lfirst(cell)))
+		if (has_attachment(horizon->before->storage, entry))
 			continue;
-		attached = lappend(attached, int_to_text(atooid(lfirst(cell))));
-		was_rewritten |= !has_its_first_file(lfirst(cell));
+		attached = lappend(attached, int_to_text(atooid(entry)));
+		was_rewritten |= !has_its_first_file(entry);
 	}
 	if (attached != NIL &&
 		partitions_came_with_rows(plan->reader, plan->table, attached, horizon->before->storage))
 		return "has gained a partition with rows in it";
 	if (was_rewritten)
 		return "has had a partition truncated or rewritten";
-	foreach (cell, stream_removes_rows(plan->stream) ? horizon->before->storage : NIL)
-		if (!names_contain(horizon->now->storage, lfirst(cell)))
+	foreach_ptr (const char, name,
+				 stream_removes_rows(plan->stream) ? horizon->before->storage : NIL)
+		if (!names_contain(horizon->now->storage, name))
 			return "has had a partition detached or dropped";
 	return NULL;
 }

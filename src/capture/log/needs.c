@@ -25,10 +25,9 @@ static List *
 original_names(const List *columns)
 {
 	List *names = NIL;
-	ListCell *cell;
 
-	foreach (cell, columns)
-		names = lappend(names, ((SourceColumn *) lfirst(cell))->original_name);
+	foreach_ptr (const SourceColumn, column, columns)
+		names = lappend(names, column->original_name);
 	return names;
 }
 
@@ -56,16 +55,14 @@ const char *
 log_reason_for_old_rows(const StreamPlan *plan, const LogSetup *setup)
 {
 	List *key = log_finding_columns(plan, setup);
-	ListCell *cell;
 
 	if (stream_finds_by_key(plan->stream) && !plan_key_is_traced(plan))
 		return "The transform computes the key.";
 	if (!stream_finds_by_key(plan->stream) &&
 		(plan->transform != NULL || plan->table->filter != NULL))
 		return "The stream has a filter or transform, and cannot look up what it has delivered.";
-	foreach (cell, setup->columns)
-		if (((TableColumn *) lfirst(cell))->generation != NULL &&
-			names_contain(key, ((TableColumn *) lfirst(cell))->name))
+	foreach_ptr (const TableColumn, column, setup->columns)
+		if (column->generation != NULL && names_contain(key, column->name))
 			return "The key has a generated column.";
 	return NULL;
 }
@@ -74,15 +71,14 @@ static const char *
 reason_for_no_log(const StreamPlan *plan, const LogSetup *setup)
 {
 	const SourceTable *table = plan->table;
-	ListCell *cell;
 
 	if (table->reads_distributed)
 		return "Its rows are on the workers of Citus, which have logs of their own.";
 	if (table->kind == RELKIND_RELATION && list_length(table->relations) > 1)
 		return "Other tables inherit from it.";
-	foreach (cell, setup->parts)
-		if (!((TablePart *) lfirst(cell))->is_logged)
-			return psprintf("%s is unlogged or foreign.", ((TablePart *) lfirst(cell))->sql_name);
+	foreach_ptr (const TablePart, part, setup->parts)
+		if (!part->is_logged)
+			return psprintf("%s is unlogged or foreign.", part->sql_name);
 	return NULL;
 }
 
@@ -141,15 +137,9 @@ log_check_privileges(Validation *validation)
 static const TablePart *
 part_without_identity(const LogSetup *setup)
 {
-	ListCell *cell;
-
-	foreach (cell, setup->parts)
-	{
-		const TablePart *part = lfirst(cell);
-
+	foreach_ptr (const TablePart, part, setup->parts)
 		if (part->has_rows_of_its_own && part->identity == NIL && !part->logs_whole_rows)
 			return part;
-	}
 	return NULL;
 }
 
@@ -165,13 +155,12 @@ static const char *
 reason_identity_is_short(const StreamPlan *plan, const LogSetup *setup, const TablePart *part)
 {
 	const char *reason = log_reason_for_old_rows(plan, setup);
-	ListCell *cell;
 
 	if (part->logs_whole_rows || reason != NULL)
 		return part->logs_whole_rows ? NULL : reason;
-	foreach (cell, part->has_rows_of_its_own ? log_finding_columns(plan, setup) : NIL)
-		if (!names_contain(part->identity, lfirst(cell)))
-			return psprintf("It lacks key column \"%s\".", (char *) lfirst(cell));
+	foreach_ptr (char, name, part->has_rows_of_its_own ? log_finding_columns(plan, setup) : NIL)
+		if (!names_contain(part->identity, name))
+			return psprintf("It lacks key column \"%s\".", name);
 	return NULL;
 }
 
@@ -179,12 +168,11 @@ static char *
 full_identity_commands(const LogSetup *setup)
 {
 	List *commands = NIL;
-	ListCell *cell;
 
-	foreach (cell, setup->parts)
-		if (!((TablePart *) lfirst(cell))->logs_whole_rows)
-			commands = lappend(commands, psprintf("ALTER TABLE %s REPLICA IDENTITY FULL;",
-												  ((TablePart *) lfirst(cell))->sql_name));
+	foreach_ptr (const TablePart, part, setup->parts)
+		if (!part->logs_whole_rows)
+			commands = lappend(commands,
+							   psprintf("ALTER TABLE %s REPLICA IDENTITY FULL;", part->sql_name));
 	return join_strings(commands, " ");
 }
 
@@ -195,7 +183,6 @@ log_check_identity(Validation *validation)
 	const TablePart *root = linitial(log->setup->parts);
 	const TablePart *bare = part_without_identity(log->setup);
 	const char *reason;
-	ListCell *cell;
 
 	if (bare != NULL)
 		report_need(
@@ -212,10 +199,10 @@ log_check_identity(Validation *validation)
 			psprintf("partitioned table %s has no primary key", root->sql_name),
 			"Updates and deletes would fail in each new partition, until it has a replica identity.",
 			"At the source, give it one. Or accept that: publish the table yourself, and set option publication.");
-	foreach (cell, log->setup->parts)
-		if ((reason = reason_identity_is_short(log->plan, log->setup, lfirst(cell))) != NULL)
+	foreach_ptr (const TablePart, part, log->setup->parts)
+		if ((reason = reason_identity_is_short(log->plan, log->setup, part)) != NULL)
 			report_need(psprintf("the replica identity of %s is not enough for this stream",
-								 ((TablePart *) lfirst(cell))->sql_name),
+								 part->sql_name),
 						reason,
 						psprintf("At the source, run: %s", full_identity_commands(log->setup)));
 	return root->logs_whole_rows

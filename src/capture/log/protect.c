@@ -6,7 +6,6 @@
 #include "capture/log/needs.h"
 #include "capture/log/protect.h"
 #include "common/error.h"
-#include "run/failure.h"
 
 typedef struct Visit
 {

@@ -35,13 +35,10 @@ static void
 require_same_columns(const StreamPlan *plan, const LogSetup *setup)
 {
 	List *columns = list_concat_copy(plan->table->columns, plan->table->unselected);
-	ListCell *now;
 	ListCell *cell;
 
-	foreach (now, setup->columns)
+	foreach_ptr (const TableColumn, column, setup->columns)
 	{
-		const TableColumn *column = lfirst(now);
-
 		foreach (cell, columns)
 			if (same_text(((SourceColumn *) lfirst(cell))->original_name, column->name) &&
 				((SourceColumn *) lfirst(cell))->type == column->type)
@@ -103,7 +100,7 @@ log_check_source(Attempt *attempt)
 
 	take_record(attempt);
 	log->setup = log_look_at_source(plan, log->record);
-	run_warn(run, log_withdraw_harmful_publication(plan->reader, log->record, log->setup));
+	run_report(run, log_withdraw_harmful_publication(plan->reader, log->record, log->setup));
 	log_require_fitting_source(plan, log->setup);
 	(void) log_check_wal_level(&validation);
 	(void) log_check_privileges(&validation);
@@ -121,10 +118,10 @@ log_check_source(Attempt *attempt)
 	if (gap != NULL && !log_begins_copy(attempt))
 		log_report_gap(run->stream, gap);
 	if (gap != NULL && !XLogRecPtrIsInvalid(log->record->position))
-		run_warn(run, make_warning(
-						  psprintf("%s, so the changes after %s arrive only as the rows now are",
-								   gap, lsn_to_text(log->record->position)),
-						  NULL));
+		run_warn(run,
+				 psprintf("%s, so the changes after %s arrive only as the rows now are", gap,
+						  lsn_to_text(log->record->position)),
+				 NULL);
 	(void) log_check_publication(&validation);
 	(void) log_check_slot(&validation);
 	if (!log->setup->end_is_flushed && !log_begins_copy(attempt))

@@ -11,7 +11,6 @@
 #include "capture/log/status.h"
 #include "common/error.h"
 #include "common/pause.h"
-#include "run/failure.h"
 
 #define ANSWER_WITHIN_MS 2000
 
@@ -48,15 +47,13 @@ ask_in_time(void *argument)
 static Inquiry *
 find_inquiry(const Stream *stream, List **inquiries)
 {
-	ListCell *cell;
-
-	foreach (cell, *inquiries)
+	foreach_ptr (Inquiry, inquiry, *inquiries)
 	{
-		const Stream *other = ((Inquiry *) lfirst(cell))->stream;
+		const Stream *other = inquiry->stream;
 
 		if (other->owner == stream->owner &&
 			same_text(stream_option(other, OPT_SOURCE), stream_option(stream, OPT_SOURCE)))
-			return lfirst(cell);
+			return inquiry;
 	}
 	*inquiries = lappend(*inquiries, palloc(sizeof(Inquiry)));
 	*(Inquiry *) llast(*inquiries) = (Inquiry){stream};

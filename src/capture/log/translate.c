@@ -3,7 +3,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "utils/datum.h"
 #include "utils/memutils.h"
@@ -44,17 +43,16 @@ choose_key(Translator *translator)
 {
 	const StreamPlan *plan = translator->request.plan;
 	LogLayout *layout = translator->layout;
-	ListCell *cell;
 
-	foreach (cell, log_finding_columns(plan, translator->request.setup))
+	foreach_ptr (char, name, log_finding_columns(plan, translator->request.setup))
 	{
-		int field = log_layout_find(layout, lfirst(cell));
+		int field = log_layout_find(layout, name);
 
 		if (field < 0 ||
 			(layout->fields[field].place < 0 && layout->fields[field].generation == NULL))
 			ereport(ERROR, (errcode(ERRCODE_UNDEFINED_COLUMN),
 							errmsg("the log has changes of %s from before it had key column \"%s\"",
-								   plan->table->sql_name, (char *) lfirst(cell)),
+								   plan->table->sql_name, name),
 							errhint("%s", overwrite_hint(plan->stream))));
 		layout->fields[field].is_used = true;
 		layout->key = lappend_int(layout->key, field);
@@ -126,10 +124,9 @@ translator_read(const Translator *translator, const LogMessage *message,
 	Change *change = change_from_message(translator->layout, message, transaction);
 	bool lacks_values =
 		(translator->needs_old_rows || key_may_move_unseen) && change->kind != LOG_INSERT;
-	ListCell *cell;
 
-	foreach (cell, change->old_row.values ? translator->layout->key : NIL)
-		lacks_values |= change->old_row.values[lfirst_int(cell)] == NULL;
+	foreach_int (column, change->old_row.values ? translator->layout->key : NIL)
+		lacks_values |= change->old_row.values[column] == NULL;
 	if (lacks_values && !change->old_row_is_whole)
 		ereport(ERROR,
 				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -165,12 +162,11 @@ read_row(const Translator *translator, char *const *values)
 	const RowShape *shape = translator->read_shape;
 	RowFocus *focus = translator->request.focus;
 	Event *event = event_create(shape);
-	ListCell *cell;
 
 	CHECK_FOR_INTERRUPTS();
-	foreach (cell, shape->key)
-		if (lfirst_int(cell) < shape->nread)
-			read_value(translator, event, lfirst_int(cell), values);
+	foreach_int (column, shape->key)
+		if (column < shape->nread)
+			read_value(translator, event, column, values);
 	*focus = (RowFocus){shape, event->values, event->nulls};
 	for (int column = 0; column < shape->nread; column++)
 		if (event->nulls[column])
@@ -266,12 +262,10 @@ read_outcomes(const Translator *translator, const List *changes)
 	Outcome *outcomes = palloc(sizeof(Outcome) * list_length(changes));
 	int level = settings_push_fixed_text();
 	List *lists = NIL;
-	ListCell *cell;
 
-	foreach (cell, changes)
+	foreach_ptr (Change, change, changes)
 	{
-		Change *change = lfirst(cell);
-		Outcome *outcome = &outcomes[foreach_current_index(cell)];
+		Outcome *outcome = &outcomes[foreach_current_index(change)];
 
 		*outcome = (Outcome){change, change_moves_key(translator, change)};
 		outcome->knows_old_rows =
@@ -339,14 +333,11 @@ add_events(const Translator *translator, List *events, Outcome *outcome)
 {
 	const Change *change = outcome->change;
 	const Event *last_delete = NULL;
-	ListCell *cell;
 
 	if (deletes_by_key(translator, outcome))
 		outcome->old_rows = list_make1(read_key(translator, change));
-	foreach (cell, outcome->old_rows)
+	foreach_ptr (Event, event, outcome->old_rows)
 	{
-		Event *event = lfirst(cell);
-
 		event->kind = EVENT_DELETE;
 		event->committed_at = change->transaction.committed_at;
 		if (has_counterpart(translator, outcome, event, outcome->new_rows))
@@ -354,9 +345,8 @@ add_events(const Translator *translator, List *events, Outcome *outcome)
 		last_delete = event;
 		events = lappend(events, event);
 	}
-	foreach (cell, outcome->new_rows)
+	foreach_ptr (Event, event, outcome->new_rows)
 	{
-		Event *event = lfirst(cell);
 		bool is_new = change->kind == LOG_INSERT ||
 					  ((outcome->knows_old_rows || outcome->has_moved) &&
 					   !has_counterpart(translator, outcome, event, outcome->old_rows));
@@ -380,10 +370,8 @@ find_unchanged_values(const Translator *translator, const List *events, const Li
 	int level;
 
 	translator->request.sink->find_unchanged(translator->request.sink, events);
-	foreach (cell, incomplete)
+	foreach_ptr (const Outcome, outcome, incomplete)
 	{
-		const Outcome *outcome = lfirst(cell);
-
 		if (((Event *) linitial(outcome->new_rows))->unchanged == NULL)
 			continue;
 		changes = lappend(changes, outcome->change);

@@ -8,7 +8,6 @@
 
 #include "dest/files/files.h"
 #include "run/deletes.h"
-#include "source/deparse.h"
 
 static bool
 replaces_earlier_files(const Files *files)
@@ -21,14 +20,10 @@ static void
 guard_replacement(const Files *files, const List *earlier)
 {
 	int64 stored = count_file_rows(earlier);
-	char *sql =
-		psprintf("SELECT pg_catalog.count(*) FROM %s", deparse_from(files->base.plan->table));
 
 	if (!files->attempt->checkpoint->overwriting && is_mass_delete(files->stream, stored, stored))
-		guard_against_mass_delete(
-			files->stream,
-			stored - rows_int(reader_query(files->base.plan->reader, QUERY_DATA, sql), 0, 0),
-			stored, files->export->location->url);
+		guard_against_mass_delete(files->stream, stored - export_count_source_rows(files->export),
+								  stored, files->export->location->url);
 }
 
 /* Later passes look only at the names that they need, since the folder grows without end. */
@@ -45,27 +40,22 @@ begin_reading_all(const Files *files, const List *unfinished)
 		return;
 	if (!replaces_earlier_files(files))
 	{
-		run_warn(
-			files->attempt->run,
-			make_warning(
-				"all rows are read again, and the earlier files stay, so some rows will be in two",
-				NULL));
+		run_warn(files->attempt->run,
+				 "all rows are read again, and the earlier files stay, so some rows will be in two",
+				 NULL);
 		return;
 	}
 	guard_replacement(files, earlier);
-	run_warn(files->attempt->run,
-			 make_routine_warning(
-				 "all rows are read again, and the earlier files are removed at the end"));
+	run_note(files->attempt->run,
+			 "all rows are read again, and the earlier files are removed at the end");
 }
 
 static void
 require_free_names(const Files *files, const Replacement *replacement)
 {
-	ListCell *cell;
-
-	foreach (cell, files_not_named_in(replacement->new_files, replacement->old_files))
-		(void) adopt_or_refuse(
-			files, "", files->store->list(files->store, "", ((StoredFile *) lfirst(cell))->name));
+	foreach_ptr (const StoredFile, file,
+				 files_not_named_in(replacement->new_files, replacement->old_files))
+		(void) adopt_or_refuse(files, "", files->store->list(files->store, "", file->name));
 }
 
 /* They take the place of any that an interrupted chunk has left. */
@@ -91,9 +81,8 @@ write_rows(Destination *destination, Chunk *chunk)
 	if (checkpoint->value != NULL && !chunk->pass->trusts_ledger)
 		run_warn(
 			files->attempt->run,
-			make_warning(
-				"after a reset or a change of the columns, it is not known which rows of this range are delivered, so some may be in two files",
-				NULL));
+			"after a reset or a change of the columns, it is not known which rows of this range are delivered, so some may be in two files",
+			NULL);
 
 	chunk_move_rows(chunk, stream_appends_events(files->stream)
 							   ? numbering_sink_open(files->stream, sink)
@@ -121,7 +110,7 @@ claim_files(Destination *destination, Chunk *chunk)
 
 		add_files(files, files_load_unfinished(files->stream), &set);
 	}
-	claim_replacements(files);
+	claim_replacements(destination, chunk);
 	chunk->has_claims |= removes_earlier_files(files);
 }
 
@@ -130,7 +119,6 @@ publish_files(Destination *destination, Chunk *chunk)
 {
 	const Files *files = (Files *) destination;
 	List *earlier;
-	ListCell *cell;
 
 	publish_replacements(files);
 	earlier = removes_earlier_files(files)
@@ -138,10 +126,10 @@ publish_files(Destination *destination, Chunk *chunk)
 				  : NIL;
 	if (earlier == NIL)
 		return;
-	foreach (cell, earlier)
+	foreach_ptr (const StoredFile, file, earlier)
 	{
 		CHECK_FOR_INTERRUPTS();
-		files->store->remove(files->store, "", ((StoredFile *) lfirst(cell))->name);
+		files->store->remove(files->store, "", file->name);
 	}
 	files->store->settle(files->store, "");
 	files_forget(files->stream, earlier);

@@ -3,7 +3,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
@@ -94,12 +93,10 @@ stamp(const RowShape *shape, Event *event, char op)
 static void
 write_events(EventSink *sink, const List *events)
 {
-	ListCell *cell;
-
-	foreach (cell, events)
+	foreach_ptr (Event, event, events)
 	{
-		stamp(sink->shape, lfirst(cell), (char) ((Event *) lfirst(cell))->kind);
-		event_sink_count(sink, lfirst(cell));
+		stamp(sink->shape, event, (char) event->kind);
+		event_sink_count(sink, event);
 	}
 	write_rows((FileEvents *) sink, events);
 }

@@ -3,12 +3,12 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
 #include "io/s3/store.h"
 #include "utils/builtins.h"
 
 #include "common/settings.h"
 #include "dest/files/export.h"
+#include "source/deparse.h"
 
 static void
 find_partition_column(Export *export, const char *typed)
@@ -43,12 +43,11 @@ static List *
 written_columns(const StreamPlan *plan)
 {
 	List *columns = NIL;
-	ListCell *cell;
 
-	foreach (cell, plan->output->columns)
+	foreach_ptr (SourceColumn, column, plan->output->columns)
 		if (stream_schema_policy_is(plan->stream, "evolve") ||
-			names_contain(plan->stream->source_columns, ((SourceColumn *) lfirst(cell))->name))
-			columns = lappend(columns, lfirst(cell));
+			names_contain(plan->stream->source_columns, column->name))
+			columns = lappend(columns, column);
 	if (columns == NIL)
 		ereport(ERROR,
 				(errcode(ERRCODE_UNDEFINED_COLUMN),
@@ -93,18 +92,17 @@ static void
 require_free_names(const Export *export)
 {
 	const RowShape *shape = &export->schema->shape;
-	ListCell *cell;
 
-	foreach (
-		cell,
+	foreach_ptr (
+		char, name,
 		list_concat(list_copy_tail(shape_column_names(shape), shape->nread),
 					export->label ? location_partition_keys(export->location, export->label) : NIL))
-		if (names_contain(shape_read_names(shape), lfirst(cell)))
+		if (names_contain(shape_read_names(shape), name))
 			ereport(
 				ERROR,
 				(errcode(ERRCODE_DUPLICATE_COLUMN),
 				 errmsg("the rows have a column \"%s\", and so would the files or their folders",
-						(char *) lfirst(cell)),
+						name),
 				 errhint("Rename it with option columns, or leave it out with exclude_columns.")));
 }
 
@@ -113,11 +111,10 @@ naming_columns(const Export *export)
 {
 	const List *key = export->plan->output->primary_key;
 	List *columns = NIL;
-	ListCell *cell;
 
-	foreach (cell, export->outputs)
-		if (key ? list_member_ptr(key, lfirst(cell)) : foreach_current_index(cell) < NAMING_COLUMNS)
-			columns = lappend_int(columns, foreach_current_index(cell));
+	foreach_ptr (SourceColumn, output, export->outputs)
+		if (key ? list_member_ptr(key, output) : foreach_current_index(output) < NAMING_COLUMNS)
+			columns = lappend_int(columns, foreach_current_index(output));
 	return columns;
 }
 
@@ -157,6 +154,14 @@ export_open_store(const Stream *stream)
 	location = location_parse(stream_option(stream, OPT_DESTINATION));
 	return location->bucket ? s3_store_open(location, stream_option(stream, OPT_STORAGE))
 							: local_store_open(location);
+}
+
+int64
+export_count_source_rows(const Export *export)
+{
+	char *sql = psprintf("SELECT pg_catalog.count(*) FROM %s", deparse_from(export->plan->table));
+
+	return rows_int(reader_query(export->plan->reader, QUERY_DATA, sql), 0, 0);
 }
 
 char *

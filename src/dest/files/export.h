@@ -24,6 +24,7 @@ typedef struct Export
 
 extern Export *export_open(const StreamPlan *plan);
 extern Store *export_open_store(const Stream *stream);
+extern int64 export_count_source_rows(const Export *export);
 extern char *export_describe_columns(const Export *export);
 extern void report_foreign_file(const Stream *stream, const char *url);
 

@@ -57,7 +57,7 @@ extern void files_resolve(Stream *stream, StreamPlan *plan);
 /* In publish.c. */
 extern Replacement *replace_files(Files *files, char *folder, List *old_files, const MadeFiles *set,
 								  int64 first_number);
-extern void claim_replacements(Files *files);
+extern void claim_replacements(Destination *destination, Chunk *chunk);
 extern void publish_replacements(const Files *files);
 
 /* In listing.c. */

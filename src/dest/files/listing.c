@@ -41,11 +41,10 @@ files_not_named_in(const List *files, const List *others)
 {
 	List *sorted = sorted_by_name(others);
 	List *rest = NIL;
-	ListCell *cell;
 
-	foreach (cell, files)
-		if (find_by_name(sorted, ((StoredFile *) lfirst(cell))->name) == NULL)
-			rest = lappend(rest, lfirst(cell));
+	foreach_ptr (StoredFile, file, files)
+		if (find_by_name(sorted, file->name) == NULL)
+			rest = lappend(rest, file);
 	return rest;
 }
 
@@ -53,10 +52,9 @@ int64
 count_file_rows(const List *files)
 {
 	int64 rows = 0;
-	ListCell *cell;
 
-	foreach (cell, files)
-		rows += ((StoredFile *) lfirst(cell))->rows;
+	foreach_ptr (const StoredFile, file, files)
+		rows += file->rows;
 	return rows;
 }
 
@@ -66,11 +64,9 @@ look_at_folder(Store *store, const char *folder, const char *prefix, const List 
 {
 	List *sorted = sorted_by_name(stored_files);
 	FolderState state = {0};
-	ListCell *cell;
 
-	foreach (cell, store->list(store, folder, prefix))
+	foreach_ptr (ListedFile, listed, store->list(store, folder, prefix))
 	{
-		ListedFile *listed = lfirst(cell);
 		StoredFile *stored = find_by_name(sorted, listed->name);
 
 		if (stored == NULL)
@@ -91,11 +87,9 @@ adopt_or_refuse(const Files *files, char *folder, const List *foreign)
 {
 	const Stream *stream = files->stream;
 	List *adopted = NIL;
-	ListCell *cell;
 
-	foreach (cell, foreign)
+	foreach_ptr (const ListedFile, listed, foreign)
 	{
-		const ListedFile *listed = lfirst(cell);
 		StoredFile *file = palloc(sizeof(StoredFile));
 
 		if (!option_bool(&stream->options, OPT_ADOPT_FILES))
@@ -113,19 +107,17 @@ files_outside_partitions(Store *store, const List *partitions)
 {
 	List *folders = NIL;
 	List *strays = NIL;
-	ListCell *cell;
 
-	foreach (cell, partitions)
+	foreach_ptr (const Partition, partition, partitions)
 	{
 		StoredFile *folder = palloc0(sizeof(StoredFile));
 
-		folder->name = ((Partition *) lfirst(cell))->folder;
+		folder->name = partition->folder;
 		folders = lappend(folders, folder);
 	}
 	folders = sorted_by_name(folders);
-	foreach (cell, store->list_tree(store, PG_INT32_MAX))
+	foreach_ptr (const ListedFile, listed, store->list_tree(store, PG_INT32_MAX))
 	{
-		const ListedFile *listed = lfirst(cell);
 		char *name = strrchr(listed->name, '/') ? strrchr(listed->name, '/') + 1 : listed->name;
 		StoredFile *file = palloc(sizeof(StoredFile));
 

@@ -15,12 +15,10 @@ Replacement *
 replace_files(Files *files, char *folder, List *old_files, const MadeFiles *set, int64 first_number)
 {
 	Replacement *replacement = palloc(sizeof(Replacement));
-	ListCell *cell;
 
 	*replacement = (Replacement){folder, old_files, NIL, set->files};
-	foreach (cell, set->files)
+	foreach_ptr (const SpooledFile, content, set->files)
 	{
-		const SpooledFile *content = lfirst(cell);
 		StoredFile *file = palloc(sizeof(StoredFile));
 
 		*file = (StoredFile){folder,
@@ -41,11 +39,9 @@ look_for_stray_files(Files *files)
 	List *partitions = stream_keeping(files->stream) == KEEP_PARTITIONS
 						   ? partitions_load_all(files->stream, false)
 						   : list_make1(&(Partition){.folder = ""});
-	ListCell *cell;
 
-	foreach (cell, files_outside_partitions(files->store, partitions))
+	foreach_ptr (StoredFile, file, files_outside_partitions(files->store, partitions))
 	{
-		StoredFile *file = lfirst(cell);
 		char *url = location_describe(files->export->location, file->folder, file->name);
 
 		if (!option_bool(&files->stream->options, OPT_ADOPT_FILES))
@@ -53,8 +49,8 @@ look_for_stray_files(Files *files)
 		if (!files->attempt->checkpoint->overwriting)
 		{
 			run_warn(files->attempt->run,
-					 make_warning(psprintf("files outside its partitions stay, such as %s", url),
-								  "To remove them, run it with overwrite."));
+					 psprintf("files outside its partitions stay, such as %s", url),
+					 "To remove them, run it with overwrite.");
 			return;
 		}
 		(void) replace_files(files, file->folder, list_make1(file), &(MadeFiles){0}, 0);
@@ -62,24 +58,19 @@ look_for_stray_files(Files *files)
 }
 
 void
-claim_replacements(Files *files)
+claim_replacements(Destination *destination, Chunk *chunk)
 {
-	Chunk *chunk = files->chunk;
+	Files *files = (Files *) destination;
 	const Checkpoint *checkpoint = files->attempt->checkpoint;
 	List *claimed = NIL;
-	ListCell *cell;
 
 	if (chunk->is_last && chunk->range == NULL && !files->attempt->run->request->mode.is_backfill &&
 		(checkpoint->fresh_as_of == NULL || checkpoint->overwriting))
 		look_for_stray_files(files);
 
-	foreach (cell, files->replacements)
-	{
-		const Replacement *replacement = lfirst(cell);
-
+	foreach_ptr (const Replacement, replacement, files->replacements)
 		claimed = list_concat(list_concat(claimed, replacement->new_files),
 							  files_not_named_in(replacement->old_files, replacement->new_files));
-	}
 	files_claim(files->stream, claimed);
 	chunk->has_claims = files->replacements != NIL;
 	chunk->counts.chunks = chunk->has_claims;
@@ -90,24 +81,22 @@ static void
 publish_replacement(const Files *files, const Replacement *replacement, const List *leftovers)
 {
 	Store *store = files->store;
-	ListCell *cell;
 
 	Assert(files->chunk->has_claims);
 
-	foreach (cell, replacement->old_files)
-		if (!((StoredFile *) lfirst(cell))->is_written)
-			store->discard_unfinished(store, replacement->folder,
-									  ((StoredFile *) lfirst(cell))->name);
-	foreach (cell, replacement->new_files)
+	foreach_ptr (const StoredFile, file, replacement->old_files)
+		if (!file->is_written)
+			store->discard_unfinished(store, replacement->folder, file->name);
+	foreach_ptr (const StoredFile, file, replacement->new_files)
 	{
 		files->attempt->run->request->host->between_batches();
-		store->put(store, replacement->folder, ((StoredFile *) lfirst(cell))->name,
-				   list_nth(replacement->contents, foreach_current_index(cell)));
+		store->put(store, replacement->folder, file->name,
+				   list_nth(replacement->contents, foreach_current_index(file)));
 	}
-	foreach (cell, leftovers)
+	foreach_ptr (const StoredFile, file, leftovers)
 	{
 		CHECK_FOR_INTERRUPTS();
-		store->remove(store, replacement->folder, ((StoredFile *) lfirst(cell))->name);
+		store->remove(store, replacement->folder, file->name);
 	}
 	store->settle(store, replacement->folder);
 }
@@ -118,11 +107,9 @@ publish_replacements(const Files *files)
 	const Pass *pass = files->chunk->pass;
 	List *written = NIL;
 	List *removed = NIL;
-	ListCell *cell;
 
-	foreach (cell, files->replacements)
+	foreach_ptr (const Replacement, replacement, files->replacements)
 	{
-		const Replacement *replacement = lfirst(cell);
 		List *leftovers = files_not_named_in(replacement->old_files, replacement->new_files);
 
 		publish_replacement(files, replacement, leftovers);

@@ -9,7 +9,6 @@
 #include "dest/files/files.h"
 #include "dest/files/partitions.h"
 #include "run/deletes.h"
-#include "source/deparse.h"
 
 /* Each range is a condition of the query, and each partition a folder to look at. */
 #define MAX_PARTITIONS 1000
@@ -79,8 +78,6 @@ static void
 guard_rewrite(const Files *files, const Partition *partition, int64 stored, int64 rows)
 {
 	const Location *location = files->export->location;
-	char *sql =
-		psprintf("SELECT pg_catalog.count(*) FROM %s", deparse_from(files->base.plan->table));
 
 	if (files->attempt->checkpoint->overwriting ||
 		!is_mass_delete(files->stream, stored - rows, stored))
@@ -89,10 +86,8 @@ guard_rewrite(const Files *files, const Partition *partition, int64 stored, int6
 		guard_against_mass_delete(files->stream, stored - rows, stored,
 								  location_describe(location, partition->folder, ""));
 	stored = partitions_count_source_rows(files->stream);
-	guard_against_mass_delete(
-		files->stream,
-		stored - rows_int(reader_query(files->base.plan->reader, QUERY_DATA, sql), 0, 0), stored,
-		location_describe(location, "", ""));
+	guard_against_mass_delete(files->stream, stored - export_count_source_rows(files->export),
+							  stored, location_describe(location, "", ""));
 }
 
 static void
@@ -123,8 +118,6 @@ write_pending_partitions(Destination *destination, Chunk *chunk)
 	int found;
 	int next = 0;
 
-	ListCell *cell;
-
 	if (reading.pending != NIL)
 	{
 		reading.sink = file_sink_open(export->schema, spool_create());
@@ -137,9 +130,8 @@ write_pending_partitions(Destination *destination, Chunk *chunk)
 	chunk->is_last = is_last;
 
 	found = list_length(files->partitions);
-	foreach (cell, reading.pending)
+	foreach_ptr (const Partition, before, reading.pending)
 	{
-		const Partition *before = lfirst(cell);
 		bool has_rows = next < found &&
 						((Partition *) list_nth(files->partitions, next))->start == before->start;
 
@@ -150,12 +142,6 @@ write_pending_partitions(Destination *destination, Chunk *chunk)
 				lappend(files->partitions, make_partition(export, before->start, 0));
 		chunk->position = list_make1(before->folder);
 	}
-}
-
-static void
-claim_partitions(Destination *destination, Chunk *chunk)
-{
-	claim_replacements((Files *) destination);
 }
 
 static void
@@ -202,7 +188,7 @@ const DestinationMethods partitions_destination = {
 	.keeping = keeps_partitions,
 	.prepare = mark_pending_partitions,
 	.write_rows = write_pending_partitions,
-	.finish = claim_partitions,
+	.finish = claim_replacements,
 	.publish = publish_partitions,
 	.compare = compare_partitions,
 	.explain = explain_partitions,

@@ -74,10 +74,9 @@ static int64
 sum_source_rows(const List *partitions)
 {
 	int64 rows = 0;
-	ListCell *cell;
 
-	foreach (cell, partitions)
-		rows += ((Partition *) lfirst(cell))->source_rows;
+	foreach_ptr (const Partition, partition, partitions)
+		rows += partition->source_rows;
 	return rows;
 }
 
@@ -87,19 +86,18 @@ mark_shrunken_partitions(const Files *files, const List *at_source)
 {
 	List *stored = partitions_load_all(files->stream, false);
 	List *shrunken = NIL;
-	ListCell *cell;
 
 	if (!files->attempt->checkpoint->overwriting)
 		guard_against_mass_delete(
 			files->stream, sum_source_rows(stored) - sum_source_rows(at_source),
 			sum_source_rows(stored), location_describe(files->export->location, "", ""));
-	foreach (cell, stored)
+	foreach_ptr (Partition, partition, stored)
 	{
-		const Partition *partition = lfirst(cell);
+
 		const Partition *now = partitions_find(at_source, partition->start);
 
 		if (now == NULL || now->source_rows != partition->source_rows)
-			shrunken = lappend(shrunken, lfirst(cell));
+			shrunken = lappend(shrunken, partition);
 	}
 	partitions_mark_pending(files->stream, shrunken);
 }
@@ -108,21 +106,16 @@ mark_shrunken_partitions(const Files *files, const List *at_source)
 static void
 warn_of_emptied_partitions(const Files *files, const List *at_source)
 {
-	ListCell *cell;
-
-	foreach (cell, partitions_load_all(files->stream, false))
+	foreach_ptr (const Partition, partition, partitions_load_all(files->stream, false))
 	{
-		const Partition *partition = lfirst(cell);
-
 		if (partition->source_rows > 0 && partitions_find(at_source, partition->start) == NULL)
 		{
 			run_warn(
 				files->attempt->run,
-				make_warning(
-					psprintf(
-						"partitions that have no rows at the source keep their old rows, columns and format, such as %s",
-						location_describe(files->export->location, partition->folder, "")),
-					"To remove them, run it with overwrite, or set option deletes to hard."));
+				psprintf(
+					"partitions that have no rows at the source keep their old rows, columns and format, such as %s",
+					location_describe(files->export->location, partition->folder, "")),
+				"To remove them, run it with overwrite, or set option deletes to hard.");
 			return;
 		}
 	}
@@ -136,11 +129,10 @@ files_are_lost(const Files *files)
 
 	if (last == NULL || look_at_folder(files->store, last->folder, "", last->files).is_intact)
 		return false;
-	run_warn(
-		files->attempt->run,
-		make_warning(psprintf("files in %s are missing or changed, so all partitions are checked",
-							  location_describe(files->export->location, last->folder, "")),
-					 NULL));
+	run_warn(files->attempt->run,
+			 psprintf("files in %s are missing or changed, so all partitions are checked",
+					  location_describe(files->export->location, last->folder, "")),
+			 NULL);
 	return true;
 }
 

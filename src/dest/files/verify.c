@@ -7,7 +7,6 @@
 #include "common/stage.h"
 #include "dest/files/files.h"
 #include "dest/files/partitions.h"
-#include "source/deparse.h"
 
 typedef struct Verifier
 {
@@ -66,13 +65,10 @@ compare_partition(Verifier *verifier, const char *folder, const Partition *store
 static void
 count_stray_files(Verifier *verifier, const List *partitions)
 {
-	ListCell *cell;
-
-	foreach (cell, files_outside_partitions(verifier->store, partitions))
+	foreach_ptr (const StoredFile, file, files_outside_partitions(verifier->store, partitions))
 	{
 		verifier->result.different++;
-		add_sample(verifier, "foreign", ((StoredFile *) lfirst(cell))->folder,
-				   ((StoredFile *) lfirst(cell))->name);
+		add_sample(verifier, "foreign", file->folder, file->name);
 	}
 }
 
@@ -85,26 +81,20 @@ compare_partitions(const StreamPlan *plan, const CompareRequest *request)
 	ScanRequest scan = {export->plan->table, &export->schema->shape,
 						.order = partition_order(export), .max_rows = ALL_ROWS};
 	const Partition none = {0};
-	ListCell *cell;
 
 	verifier->sink = file_sink_open(export->schema, NULL);
 	(void) flow_move_all(&(FlowRequest){plan, scan,
 										partition_gate(export, note_partition, verifier), false,
 										verifier->sink, request->focus});
-	foreach (cell, verifier->at_source)
+	foreach_ptr (const Partition, now, verifier->at_source)
 	{
-		const Partition *now = lfirst(cell);
 		const Partition *before = partitions_find(stored, now->start);
 
 		compare_partition(verifier, now->folder, before ? before : &none, now);
 	}
-	foreach (cell, stored)
-	{
-		const Partition *before = lfirst(cell);
-
+	foreach_ptr (const Partition, before, stored)
 		if (partitions_find(verifier->at_source, before->start) == NULL)
 			compare_partition(verifier, before->folder, before, &none);
-	}
 	count_stray_files(verifier, list_concat_copy(stored, verifier->at_source));
 	return verifier->result;
 }
@@ -117,21 +107,17 @@ compare_added_files(const StreamPlan *plan, const CompareRequest *request)
 	List *files = files_load_outside_pass(plan->stream, NULL);
 	FolderState state = look_at_folder(verifier->store, "", "", files);
 	List *lost = files_not_named_in(files, state.present);
-	ListCell *cell;
 
-	verifier->result.source_rows = rows_int(
-		reader_query(plan->reader, QUERY_DATA,
-					 psprintf("SELECT pg_catalog.count(*) FROM %s", deparse_from(plan->table))),
-		0, 0);
+	verifier->result.source_rows = export_count_source_rows(verifier->export);
 	verifier->result.destination_rows = count_file_rows(state.present);
 	verifier->result.missing = count_file_rows(lost);
 	verifier->result.different = list_length(state.damaged) + list_length(state.foreign);
-	foreach (cell, lost)
-		add_sample(verifier, "missing", "", ((StoredFile *) lfirst(cell))->name);
-	foreach (cell, state.damaged)
-		add_sample(verifier, "damaged", "", ((StoredFile *) lfirst(cell))->name);
-	foreach (cell, state.foreign)
-		add_sample(verifier, "foreign", "", ((ListedFile *) lfirst(cell))->name);
+	foreach_ptr (const StoredFile, file, lost)
+		add_sample(verifier, "missing", "", file->name);
+	foreach_ptr (const StoredFile, file, state.damaged)
+		add_sample(verifier, "damaged", "", file->name);
+	foreach_ptr (const ListedFile, file, state.foreign)
+		add_sample(verifier, "foreign", "", file->name);
 	count_stray_files(verifier, list_make1(&(Partition){.folder = ""}));
 	return verifier->result;
 }

@@ -6,7 +6,6 @@
 
 #include "access/table.h"
 #include "catalog/pg_inherits.h"
-#include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
 #include "utils/datum.h"
@@ -63,11 +62,9 @@ static const Sink *
 write_rows(const TableEvents *sink, const List *events, WriteMethod method)
 {
 	Sink *rows = table_sink_open(sink->target, method, sink->focus);
-	ListCell *cell;
 
-	foreach (cell, events)
-		set_time(sink->target, lfirst(cell), META_COMMITTED_AT,
-				 ((Event *) lfirst(cell))->committed_at);
+	foreach_ptr (Event, event, events)
+		set_time(sink->target, event, META_COMMITTED_AT, event->committed_at);
 	events_write_rows(events, &sink->target->shape, rows, sink->focus);
 	rows->finish(rows);
 	return rows;
@@ -131,9 +128,8 @@ merge_events(EventSink *base, const List *events)
 	ListCell *cell;
 	ListCell *of_key;
 
-	foreach (cell, events)
+	foreach_ptr (Event, event, events)
 	{
-		Event *event = lfirst(cell);
 		KeyState *state = key_state_of(states, event);
 
 		if (!event->is_void)
@@ -170,18 +166,16 @@ static void
 complete_deletes(const Target *target, const List *events)
 {
 	KeyStates *states = key_states_create(target);
-	ListCell *cell;
 
-	foreach (cell, events)
-		if (((Event *) lfirst(cell))->has_only_key)
-			key_states_want(states, lfirst(cell));
+	foreach_ptr (const Event, event, events)
+		if (event->has_only_key)
+			key_states_want(states, event);
 	if (states->wanted == NIL)
 		return;
 	key_states_load(states);
 
-	foreach (cell, events)
+	foreach_ptr (Event, event, events)
 	{
-		Event *event = lfirst(cell);
 		KeyState *state = key_state_of(states, event);
 
 		event->is_void = event->may_be_unknown && !is_current(state->last);
@@ -195,14 +189,11 @@ static void
 append_events(EventSink *base, const List *events)
 {
 	const TableEvents *sink = (TableEvents *) base;
-	ListCell *cell;
 
 	if (stream_finds_by_key(sink->target->stream))
 		complete_deletes(sink->target, events);
-	foreach (cell, events)
+	foreach_ptr (Event, event, events)
 	{
-		Event *event = lfirst(cell);
-
 		set_op(sink->target, event);
 		if (event->kind == EVENT_DELETE && deletes_are(sink, "soft"))
 			set_time(sink->target, event, META_DELETED_AT, event->committed_at);
@@ -223,11 +214,8 @@ time_of(const Target *target, const Event *version, Metadata id)
 static bool
 has_same_values(const Target *target, const List *columns, const Event *left, const Event *right)
 {
-	ListCell *cell;
-
-	foreach (cell, columns)
+	foreach_int (column, columns)
 	{
-		int column = lfirst_int(cell);
 		Form_pg_attribute attribute = target_attribute(target, column);
 
 		if (left->nulls[column] != right->nulls[column] ||
@@ -304,13 +292,12 @@ end_stored_versions(const Target *target, const List *versions)
 {
 	List *ended = NIL;
 	List *never_valid = NIL;
-	ListCell *cell;
 
-	foreach (cell, versions)
-		if (((Event *) lfirst(cell))->is_void)
-			never_valid = lappend(never_valid, lfirst(cell));
+	foreach_ptr (Event, event, versions)
+		if (event->is_void)
+			never_valid = lappend(never_valid, event);
 		else
-			ended = lappend(ended, lfirst(cell));
+			ended = lappend(ended, event);
 	if (ended != NIL)
 		(void) execute_over_events(target, ended, end_versions_statement(target), NULL);
 	if (never_valid != NIL)
@@ -326,15 +313,13 @@ write_periods(EventSink *base, const List *events)
 	KeyStates *states = key_states_create(target);
 	List *versions = NIL;
 	List *ended = NIL;
-	ListCell *cell;
 
-	foreach (cell, events)
-		key_states_want(states, lfirst(cell));
+	foreach_ptr (const Event, event, events)
+		key_states_want(states, event);
 	key_states_load(states);
 
-	foreach (cell, events)
+	foreach_ptr (Event, event, events)
 	{
-		Event *event = lfirst(cell);
 		KeyState *state = key_state_of(states, event);
 		bool was_current = is_current(state->last);
 
@@ -394,11 +379,11 @@ static bool
 stores_values_as_sent(const Target *target)
 {
 	bool has_trigger = false;
-	ListCell *cell;
 
-	foreach (cell, find_all_inheritors(RelationGetRelid(target->relation), AccessShareLock, NULL))
+	foreach_oid (relid,
+				 find_all_inheritors(RelationGetRelid(target->relation), AccessShareLock, NULL))
 	{
-		Relation relation = table_open(lfirst_oid(cell), NoLock);
+		Relation relation = table_open(relid, NoLock);
 
 		has_trigger |= relation->trigdesc != NULL && (relation->trigdesc->trig_insert_before_row ||
 													  relation->trigdesc->trig_update_before_row);

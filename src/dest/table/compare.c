@@ -1,13 +1,23 @@
 /*
  * Comparing a source with its destination, and moving little more than the differences.
  *
- * Checksums only rule ranges out.  What they leave is read and compared here, in the
- * destination's types, so checksums that differ for no good reason cost nothing but time.
+ * Both sides hash the key of each row, and the last bits of that hash put the row in a range.  So a
+ * key is in the same range on both sides, whatever their collations or indexes.  Each side returns
+ * a count and a checksum for every range.  Ranges that agree are done with.  The others are split
+ * by more bits, and compared again, until few rows are left or another scan would not pay.
+ *
+ * Only the rows of the remaining ranges are read.  Those are compared here, in the destination's
+ * types and through any transform, by the statements that a run would use.  So checksums never
+ * declare a difference: they only rule ranges out.  One that differs for no good reason, because a
+ * value prints otherwise or the source has changed between two rounds, costs nothing but time.
+ * Where the two sides cannot be made to hash alike, there is one range, of all rows.
+ *
+ * A stored row is extra if its range is among the remaining ones, and its key was not read.  The
+ * keys of all those ranges come from one snapshot of the source, so a row that is there throughout
+ * is never taken for a deleted one.  A difference is missed only if two checksums collide.
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
-#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
@@ -64,13 +74,11 @@ printed_like_copy(const Comparison *comparison, const RowShape *shape, int index
 static bool
 key_prints_alike(const Comparison *comparison, const Target *target)
 {
-	ListCell *cell;
-
-	foreach (cell, target->is_distributed || comparison->plan->table->reads_distributed
-					   ? target->shape.key
-					   : NIL)
+	foreach_int (key_column, target->is_distributed || comparison->plan->table->reads_distributed
+								 ? target->shape.key
+								 : NIL)
 	{
-		Oid type = getBaseType(target_attribute(target, lfirst_int(cell))->atttypid);
+		Oid type = getBaseType(target_attribute(target, key_column)->atttypid);
 
 		if (!type_is_integer(type) && type != TEXTOID && type != VARCHAROID && type != UUIDOID &&
 			type != NUMERICOID)
@@ -86,7 +94,6 @@ describe_source_rows(Comparison *comparison, const Target *target)
 	const Transform *transform = comparison->plan->transform;
 	const RowShape *shape = &target->shape;
 	ChecksumRows *rows = &comparison->source;
-	ListCell *cell;
 
 	if (!stream_finds_by_key(target->stream) || !key_prints_alike(comparison, target) ||
 		(transform != NULL && (transform->may_filter || transform->may_repeat)))
@@ -95,9 +102,9 @@ describe_source_rows(Comparison *comparison, const Target *target)
 	rows->from = deparse_from(comparison->plan->table);
 	for (int column = 0; column < shape->nread; column++)
 		rows->content = lappend(rows->content, printed_like_copy(comparison, shape, column));
-	foreach (cell, shape->key)
-		if (lfirst_int(cell) < shape->nread)
-			rows->key = lappend(rows->key, list_nth(rows->content, lfirst_int(cell)));
+	foreach_int (place, shape->key)
+		if (place < shape->nread)
+			rows->key = lappend(rows->key, list_nth(rows->content, place));
 	if (target_fills(target, META_DELETED_AT))
 		rows->content = lappend(rows->content, "NULL");
 	return !list_member_ptr(rows->content, NULL);
@@ -194,6 +201,7 @@ split_differing_ranges(Comparison *comparison, int bits)
 	int64 row_count = 0;
 
 	MemoryContextSwitchTo(context);
+	Assert(bits > ranges->bits && bits <= MAX_BITS);
 	if (ranges->bits == 0)
 	{
 		comparison->source_rows = count_rows(source);
@@ -369,11 +377,8 @@ comparison_remove_extras(const Comparison *comparison, Extras *extras, bool is_g
 static int64
 take_tally(Verification *result, const char *kind, const RowTally *tally)
 {
-	ListCell *cell;
-
-	foreach (cell, tally->samples)
-		result->sample_keys =
-			lappend(result->sample_keys, psprintf("%s %s", kind, (char *) lfirst(cell)));
+	foreach_ptr (char, name, tally->samples)
+		result->sample_keys = lappend(result->sample_keys, psprintf("%s %s", kind, name));
 	return tally->count;
 }
 

@@ -25,11 +25,10 @@ static List *
 given_key(const StreamPlan *plan, const char *typed)
 {
 	List *columns = NIL;
-	ListCell *cell;
 
-	foreach (cell, split_column_list(typed))
+	foreach_ptr (const char, name, split_column_list(typed))
 	{
-		SourceColumn *column = source_column_get(plan->output, lfirst(cell));
+		SourceColumn *column = source_column_get(plan->output, name);
 
 		if (list_member_ptr(columns, column))
 			ereport(ERROR, (errcode(ERRCODE_DUPLICATE_COLUMN),
@@ -47,18 +46,17 @@ destination_key(const StreamPlan *plan)
 	const char *version = version_column(plan->stream);
 	Target *target = target_open(plan->stream, AccessShareLock);
 	List *key = target_primary_key(target);
-	ListCell *cell;
 
 	target_close(target);
 	if (version != NULL && !names_contain(key, version))
 		return NIL;
-	foreach (cell, key)
+	foreach_ptr (const char, name, key)
 	{
-		if (source_column_find(plan->output, lfirst(cell)) != NULL)
+		if (source_column_find(plan->output, name) != NULL)
 			continue;
-		if (!same_text(lfirst(cell), TAG_COLUMN) && !same_text(lfirst(cell), version))
+		if (!same_text(name, TAG_COLUMN) && !same_text(name, version))
 			return NIL;
-		key = foreach_delete_current(key, cell);
+		key = foreach_delete_current(key, name);
 	}
 	return key;
 }
@@ -129,12 +127,10 @@ static Oid
 create_destination(const StreamPlan *plan)
 {
 	List *columns = NIL;
-	ListCell *cell;
 
-	foreach (cell, plan->output->columns)
-		if (!needs_metadata(plan, META_SYNCED_AT) ||
-			strcmp(((SourceColumn *) lfirst(cell))->name, SYNCED_AT_COLUMN) != 0)
-			columns = lappend(columns, copy_of_column(plan, lfirst(cell)));
+	foreach_ptr (const SourceColumn, original, plan->output->columns)
+		if (!needs_metadata(plan, META_SYNCED_AT) || strcmp(original->name, SYNCED_AT_COLUMN) != 0)
+			columns = lappend(columns, copy_of_column(plan, original));
 	for (Metadata id = 0; id < METADATA_COUNT; id++)
 		if (needs_metadata(plan, id))
 			columns = lappend(columns, unconstify(NewColumn *, metadata_column(id)));
@@ -188,11 +184,10 @@ static void
 require_one_row_per_key(const Stream *stream, const Target *target)
 {
 	List *key = list_copy(stream->key_columns);
-	ListCell *cell;
 
-	foreach (cell, key)
-		if (!target_has_column(target, lfirst(cell)))
-			key = foreach_delete_current(key, cell);
+	foreach_ptr (const char, name, key)
+		if (!target_has_column(target, name))
+			key = foreach_delete_current(key, name);
 	if (key != NIL &&
 		spi_query(
 			psprintf(

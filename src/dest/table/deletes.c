@@ -88,7 +88,6 @@ table_deletes_apply(Chunk *chunk)
 	if (checkpoint->deletes_pending && !has_peers)
 		run_warn(
 			attempt->run,
-			make_warning(
-				"some deleted rows stay, because rows of another stream's destination refer to them",
-				"Turn on deletes for that stream too, and run both with incsync_run_all."));
+			"some deleted rows stay, because rows of another stream's destination refer to them",
+			"Turn on deletes for that stream too, and run both with incsync_run_all.");
 }

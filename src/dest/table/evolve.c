@@ -145,11 +145,8 @@ warn_of_abandoned_column(const Stream *stream, const char *name)
 void
 table_evolve_with_definition(Stream *stream, const StreamPlan *plan)
 {
-	ListCell *cell;
-
-	foreach (cell, schema_changes(plan))
+	foreach_ptr (const ColumnChange, change, schema_changes(plan))
 	{
-		const ColumnChange *change = lfirst(cell);
 		Form_pg_attribute stored = stored_column(plan, change);
 		const Warning *outcome = stream_schema_policy_is(stream, "evolve")
 									 ? table_evolve_column(plan, change, true)

@@ -65,11 +65,9 @@ char *
 key_match_with(const Target *target, const char *alias)
 {
 	List *conditions = NIL;
-	ListCell *cell;
 
-	foreach (cell, target->key)
+	foreach_ptr (const KeyColumn, key, target->key)
 	{
-		const KeyColumn *key = lfirst(cell);
 		char *left = stored_value(target, key->column);
 		char *right = alias ? psprintf("%s.%s", alias, quoted_column(target, key->column))
 							: staged_value(key->column);
@@ -96,11 +94,9 @@ char *
 staged_key(const Target *target, bool for_sorting)
 {
 	List *values = NIL;
-	ListCell *cell;
 
-	foreach (cell, target->key)
+	foreach_ptr (const KeyColumn, key, target->key)
 	{
-		const KeyColumn *key = lfirst(cell);
 		char *value = as_indexed(target, key, staged_value(key->column));
 
 		values = lappend(
@@ -116,14 +112,13 @@ images_differ(const Target *target, const List *columns)
 {
 	List *left = NIL;
 	List *right = NIL;
-	ListCell *cell;
 
 	if (columns == NIL)
 		return "false";
-	foreach (cell, columns)
+	foreach_int (column, columns)
 	{
-		left = lappend(left, stored_value(target, lfirst_int(cell)));
-		right = lappend(right, staged_value(lfirst_int(cell)));
+		left = lappend(left, stored_value(target, column));
+		right = lappend(right, staged_value(column));
 	}
 	return psprintf("pg_catalog.record_image_ne(ROW(%s), ROW(%s))", join_strings(left, ", "),
 					join_strings(right, ", "));

@@ -7,8 +7,6 @@
 #include "access/htup_details.h"
 #include "access/nbtree.h"
 #include "catalog/dependency.h"
-#include "catalog/pg_am.h"
-#include "catalog/pg_type.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
@@ -113,13 +111,11 @@ use_key_index(Target *target, Relation index)
 bool
 target_try_key_index(Target *target)
 {
-	ListCell *cell;
-
 	if (!stream_finds_by_key(target->stream))
 		return true;
-	foreach (cell, RelationGetIndexList(target->relation))
+	foreach_oid (index_id, RelationGetIndexList(target->relation))
 	{
-		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
+		Relation index = index_open(index_id, AccessShareLock);
 
 		if (index_matches_key(target, index))
 			use_key_index(target, index);
@@ -157,10 +153,8 @@ index_column_names(Relation index)
 static bool
 is_unique_within(Relation index, const List *names)
 {
-	ListCell *cell;
-
-	foreach (cell, index_column_names(index))
-		if (lfirst(cell) == NULL || !names_contain(names, lfirst(cell)))
+	foreach_ptr (char, name, index_column_names(index))
+		if (name == NULL || !names_contain(names, name))
 			return false;
 	return index->rd_index->indisunique && RelationGetIndexPredicate(index) == NIL;
 }
@@ -170,11 +164,10 @@ static bool
 has_tag_index(const Target *target)
 {
 	bool found = false;
-	ListCell *cell;
 
-	foreach (cell, RelationGetIndexList(target->relation))
+	foreach_oid (index_id, RelationGetIndexList(target->relation))
 	{
-		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
+		Relation index = index_open(index_id, AccessShareLock);
 
 		found |= is_unique_within(index, target->stream->key_columns) &&
 				 names_contain(index_column_names(index), TAG_COLUMN);
@@ -224,11 +217,9 @@ check_index_leaves_room(const Target *target, Relation index)
 void
 target_check_unique_indexes(const Target *target)
 {
-	ListCell *cell;
-
-	foreach (cell, RelationGetIndexList(target->relation))
+	foreach_oid (index_id, RelationGetIndexList(target->relation))
 	{
-		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
+		Relation index = index_open(index_id, AccessShareLock);
 
 		check_index_leaves_room(target, index);
 		index_close(index, AccessShareLock);
@@ -240,11 +231,10 @@ List *
 target_primary_key(const Target *target)
 {
 	List *names = NIL;
-	ListCell *cell;
 
-	foreach (cell, RelationGetIndexList(target->relation))
+	foreach_oid (index_id, RelationGetIndexList(target->relation))
 	{
-		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
+		Relation index = index_open(index_id, AccessShareLock);
 
 		if (index->rd_index->indisprimary)
 			names = index_column_names(index);

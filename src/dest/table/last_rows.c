@@ -60,16 +60,11 @@ execute_over_events(const Target *target, const List *events, const char *sql,
 	Tuplestorestate *stage = stage_create(CurrentMemoryContext);
 	int level = settings_push();
 	int64 processed;
-	ListCell *cell;
 
-	foreach (cell, events)
-	{
-		const Event *event = lfirst(cell);
-
+	foreach_ptr (const Event, event, events)
 		stage_add(stage, descriptor,
 				  &(Batch){&target->shape, .values = event->values, .nulls = event->nulls}, 0,
-				  foreach_current_index(cell));
-	}
+				  foreach_current_index(event));
 
 	/* Statistics from when the table was small must not cause a scan. */
 	settings_set("enable_seqscan", "off");
@@ -156,20 +151,14 @@ void
 find_unchanged_values(const Target *target, const List *events)
 {
 	KeyStates *states = key_states_create(target);
-	ListCell *cell;
 
-	foreach (cell, events)
-	{
-		const Event *event = lfirst(cell);
-
+	foreach_ptr (const Event, event, events)
 		if (event->unchanged != NULL)
 			key_states_want(states, event->moved_from ? event->moved_from : event);
-	}
 	key_states_load(states);
 
-	foreach (cell, events)
+	foreach_ptr (Event, event, events)
 	{
-		Event *event = lfirst(cell);
 		KeyState *state = key_state_of(states, event);
 		const Event *current =
 			state->last != NULL && state->last->kind != EVENT_DELETE ? state->last : NULL;

@@ -27,12 +27,9 @@ static bool
 merge_values(const LookupSink *sink, const Datum *values, const bool *nulls)
 {
 	bool differs = false;
-	ListCell *cell;
 
-	foreach (cell, sink->stored->compared_columns)
+	foreach_int (column, sink->stored->compared_columns)
 	{
-		int column = lfirst_int(cell);
-
 		if (!stored_row_differs(sink->stored, column, values, nulls))
 			continue;
 		stored_row_set(sink->stored, column, values[column], nulls[column]);
@@ -54,8 +51,9 @@ update_stored_row(LookupSink *sink, const Datum *values, const bool *nulls)
 }
 
 static void
-write_row(LookupSink *sink, const Batch *batch, int row)
+write_row(Sink *base, const Batch *batch, int row)
 {
+	LookupSink *sink = (LookupSink *) base;
 	const Datum *values = batch_values(batch, row);
 	const bool *nulls = batch_nulls(batch, row);
 
@@ -70,18 +68,8 @@ static void
 look_up_batch(Sink *base, const Batch *batch)
 {
 	LookupSink *sink = (LookupSink *) base;
-	MemoryContext context = MemoryContextSwitchTo(batch->memory);
 
-	target_check_keys_present(sink->target, batch);
-	stored_rows_begin_batch(sink->stored);
-	for (int row = 0; row < batch->nrows; row++)
-	{
-		batch_focus_on(batch, row);
-		write_row(sink, batch, row);
-	}
-	batch->focus->values = NULL;
-	stored_rows_end_batch(sink->stored);
-	MemoryContextSwitchTo(context);
+	stored_rows_visit(sink->stored, batch, write_row, base);
 	staged_sink_write_if_full(sink->upserts);
 }
 

@@ -5,7 +5,6 @@
 
 #include "utils/builtins.h"
 
-#include "common/names.h"
 #include "common/query.h"
 #include "common/settings.h"
 #include "dest/table/sequences.h"

@@ -9,7 +9,6 @@
 #include "executor/spi.h"
 #include "funcapi.h"
 #include "miscadmin.h"
-#include "utils/builtins.h"
 
 #include "common/query.h"
 #include "common/stage.h"

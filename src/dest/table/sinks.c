@@ -93,7 +93,6 @@ static bool
 minds_order_of_rows(Relation relation, const Target *target)
 {
 	int unique_indexes = 0;
-	ListCell *cell;
 
 	for (int i = 0; relation->trigdesc != NULL && i < relation->trigdesc->numtriggers; i++)
 	{
@@ -103,9 +102,9 @@ minds_order_of_rows(Relation relation, const Target *target)
 			trigger->tgconstrrelid == target->stream->destination)
 			return true;
 	}
-	foreach (cell, RelationGetIndexList(relation))
+	foreach_oid (index_id, RelationGetIndexList(relation))
 	{
-		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
+		Relation index = index_open(index_id, AccessShareLock);
 
 		unique_indexes += index->rd_index->indisunique + 2 * index->rd_index->indisexclusion;
 		index_close(index, AccessShareLock);
@@ -120,11 +119,10 @@ table_takes_rows_in_any_order(const Destination *destination)
 {
 	const Target *target = (const Target *) destination;
 	bool minds = target->fills_seq;
-	ListCell *cell;
 
-	foreach (cell, find_all_inheritors(target->stream->destination, AccessShareLock, NULL))
+	foreach_oid (relid, find_all_inheritors(target->stream->destination, AccessShareLock, NULL))
 	{
-		Relation relation = relation_open(lfirst_oid(cell), NoLock);
+		Relation relation = relation_open(relid, NoLock);
 
 		minds |= minds_order_of_rows(relation, target);
 		relation_close(relation, NoLock);

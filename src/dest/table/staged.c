@@ -56,16 +56,14 @@ focus_on_key(StagedSink *sink, const NullableDatum *key)
 {
 	const RowShape *shape = &sink->target->shape;
 	MemoryContext context;
-	ListCell *cell;
 
 	sink->focus->values = NULL;
 	MemoryContextReset(sink->focus_memory);
 	context = MemoryContextSwitchTo(sink->focus_memory);
-	foreach (cell, shape->key)
+	foreach_int (column, shape->key)
 	{
-		int column = lfirst_int(cell);
 		Form_pg_attribute attribute = TupleDescAttr(shape->columns, column);
-		NullableDatum part = key[foreach_current_index(cell)];
+		NullableDatum part = key[foreach_current_index(column)];
 
 		sink->nulls[column] = part.isnull;
 		if (!part.isnull)
@@ -81,13 +79,11 @@ focus_on_key(StagedSink *sink, const NullableDatum *key)
 static bool
 arguments_are_key(FunctionCallInfo fcinfo, const RowShape *shape)
 {
-	ListCell *cell;
-
 	if (PG_NARGS() != 1 + list_length(shape->key))
 		return false;
-	foreach (cell, shape->key)
-		if (get_fn_expr_argtype(fcinfo->flinfo, 1 + foreach_current_index(cell)) !=
-			TupleDescAttr(shape->columns, lfirst_int(cell))->atttypid)
+	foreach_int (column, shape->key)
+		if (get_fn_expr_argtype(fcinfo->flinfo, 1 + foreach_current_index(column)) !=
+			TupleDescAttr(shape->columns, column)->atttypid)
 			return false;
 	return true;
 }
@@ -110,11 +106,10 @@ static void
 report_identity_conflict(StagedSink *sink, const TupleTableSlot *slot)
 {
 	NullableDatum key[INDEX_MAX_KEYS] = {0};
-	ListCell *cell;
 
-	foreach (cell, sink->target->shape.key)
-		key[foreach_current_index(cell)] =
-			(NullableDatum){slot->tts_values[lfirst_int(cell)], slot->tts_isnull[lfirst_int(cell)]};
+	foreach_int (key_column, sink->target->shape.key)
+		key[foreach_current_index(key_column)] =
+			(NullableDatum){slot->tts_values[key_column], slot->tts_isnull[key_column]};
 	focus_on_key(sink, key);
 
 	ereport(ERROR, (errcode(ERRCODE_GENERATED_ALWAYS),
@@ -288,10 +283,8 @@ stage_batch(Sink *base, const Batch *batch)
 static bool
 references_itself(Relation relation)
 {
-	ListCell *cell;
-
-	foreach (cell, RelationGetFKeyList(relation))
-		if (lfirst_node(ForeignKeyCacheInfo, cell)->confrelid == RelationGetRelid(relation))
+	foreach_node (ForeignKeyCacheInfo, key, RelationGetFKeyList(relation))
+		if (key->confrelid == RelationGetRelid(relation))
 			return true;
 	return false;
 }

@@ -3,9 +3,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
-#include "utils/builtins.h"
-
 #include "common/names.h"
 #include "dest/table/fragments.h"
 #include "dest/table/history.h"
@@ -46,11 +43,10 @@ conflict_clause(const Target *target)
 {
 	char *key = join_identifiers(target->stream->key_columns);
 	List *assignments = NIL;
-	ListCell *cell;
 
-	foreach (cell, target_updated_columns(target))
+	foreach_int (column, target_updated_columns(target))
 	{
-		char *name = quoted_column(target, lfirst_int(cell));
+		char *name = quoted_column(target, column);
 
 		assignments = lappend(assignments, psprintf("%s = excluded.%s", name, name));
 	}
@@ -72,7 +68,6 @@ insert_statement(const Target *target, bool on_conflict)
 	List *values = NIL;
 	List *key = NIL;
 	const char *watch = "";
-	ListCell *cell;
 
 	for (int column = 0; column < target->shape.columns->natts; column++)
 	{
@@ -86,8 +81,8 @@ insert_statement(const Target *target, bool on_conflict)
 										"' ELSE %s END",
 										ROW_CHANGED, staged_value(column)));
 	}
-	foreach (cell, target->shape.key)
-		key = lappend(key, staged_value(lfirst_int(cell)));
+	foreach_int (key_column, target->shape.key)
+		key = lappend(key, staged_value(key_column));
 
 	/* The shards write their rows long after they are selected. */
 	if (!target->is_distributed)
@@ -107,13 +102,12 @@ stored_rows(const Target *target, bool without_marked)
 	ChecksumRows rows = {
 		.from = psprintf("%s AS d", target_own_rows(target)),
 		.conditions = list_concat(target_tag_conditions(target), current_row_conditions(target))};
-	ListCell *cell;
 
 	if (without_marked)
 		rows.conditions = lappend(rows.conditions, "d." DELETED_AT_COLUMN " IS NULL");
-	foreach (cell, target->shape.key)
-		if (lfirst_int(cell) < target->shape.nread)
-			rows.key = lappend(rows.key, stored_value(target, lfirst_int(cell)));
+	foreach_int (key_column, target->shape.key)
+		if (key_column < target->shape.nread)
+			rows.key = lappend(rows.key, stored_value(target, key_column));
 	for (int column = 0; column < target->shape.nread; column++)
 		rows.content = lappend(rows.content, stored_value(target, column));
 	if (target_fills(target, META_DELETED_AT))
@@ -124,11 +118,9 @@ stored_rows(const Target *target, bool without_marked)
 static const KeyColumn *
 key_of_column(const Target *target, int column)
 {
-	ListCell *cell;
-
-	foreach (cell, target->key)
-		if (((KeyColumn *) lfirst(cell))->column == column)
-			return lfirst(cell);
+	foreach_ptr (KeyColumn, key_column, target->key)
+		if (key_column->column == column)
+			return key_column;
 	elog(ERROR, "column %d is not part of the key", column);
 }
 

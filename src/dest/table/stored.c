@@ -3,7 +3,6 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
 #include "access/tableam.h"
 #include "access/xact.h"
 #include "utils/datum.h"
@@ -18,12 +17,10 @@ static ScanKey
 make_scan_keys(const Target *target)
 {
 	ScanKey keys = palloc(sizeof(ScanKeyData) * list_length(target->key));
-	ListCell *cell;
 
-	foreach (cell, target->key)
+	foreach_ptr (const KeyColumn, key, target->key)
 	{
-		const KeyColumn *key = lfirst(cell);
-		int place = foreach_current_index(cell);
+		int place = foreach_current_index(key);
 
 		ScanKeyEntryInitialize(&keys[place], 0, (AttrNumber) (place + 1), BTEqualStrategyNumber,
 							   InvalidOid, key->collation, get_opcode(key->equal_operator),
@@ -60,21 +57,28 @@ stored_rows_close(StoredRows *rows)
 	CommandCounterIncrement();
 }
 
+/* Calls write for each row, in the batch's memory and under one snapshot.  Only there can rows be
+ * found. */
 void
-stored_rows_begin_batch(StoredRows *rows)
+stored_rows_visit(StoredRows *rows, const Batch *batch, RowWriter write, Sink *sink)
 {
+	MemoryContext context = MemoryContextSwitchTo(batch->memory);
+
+	target_check_keys_present(rows->target, batch);
 	rows->snapshot = RegisterSnapshot(GetTransactionSnapshot());
 	rows->scan = begin_index_scan(rows->target->relation, rows->index, rows->snapshot,
 								  list_length(rows->target->key));
-}
-
-void
-stored_rows_end_batch(StoredRows *rows)
-{
+	for (int row = 0; row < batch->nrows; row++)
+	{
+		batch_focus_on(batch, row);
+		write(sink, batch, row);
+	}
+	batch->focus->values = NULL;
 	ExecClearTuple(rows->replacement);
 	ExecClearTuple(rows->found);
 	index_endscan(rows->scan);
 	UnregisterSnapshot(rows->snapshot);
+	MemoryContextSwitchTo(context);
 }
 
 /* In a history, the index ends in the version, and so this finds the last one. */
@@ -85,12 +89,10 @@ stored_row_find(StoredRows *rows, const Datum *values)
 	TupleTableSlot *copy = rows->replacement;
 	int natts = copy->tts_tupleDescriptor->natts;
 	bool has_versions = list_length(key) < IndexRelationGetNumberOfKeyAttributes(rows->index);
-	ListCell *cell;
 
 	ResetPerTupleExprContext(rows->estate);
-	foreach (cell, key)
-		rows->scan_keys[foreach_current_index(cell)].sk_argument =
-			values[((KeyColumn *) lfirst(cell))->column];
+	foreach_ptr (const KeyColumn, column, key)
+		rows->scan_keys[foreach_current_index(column)].sk_argument = values[column->column];
 	index_rescan(rows->scan, rows->scan_keys, list_length(key), NULL, 0);
 	if (!index_getnext_slot(rows->scan, has_versions ? BackwardScanDirection : ForwardScanDirection,
 							rows->found))

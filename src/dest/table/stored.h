@@ -27,10 +27,11 @@ typedef struct StoredRows
 	TupleTableSlot *replacement; /* has the values of found, until they are changed */
 } StoredRows;
 
+typedef void (*RowWriter)(Sink *sink, const Batch *batch, int row);
+
 extern StoredRows *stored_rows_open(const Target *target);
 extern void stored_rows_close(StoredRows *rows);
-extern void stored_rows_begin_batch(StoredRows *rows);
-extern void stored_rows_end_batch(StoredRows *rows);
+extern void stored_rows_visit(StoredRows *rows, const Batch *batch, RowWriter write, Sink *sink);
 
 /* These take a row in the target's shape. */
 extern bool stored_row_find(StoredRows *rows, const Datum *values);

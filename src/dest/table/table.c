@@ -14,13 +14,6 @@
 #include "run/order.h"
 #include "source/types.h"
 
-/* Any name that no other destination takes. */
-static bool
-accepts_name(const Stream *stream)
-{
-	return true;
-}
-
 static Keeping
 keeping_by_write_mode(const Stream *stream)
 {
@@ -63,11 +56,8 @@ key_column_keeps_distinct(const SourceColumn *column, const Target *target, cons
 static bool
 key_keeps_distinct(const StreamPlan *plan, const Target *target)
 {
-	ListCell *cell;
-
-	foreach (cell, target->key)
+	foreach_ptr (const KeyColumn, key, target->key)
 	{
-		const KeyColumn *key = lfirst(cell);
 		const SourceColumn *origin =
 			plan_origin(plan, shape_column_name(&target->shape, key->column));
 
@@ -83,14 +73,13 @@ plan_open_matched_target(const StreamPlan *plan, LOCKMODE lock)
 {
 	Target *target = target_open(plan->stream, lock);
 	List *incoming = source_column_names(plan->output->columns);
-	ListCell *cell;
 
 	target_match_columns(target, incoming, &plan->provenance);
 	target->base = (Destination){target->sql_name, &target->shape, .methods = &table_destination,
 								 .plan = plan};
-	foreach (cell, incoming)
-		if (!target_has_column(target, lfirst(cell)))
-			target->base.lacking = lappend(target->base.lacking, lfirst(cell));
+	foreach_ptr (char, name, incoming)
+		if (!target_has_column(target, name))
+			target->base.lacking = lappend(target->base.lacking, name);
 	return target;
 }
 
@@ -159,9 +148,8 @@ write_rows(Destination *destination, Chunk *chunk)
 	if (sink->superseded > 0 && has_own_keys && destination->plan->transform != NULL)
 		run_warn(
 			chunk->attempt->run,
-			make_warning(
-				"the transform makes several rows with the same key out of one, and only one of them is kept",
-				"Join on unique columns, or give the stream an upsert_key that tells the rows apart."));
+			"the transform makes several rows with the same key out of one, and only one of them is kept",
+			"Join on unique columns, or give the stream an upsert_key that tells the rows apart.");
 }
 
 static EventSink *
@@ -205,7 +193,7 @@ finish_chunk(Destination *destination, Chunk *chunk)
 }
 
 const DestinationMethods table_destination = {
-	.accepts = accepts_name,
+
 	.keeping = keeping_by_write_mode,
 	.compares_rows = true,
 	.checks = table_checks,

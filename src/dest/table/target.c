@@ -160,11 +160,10 @@ static List *
 naming_columns(const Target *target)
 {
 	List *columns = NIL;
-	ListCell *cell;
 
 	if (stream_finds_by_key(target->stream))
-		foreach (cell, target->stream->key_columns)
-			columns = lappend_int(columns, find_key_column(target, lfirst(cell)));
+		foreach_ptr (const char, name, target->stream->key_columns)
+			columns = lappend_int(columns, find_key_column(target, name));
 	else
 		for (int column = 0; column < Min(target->shape.nread, NAMING_COLUMNS); column++)
 			columns = lappend_int(columns, column);
@@ -264,11 +263,9 @@ static bool
 column_is_updated(const Target *target, int column)
 {
 	Form_pg_attribute attribute = target_attribute(target, column);
-	ListCell *cell;
 
-	foreach (cell, target->key)
-		if (((KeyColumn *) lfirst(cell))->column == column &&
-			((KeyColumn *) lfirst(cell))->equal_means_identical)
+	foreach_ptr (const KeyColumn, key_column, target->key)
+		if (key_column->column == column && key_column->equal_means_identical)
 			return false;
 	if (column >= target->shape.nread)
 		return column == target->metadata[META_DELETED_AT];
@@ -366,13 +363,12 @@ table_storage(const Destination *destination)
 	const Target *target = (const Target *) destination;
 	List *tables = list_make1_oid(RelationGetRelid(target->relation));
 	List *storage = NIL;
-	ListCell *cell;
 
 	if (target->relation->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
 		tables = find_all_inheritors(linitial_oid(tables), NoLock, NULL);
 	list_sort(tables, list_oid_cmp);
-	foreach (cell, tables)
-		storage = lappend(storage, storage_of_table(lfirst_oid(cell)));
+	foreach_oid (relid, tables)
+		storage = lappend(storage, storage_of_table(relid));
 	return storage;
 }
 
@@ -447,21 +443,19 @@ target_check_required_columns(const Target *target)
 void
 target_check_keys_present(const Target *target, const Batch *batch)
 {
-	ListCell *cell;
-
 	if (target->base.null_keys_conflict || target->key == NIL)
 		return;
 
 	for (int row = 0; row < batch->nrows; row++)
 	{
-		foreach (cell, target->shape.key)
+		foreach_int (key_column, target->shape.key)
 		{
-			if (likely(!batch_nulls(batch, row)[lfirst_int(cell)]))
+			if (likely(!batch_nulls(batch, row)[key_column]))
 				continue;
 			batch_focus_on(batch, row);
 			ereport(ERROR, (errcode(ERRCODE_NOT_NULL_VIOLATION),
 							errmsg("a source row has NULL in upsert key column \"%s\"",
-								   shape_column_name(&target->shape, lfirst_int(cell))),
+								   shape_column_name(&target->shape, key_column)),
 							errhint("Give the row a key, choose another upsert_key, or make the "
 									"unique index on %s NULLS NOT DISTINCT.",
 									target->sql_name)));

@@ -38,10 +38,8 @@ last_version_is_current(const VersionsSink *sink)
 static bool
 differs_from_last_version(const VersionsSink *sink, const Datum *values, const bool *nulls)
 {
-	ListCell *cell;
-
-	foreach (cell, sink->stored->compared_columns)
-		if (stored_row_differs(sink->stored, lfirst_int(cell), values, nulls))
+	foreach_int (column, sink->stored->compared_columns)
+		if (stored_row_differs(sink->stored, column, values, nulls))
 			return true;
 	return false;
 }
@@ -76,8 +74,9 @@ close_last_version(const VersionsSink *sink, const Datum *values, const bool *nu
 }
 
 static void
-add_version(VersionsSink *sink, const Batch *batch, int row)
+add_version(Sink *base, const Batch *batch, int row)
 {
+	VersionsSink *sink = (VersionsSink *) base;
 	const int *metadata = sink->target->metadata;
 	const bool *nulls = batch_nulls(batch, row);
 	bool has_last = stored_row_find(sink->stored, batch_values(batch, row));
@@ -107,19 +106,9 @@ static void
 add_versions(Sink *base, const Batch *batch)
 {
 	VersionsSink *sink = (VersionsSink *) base;
-	MemoryContext context = MemoryContextSwitchTo(batch->memory);
 
-	target_check_keys_present(sink->target, batch);
 	batch_clear(sink->versions);
-	stored_rows_begin_batch(sink->stored);
-	for (int row = 0; row < batch->nrows; row++)
-	{
-		batch_focus_on(batch, row);
-		add_version(sink, batch, row);
-	}
-	batch->focus->values = NULL;
-	stored_rows_end_batch(sink->stored);
-	MemoryContextSwitchTo(context);
+	stored_rows_visit(sink->stored, batch, add_version, base);
 	if (sink->versions->nrows > 0)
 		sink->loader->write(sink->loader, sink->versions);
 }

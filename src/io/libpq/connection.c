@@ -241,7 +241,6 @@ start_connecting(Connection *connection, const List *options, bool for_replicati
 	const char **keywords = palloc0(room);
 	const char **values = palloc0(room);
 	int count;
-	ListCell *cell;
 
 	for (count = 0; count < lengthof(default_options); count++)
 	{
@@ -252,10 +251,8 @@ start_connecting(Connection *connection, const List *options, bool for_replicati
 	values[count++] = GetDatabaseEncodingName();
 	keywords[count] = "replication";
 	values[count++] = for_replication ? "database" : NULL;
-	foreach (cell, options)
+	foreach_node (DefElem, option, options)
 	{
-		DefElem *option = lfirst_node(DefElem, cell);
-
 		if (!is_libpq_option(option->defname))
 			continue;
 		keywords[count] = option->defname;

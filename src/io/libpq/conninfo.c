@@ -100,11 +100,9 @@ is_user_option(const char *keyword)
 char *
 find_option_value(const List *options, const char *keyword)
 {
-	ListCell *cell;
-
-	foreach (cell, options)
-		if (strcmp(lfirst_node(DefElem, cell)->defname, keyword) == 0)
-			return defGetString(lfirst(cell));
+	foreach_node (DefElem, option, options)
+		if (strcmp(option->defname, keyword) == 0)
+			return defGetString(option);
 	return NULL;
 }
 
@@ -126,12 +124,11 @@ check_password_is_whole(const char *conninfo, const List *options)
 	const char *host = find_option_value(options, "host");
 	const char *port = find_option_value(options, "port");
 	const char *authority = strstr(conninfo, "://");
-	ListCell *cell;
 
-	foreach (cell, options)
-		if (!is_user_option(lfirst_node(DefElem, cell)->defname) &&
-			strstr(asc_tolower(defGetString(lfirst(cell)), strlen(defGetString(lfirst(cell)))),
-				   "password=") != NULL)
+	foreach_node (DefElem, option, options)
+		if (!is_user_option(option->defname) &&
+			strstr(asc_tolower(defGetString(option), strlen(defGetString(option))), "password=") !=
+				NULL)
 			report_malformed("Its options must be separated by spaces.");
 
 	if (host != NULL && host[0] != '/' && strpbrk(host, "=;") != NULL)
@@ -231,9 +228,7 @@ check_option(DefElem *option, Oid catalog)
 Datum
 incsync_source_validator(PG_FUNCTION_ARGS)
 {
-	ListCell *cell;
-
-	foreach (cell, untransformRelOptions(PG_GETARG_DATUM(0)))
-		check_option(lfirst_node(DefElem, cell), PG_GETARG_OID(1));
+	foreach_node (DefElem, option, untransformRelOptions(PG_GETARG_DATUM(0)))
+		check_option(option, PG_GETARG_OID(1));
 	PG_RETURN_VOID();
 }

@@ -4,7 +4,7 @@
 #ifndef INCSYNC_IO_LIBPQ_CONNINFO_H
 #define INCSYNC_IO_LIBPQ_CONNINFO_H
 
-#include "nodes/pg_list.h"
+#include "common/list.h"
 
 #define PASSWORD_REQUIRED_OPTION "password_required"
 

@@ -3,7 +3,6 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "access/reloptions.h"
 #include "access/xact.h"
 #include "catalog/dependency.h"
@@ -50,12 +49,10 @@ server_check_name(const ServerKind *kind, const char *name)
 ForeignServer *
 server_find(const ServerKind *kind, const char *name)
 {
-	ListCell *cell;
-
 	server_check_name(kind, name);
-	foreach (cell, lcons(pstrdup(name), name_spellings(name)))
+	foreach_ptr (const char, spelling, lcons(pstrdup(name), name_spellings(name)))
 	{
-		ForeignServer *server = GetForeignServerByName(lfirst(cell), true);
+		ForeignServer *server = GetForeignServerByName(spelling, true);
 
 		if (server != NULL)
 			return server;
@@ -63,7 +60,7 @@ server_find(const ServerKind *kind, const char *name)
 	return NULL;
 }
 
-bool
+static bool
 server_is_of_kind(const ForeignServer *server, const ServerKind *kind)
 {
 	return uses_wrapper(server, kind->wrapper) ||
@@ -174,11 +171,9 @@ static List *
 option_changes(const ServerKind *kind, const List *given, bool user_part, const List *existing)
 {
 	List *changes = NIL;
-	ListCell *cell;
 
-	foreach (cell, given)
+	foreach_node (DefElem, option, given)
 	{
-		DefElem *option = lfirst_node(DefElem, cell);
 		bool exists = find_option_value(existing, option->defname) != NULL;
 		bool is_empty = defGetString(option)[0] == '\0';
 
@@ -261,16 +256,15 @@ void
 server_alter(const ServerKind *kind, const ForeignServer *server, List *options, Oid role)
 {
 	AlterForeignServerStmt *alter = makeNode(AlterForeignServerStmt);
-	ListCell *cell;
 
 	alter->servername = server->servername;
 	alter->options = option_changes(kind, options, false, server->options);
 	if (alter->options != NIL)
 		run_statement(alter);
 
-	foreach (cell, options)
+	foreach_node (DefElem, option, options)
 	{
-		if (kind->is_user_option(lfirst_node(DefElem, cell)->defname))
+		if (kind->is_user_option(option->defname))
 		{
 			merge_mapping(kind, server, role, options);
 			break;

@@ -21,7 +21,6 @@ extern const ServerKind source_kind;
 extern void server_check_name(const ServerKind *kind, const char *name);
 extern ForeignServer *server_find(const ServerKind *kind, const char *name);
 extern ForeignServer *server_get(const ServerKind *kind, const char *name);
-extern bool server_is_of_kind(const ForeignServer *server, const ServerKind *kind);
 extern List *servers_usable(const ServerKind *kind);
 extern List *server_connection_options(const ServerKind *kind, const ForeignServer *server);
 

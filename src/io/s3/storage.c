@@ -9,13 +9,10 @@
 #include "commands/defrem.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
-#include "utils/builtins.h"
 
 #include "common/document.h"
 #include "common/pattern.h"
-#include "common/query.h"
 #include "io/libpq/conninfo.h"
-#include "io/libpq/server.h"
 #include "io/s3/storage.h"
 
 #define DEFAULT_REGION "us-east-1"
@@ -128,12 +125,8 @@ check_value(const char *name, const char *value)
 Datum
 incsync_storage_validator(PG_FUNCTION_ARGS)
 {
-	ListCell *cell;
-
-	foreach (cell, untransformRelOptions(PG_GETARG_DATUM(0)))
+	foreach_ptr (DefElem, option, untransformRelOptions(PG_GETARG_DATUM(0)))
 	{
-		DefElem *option = lfirst(cell);
-
 		if (strcmp(known_option(option->defname), option->defname) != 0 ||
 			PG_GETARG_OID(1) !=
 				(is_credential(option->defname) ? UserMappingRelationId : ForeignServerRelationId))
@@ -151,7 +144,6 @@ storage_parse_options(const char *json)
 {
 	Document *object = json[0] == '{' ? document_parse(json) : NULL;
 	List *options = NIL;
-	ListCell *cell;
 
 	if (object == NULL)
 		ereport(
@@ -159,12 +151,12 @@ storage_parse_options(const char *json)
 			(errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("options must be a JSON object"),
 			 errhint(
 				 "Write them like this: '{\"access_key_id\": \"...\", \"secret_access_key\": \"...\"}'.")));
-	foreach (cell, document_keys(object))
+	foreach_ptr (const char, typed, document_keys(object))
 	{
-		const char *name = known_option(lfirst(cell));
-		const char *value = document_text(object, lfirst(cell));
+		const char *name = known_option(typed);
+		const char *value = document_text(object, typed);
 
-		if (value == NULL && !document_is_null(object, lfirst(cell)))
+		if (value == NULL && !document_is_null(object, typed))
 			report_invalid(name, "Give a JSON string.");
 		options =
 			lappend(options, makeDefElem(pstrdup(name),
@@ -216,12 +208,10 @@ char *
 storage_for_bucket(const char *bucket)
 {
 	List *names = NIL;
-	ListCell *cell;
 
-	foreach (cell, servers_usable(&storage_kind))
-		if (storage_bucket(lfirst(cell)) == NULL ||
-			strcmp(storage_bucket(lfirst(cell)), bucket) == 0)
-			names = lappend(names, ((ForeignServer *) lfirst(cell))->servername);
+	foreach_ptr (const ForeignServer, server, servers_usable(&storage_kind))
+		if (storage_bucket(server) == NULL || strcmp(storage_bucket(server), bucket) == 0)
+			names = lappend(names, server->servername);
 	if (list_length(names) != 1)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 						errmsg("a destination in bucket \"%s\" needs option storage", bucket),

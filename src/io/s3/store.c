@@ -3,8 +3,6 @@
  */
 #include "postgres.h"
 
-#include "utils/builtins.h"
-
 #include "common/names.h"
 #include "io/s3/client.h"
 #include "io/s3/store.h"

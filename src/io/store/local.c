@@ -13,7 +13,6 @@
 #include "storage/fd.h"
 #include "utils/acl.h"
 
-#include "common/names.h"
 #include "common/role.h"
 #include "io/store/store.h"
 
@@ -95,21 +94,15 @@ local_list(Store *store, const char *folder, const char *prefix)
 static List *
 add_files_below(Store *store, const char *folder, List *found, int most)
 {
-	ListCell *cell;
-
 	check_stack_depth();
-	foreach (cell, local_list(store, folder, ""))
+	foreach_ptr (ListedFile, file, local_list(store, folder, ""))
 	{
-		ListedFile *file = lfirst(cell);
-
 		file->name = psprintf("%s%s", folder, file->name);
 		found = lappend(found, file);
 	}
-	foreach (cell, read_folder(path_of(store, folder, ""), "", true))
-		if (list_length(found) < most &&
-			strcmp(((ListedFile *) lfirst(cell))->name, "lost+found") != 0)
-			found = add_files_below(
-				store, psprintf("%s%s/", folder, ((ListedFile *) lfirst(cell))->name), found, most);
+	foreach_ptr (const ListedFile, file, read_folder(path_of(store, folder, ""), "", true))
+		if (list_length(found) < most && strcmp(file->name, "lost+found") != 0)
+			found = add_files_below(store, psprintf("%s%s/", folder, file->name), found, most);
 	return found;
 }
 

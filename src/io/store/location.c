@@ -319,14 +319,13 @@ partition_folder(const Location *location, const char *column, Timestamp start)
 	const char *label = column && column[0] == '_' ? psprintf("%%5F%s", as_folder_name(column) + 1)
 												   : as_folder_name(column);
 	char *folder = "";
-	ListCell *cell;
 
-	foreach (cell, location->segments)
+	foreach_ptr (char, segment, location->segments)
 	{
-		Level level = level_of(lfirst(cell));
+		Level level = level_of(segment);
 
 		if (level == LEVEL_COUNT)
-			folder = psprintf("%s%s/", folder, (char *) lfirst(cell));
+			folder = psprintf("%s%s/", folder, segment);
 		else
 			folder = psprintf("%s%s_%s=%s/", folder, label, levels[level].name,
 							  start == DEFAULT_PARTITION ? HIVE_NULL

@@ -4,8 +4,8 @@
 #ifndef INCSYNC_IO_STORE_LOCATION_H
 #define INCSYNC_IO_STORE_LOCATION_H
 
+#include "common/list.h"
 #include "datatype/timestamp.h"
-#include "nodes/pg_list.h"
 
 typedef struct Location
 {

@@ -32,11 +32,9 @@ typedef struct Alignment
 static bool
 is_generated(const List *columns, AttrNumber number)
 {
-	ListCell *cell;
-
-	foreach (cell, columns)
-		if (((TableColumn *) lfirst(cell))->number == number)
-			return ((TableColumn *) lfirst(cell))->generation != NULL;
+	foreach_ptr (const TableColumn, column, columns)
+		if (column->number == number)
+			return column->generation != NULL;
 	return false;
 }
 
@@ -45,12 +43,9 @@ List *
 column_names_by_number(const SourceTable *table, const LogSetup *setup)
 {
 	List *names = NIL;
-	ListCell *cell;
 
-	foreach (cell, list_concat_copy(table->columns, table->unselected))
+	foreach_ptr (const SourceColumn, column, list_concat_copy(table->columns, table->unselected))
 	{
-		const SourceColumn *column = lfirst(cell);
-
 		while (list_length(names) < column->number)
 			names = lappend(names, NULL);
 		if (column->number > 0 && !is_generated(setup->columns, column->number))
@@ -108,7 +103,6 @@ align(const List *logged, const List *former_names, const List *columns)
 	Alignment alignment = {.count = Max(list_length(former_names),
 										columns ? ((TableColumn *) llast(columns))->number : 0),
 						   .logged = logged};
-	ListCell *cell;
 
 	alignment.candidates = palloc(sizeof(Candidate) * alignment.count);
 	for (int place = 0; place < alignment.count; place++)
@@ -116,13 +110,9 @@ align(const List *logged, const List *former_names, const List *columns)
 			place < list_length(former_names)
 				? (Candidate){.former_name = list_nth(former_names, place)}
 				: (Candidate){.is_newer = true};
-	foreach (cell, columns)
-	{
-		const TableColumn *column = lfirst(cell);
-
+	foreach_ptr (const TableColumn, column, columns)
 		if (column->number > 0 && column->number <= alignment.count)
 			alignment.candidates[column->number - 1].now = column;
-	}
 
 	alignment.scores = palloc0(sizeof(int) * (alignment.count + 1) * (list_length(logged) + 1));
 	for (int place = alignment.count - 1; place >= 0; place--)

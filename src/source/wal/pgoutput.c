@@ -6,9 +6,7 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
-#include "catalog/pg_type.h"
 #include "fmgr.h"
-#include "utils/builtins.h"
 #include "utils/timestamp.h"
 
 #include "common/compat.h"
@@ -240,13 +238,11 @@ incsync_decode_log_message(PG_FUNCTION_ARGS)
 	List *members = list_make1(document_text_member("kind", psprintf("%c", message.kind)));
 	List *tables = OidIsValid(message.table) ? list_make1(int_to_text(message.table)) : NIL;
 	List *columns = NIL;
-	ListCell *cell;
 
-	foreach (cell, message.truncated)
-		tables = lappend(tables, int_to_text(lfirst_oid(cell)));
-	foreach (cell, message.columns)
-		columns = lappend(columns, psprintf("%s %u", ((LoggedColumn *) lfirst(cell))->name,
-											((LoggedColumn *) lfirst(cell))->type));
+	foreach_oid (relid, message.truncated)
+		tables = lappend(tables, int_to_text(relid));
+	foreach_ptr (const LoggedColumn, column, message.columns)
+		columns = lappend(columns, psprintf("%s %u", column->name, column->type));
 	if (message.kind == LOG_BEGIN || message.kind == LOG_COMMIT)
 		members = list_concat(
 			members,

@@ -5,8 +5,8 @@
 #define INCSYNC_SOURCE_WAL_PGOUTPUT_H
 
 #include "access/xlogdefs.h"
+#include "common/list.h"
 #include "datatype/timestamp.h"
-#include "nodes/pg_list.h"
 
 typedef enum MessageKind
 {

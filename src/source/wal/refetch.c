@@ -6,7 +6,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
 #include "nodes/parsenodes.h"
 #include "utils/builtins.h"
 
@@ -41,18 +40,18 @@ log_layout_create(Reader *reader, const SourceTable *table, const LogSetup *setu
 
 	*layout = (LogLayout){reader, table, palloc(sizeof(LogField) * list_length(columns)),
 						  .logged_count = list_length(logged_columns), .logs_whole_rows = true};
-	foreach (cell, columns)
-		if (log_layout_find(layout, ((SourceColumn *) lfirst(cell))->original_name) < 0)
-			layout->fields[layout->count++] = (LogField){lfirst(cell), .place = -1};
-	foreach (cell, setup->columns)
-		if ((field = log_layout_find(layout, ((TableColumn *) lfirst(cell))->name)) >= 0)
-			layout->fields[field].generation = ((TableColumn *) lfirst(cell))->generation;
-	foreach (cell, logged_columns)
+	foreach_ptr (SourceColumn, column, columns)
+		if (log_layout_find(layout, column->original_name) < 0)
+			layout->fields[layout->count++] = (LogField){column, .place = -1};
+	foreach_ptr (const TableColumn, column, setup->columns)
+		if ((field = log_layout_find(layout, column->name)) >= 0)
+			layout->fields[field].generation = column->generation;
+	foreach_ptr (const LoggedColumn, column, logged_columns)
 	{
-		if ((field = log_layout_find(layout, ((LoggedColumn *) lfirst(cell))->name)) < 0)
+		if ((field = log_layout_find(layout, column->name)) < 0)
 			continue;
-		layout->fields[field].place = foreach_current_index(cell);
-		layout->fields[field].logged_type = ((LoggedColumn *) lfirst(cell))->type;
+		layout->fields[field].place = foreach_current_index(column);
+		layout->fields[field].logged_type = column->type;
 	}
 
 	/* A message has the tag of the root's replica identity, but the values of the partition's. */
@@ -98,11 +97,9 @@ filter_on_alias(const LogLayout *layout)
 	const TableName *name = linitial(table_name_spellings(layout->table->sql_name));
 	char *sql = psprintf("SELECT %s", layout->table->filter);
 	Node *tree = source_parse_user_sql(layout->reader, "expression", sql);
-	ListCell *cell;
 
-	foreach (cell, tree ? user_sql_find(tree, T_ColumnRef) : NIL)
+	foreach_ptr (const ColumnRef, reference, tree ? user_sql_find(tree, T_ColumnRef) : NIL)
 	{
-		const ColumnRef *reference = lfirst(cell);
 		int count = list_length(reference->fields);
 
 		if (count >= 3 && same_text(strVal(list_nth(reference->fields, count - 3)), name->schema) &&
@@ -188,17 +185,16 @@ rows_as_sql(const LogLayout *layout, const List *fields, const List *rows)
 	List *arrays = list_make1(psprintf("pg_catalog.generate_series(1, %d)", list_length(rows)));
 	List *names = list_make1(PLACE_COLUMN);
 	List *outputs = list_make1(PLACE_COLUMN);
-	ListCell *field;
 	ListCell *row;
 
-	foreach (field, fields)
+	foreach_int (place, fields)
 	{
-		const SourceColumn *column = layout->fields[lfirst_int(field)].column;
+		const SourceColumn *column = layout->fields[place].column;
 		const char *name = quote_identifier(column->original_name);
 		List *values = NIL;
 
 		foreach (row, rows)
-			values = lappend(values, ((ChangedRow *) lfirst(row))->values[lfirst_int(field)]);
+			values = lappend(values, ((ChangedRow *) lfirst(row))->values[place]);
 		arrays = lappend(arrays, psprintf("pg_catalog.unnest(%s::pg_catalog.text[])",
 										  quote_literal_cstr(list_to_array_text(values))));
 		names = lappend(names, pstrdup(name));
@@ -247,18 +243,16 @@ look_up_rows(const LogLayout *layout, const List *outputs, const List *changes)
 {
 	List *matches = NIL;
 	List *rows = NIL;
-	ListCell *cell;
 
-	foreach (cell, changes)
-		rows = lappend(rows, &((Change *) lfirst(cell))->new_row);
-	foreach (cell, layout->key)
+	foreach_ptr (Change, change, changes)
+		rows = lappend(rows, &change->new_row);
+	foreach_int (column, layout->key)
 	{
-		SourceColumn stored = column_of_alias(&layout->fields[lfirst_int(cell)], "s");
+		SourceColumn stored = column_of_alias(&layout->fields[column], "s");
 
 		matches = lappend(
-			matches,
-			deparse_compare(&stored, "=",
-							column_of_alias(&layout->fields[lfirst_int(cell)], "k").expression));
+			matches, deparse_compare(&stored, "=",
+									 column_of_alias(&layout->fields[column], "k").expression));
 	}
 	return query_each_row(
 		layout,
@@ -273,11 +267,10 @@ static List *
 unchanged_fields(const LogLayout *layout, const List *changes)
 {
 	List *fields = NIL;
-	ListCell *cell;
 
-	foreach (cell, changes)
+	foreach_ptr (const Change, change, changes)
 		for (int i = 0; i < layout->count; i++)
-			if (((Change *) lfirst(cell))->new_row.values[i] == unchanged_value)
+			if (change->new_row.values[i] == unchanged_value)
 				fields = list_append_unique_int(fields, i);
 	return fields;
 }
@@ -290,11 +283,10 @@ changes_measure_unchanged(const LogLayout *layout, const List *changes)
 	int64 *sizes = palloc0(sizeof(int64) * list_length(changes));
 	List *outputs = NIL;
 	const TextRows *found;
-	ListCell *cell;
 
-	foreach (cell, unchanged_fields(layout, changes))
+	foreach_int (place, unchanged_fields(layout, changes))
 	{
-		const LogField *field = &layout->fields[lfirst_int(cell)];
+		const LogField *field = &layout->fields[place];
 		Oid type = field->column->base_type;
 
 		outputs =
@@ -321,24 +313,21 @@ changes_fetch_unchanged(const LogLayout *layout, const List *changes)
 	List *outputs = list_make1("s.xmin");
 	const TextRows *found;
 	bool is_exact = true;
-	ListCell *cell;
-	ListCell *field;
 
-	foreach (field, fields)
-		outputs = lappend(outputs, printed(&layout->fields[lfirst_int(field)], "s"));
+	foreach_int (place, fields)
+		outputs = lappend(outputs, printed(&layout->fields[place], "s"));
 	found = look_up_rows(layout, outputs, changes);
 
-	foreach (cell, changes)
+	foreach_ptr (Change, change, changes)
 	{
-		Change *change = lfirst(cell);
-		int row = foreach_current_index(cell);
+		int row = foreach_current_index(change);
 
 		change->is_gone = rows_text(found, row, 0) == NULL;
 		is_exact &= rows_int(found, row, 0) == change->transaction.xid;
-		foreach (field, fields)
-			if (change->new_row.values[lfirst_int(field)] == unchanged_value)
-				change->new_row.values[lfirst_int(field)] =
-					rows_text(found, row, 1 + foreach_current_index(field));
+		foreach_int (place, fields)
+			if (change->new_row.values[place] == unchanged_value)
+				change->new_row.values[place] =
+					rows_text(found, row, 1 + foreach_current_index(place));
 	}
 	return is_exact;
 }
@@ -351,14 +340,13 @@ compute_sql(const LogLayout *layout, const List *rows)
 		list_make1(psprintf("%s IS NOT TRUE", layout->filter ? layout->filter : "true"));
 	List *generations = list_make1("*");
 	List *inputs = NIL;
-	ListCell *cell;
 
 	for (int i = 0; i < layout->count; i++)
 		if (layout->fields[i].feeds_computation)
 			inputs = lappend_int(inputs, i);
-	foreach (cell, layout->computed)
+	foreach_int (place, layout->computed)
 	{
-		const LogField *field = &layout->fields[lfirst_int(cell)];
+		const LogField *field = &layout->fields[place];
 
 		generations =
 			lappend(generations, psprintf("%s AS %s", field->generation,
@@ -375,13 +363,9 @@ changes_compute(const LogLayout *layout, const List *changes)
 {
 	List *rows = NIL;
 	const TextRows *computed;
-	ListCell *cell;
-	ListCell *field;
 
-	foreach (cell, layout->is_computing ? changes : NIL)
+	foreach_ptr (Change, change, layout->is_computing ? changes : NIL)
 	{
-		Change *change = lfirst(cell);
-
 		if (change->old_row_is_whole)
 			rows = lappend(rows, &change->old_row);
 		if (change->new_row.values != NULL)
@@ -391,13 +375,11 @@ changes_compute(const LogLayout *layout, const List *changes)
 		return;
 	computed = query_each_row(layout, compute_sql(layout, rows), rows);
 
-	foreach (cell, rows)
+	foreach_ptr (ChangedRow, row, rows)
 	{
-		ChangedRow *row = lfirst(cell);
-
-		row->is_filtered_out = rows_bool(computed, foreach_current_index(cell), 0);
-		foreach (field, layout->computed)
-			row->values[lfirst_int(field)] =
-				rows_text(computed, foreach_current_index(cell), 1 + foreach_current_index(field));
+		row->is_filtered_out = rows_bool(computed, foreach_current_index(row), 0);
+		foreach_int (place, layout->computed)
+			row->values[place] =
+				rows_text(computed, foreach_current_index(row), 1 + foreach_current_index(place));
 	}
 }

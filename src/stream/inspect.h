@@ -1,0 +1,38 @@
+/*
+ * Looking at a stream without running it.
+ */
+#ifndef INCSYNC_STREAM_INSPECT_H
+#define INCSYNC_STREAM_INSPECT_H
+
+#include "utils/tuplestore.h"
+
+#include "run/methods.h"
+
+typedef struct PreviewRequest
+{
+	int max_rows;
+	Revision *draft; /* to show in place of the published transform, or NULL */
+	Tuplestorestate *output;
+	TupleDesc descriptor; /* of one jsonb */
+} PreviewRequest;
+
+typedef enum Repair
+{
+	REPAIR_IN_PLACE, /* by verify_stream */
+	REPAIR_BY_BACKFILL,
+	REPAIR_BY_OVERWRITE
+} Repair;
+
+extern List *explain_stream(const Stream *stream);
+extern void preview_stream(const Stream *stream, const PreviewRequest *request);
+
+/* These return lists of Finding. */
+extern List *validate_stream(const Stream *stream);
+extern List *check_stream_cursor(const Stream *stream);
+
+extern void require_valid_plan(StreamPlan *plan);
+
+extern Repair stream_repair_method(const Stream *stream);
+extern Verification verify_stream(const Stream *stream, bool repair);
+
+#endif
