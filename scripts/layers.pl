@@ -25,7 +25,7 @@ my $depth = 0;
 for my $layer (grep { !/^#/ } lines_of('layers'))
 {
 	$depth++;
-	$depth{$_} = $depth for split ' ', $layer;
+	$depth{$_} = $depth for glob $layer;
 }
 
 my @problems;

@@ -1,5 +1,5 @@
 /*
- * The interface of a file format.  For use inside files/.
+ * The interface of a file format.  For use inside format/.
  */
 #ifndef INCSYNC_FORMAT_FORMAT_H
 #define INCSYNC_FORMAT_FORMAT_H

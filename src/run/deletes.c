@@ -27,6 +27,13 @@ require_whole_source(const Stream *stream, const char *action)
 			"Use {" RANGE_VARIABLE "} in its place.");
 }
 
+static void
+require_removal(const Stream *stream, const char *action, const char *hint)
+{
+	if (destination_of(stream)->remove_deleted == NULL && stream_keeping(stream) != KEEP_PARTITIONS)
+		refuse_stream(stream, action, "Its destination cannot remove rows.", hint);
+}
+
 /* As far as that shows without the tables. */
 void
 deletes_check_options(const Stream *stream)
@@ -39,9 +46,7 @@ deletes_check_options(const Stream *stream)
 			stream, "apply deletes to snapshots",
 			"With mode full and write_mode append, a deleted row is one that the next snapshot lacks.",
 			"Leave out option deletes, or use write_mode scd2.");
-	if (destination_of(stream)->remove_deleted == NULL && stream_keeping(stream) != KEEP_PARTITIONS)
-		refuse_stream(stream, "apply deletes", "Its destination cannot remove rows.",
-					  "Set option deletes to ignore.");
+	require_removal(stream, "apply deletes", "Set option deletes to ignore.");
 }
 
 /* For a stream with deletes on, or one that is to overwrite, as the current user. */
@@ -54,7 +59,10 @@ deletes_check_possible(const Stream *stream, bool overwriting)
 		destination->check_options(stream);
 	deletes_check_options(stream);
 	if (overwriting && (stream_finds_by_key(stream) || stream_keeping(stream) == KEEP_PARTITIONS))
+	{
 		require_whole_source(stream, "overwrite");
+		require_removal(stream, "overwrite", "To read all rows again, call incsync_reset.");
+	}
 	if (stream_removes_rows(stream) && stream_keeping(stream) == KEEP_ROWS &&
 		!capture_of(stream)->delivers_events)
 		refuse_stream(stream, "apply deletes without a key",

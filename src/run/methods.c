@@ -8,6 +8,17 @@
 const CaptureMethods *(*capture_of)(const Stream *stream) = NULL;
 const DestinationMethods *(*destination_of)(const Stream *stream) = NULL;
 
+Keeping
+stream_keeping(const Stream *stream)
+{
+	const DestinationMethods *destination = destination_of(stream);
+	Keeping keeping = destination->keeping ? destination->keeping(stream) : KEEP_ROWS;
+
+	return (keeping == KEEP_ROWS || keeping == KEEP_VERSIONS) && capture_of(stream)->reads_all_rows
+			   ? KEEP_SNAPSHOTS
+			   : keeping;
+}
+
 /* What it does that no transaction can roll back, so that it always runs in a worker; or NULL. */
 const char *
 stream_lasting_effect(const Stream *stream)

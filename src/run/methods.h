@@ -115,7 +115,7 @@ typedef struct DestinationMethods
 	 * any. */
 	bool (*accepts)(const Stream *stream);
 
-	/* Required. */
+	/* NULL for KEEP_ROWS.  What appends in mode full keeps snapshots, whatever it says. */
 	Keeping (*keeping)(const Stream *stream);
 
 	/* Its rows can be read back, so that compare serves every field of a request. */
@@ -213,6 +213,7 @@ struct Destination
 extern const CaptureMethods *(*capture_of)(const Stream *stream);
 extern const DestinationMethods *(*destination_of)(const Stream *stream);
 
+extern Keeping stream_keeping(const Stream *stream);
 extern const char *stream_lasting_effect(const Stream *stream);
 extern bool stream_appends_events(const Stream *stream);
 extern bool stream_keeps_history(const Stream *stream);
@@ -222,11 +223,5 @@ extern Destination *destination_open(const StreamPlan *plan, LOCKMODE lock);
 extern void destination_close(Destination *destination);
 extern bool destination_is_empty(const Destination *destination);
 extern List *destination_storage(const Destination *destination);
-
-static inline Keeping
-stream_keeping(const Stream *stream)
-{
-	return destination_of(stream)->keeping(stream);
-}
 
 #endif

@@ -4,6 +4,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/pg_authid.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "utils/guc.h"
@@ -47,11 +48,12 @@ try_start_job(const Job *job, dsm_handle call)
 	return RegisterDynamicBackgroundWorker(&worker, &handle) ? handle : NULL;
 }
 
-/* For the rest of the process. */
+/* For the rest of the process, also before it has connected and so has a user. */
 void
 process_set(const char *name, const char *value)
 {
-	SetConfigOption(name, value, PGC_USERSET, PGC_S_SESSION);
+	(void) set_config_option_ext(name, value, PGC_USERSET, PGC_S_SESSION, BOOTSTRAP_SUPERUSERID,
+								 GUC_ACTION_SET, true, 0, false);
 }
 
 void

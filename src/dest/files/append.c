@@ -136,12 +136,6 @@ publish_files(Destination *destination, Chunk *chunk)
 	chunk->counts.deleted = count_file_rows(earlier);
 }
 
-static Keeping
-keeping_by_mode(const Stream *stream)
-{
-	return capture_of(stream)->reads_all_rows ? KEEP_SNAPSHOTS : KEEP_ROWS;
-}
-
 static List *
 explain_files(const Destination *destination, const Checkpoint *checkpoint)
 {
@@ -151,7 +145,7 @@ explain_files(const Destination *destination, const Checkpoint *checkpoint)
 const DestinationMethods added_files_destination = {
 	FILE_METHODS,
 	.accepts = names_folder,
-	.keeping = keeping_by_mode,
+
 	.write_rows = write_rows,
 	.open_events = file_events_open,
 	.finish = claim_files,

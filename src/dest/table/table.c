@@ -19,8 +19,7 @@ keeping_by_write_mode(const Stream *stream)
 {
 	if (!option_is(&stream->options, OPT_WRITE_MODE, "append"))
 		return option_is(&stream->options, OPT_WRITE_MODE, "scd2") ? KEEP_PERIODS : KEEP_LATEST;
-	if (capture_of(stream)->reads_all_rows)
-		return KEEP_SNAPSHOTS;
+
 	return stream->key_columns != NIL ? KEEP_VERSIONS : KEEP_ROWS;
 }
 
