@@ -108,7 +108,7 @@ translator_create(const TranslationRequest *request)
 					   !(plan->table->filter != NULL && ignores_deletes),
 		.event_memory =
 			AllocSetContextCreate(CurrentMemoryContext, "incsync events", KEPT_EVENT_MEMORY,
-								  ALLOCSET_DEFAULT_INITSIZE, ALLOCSET_DEFAULT_MAXSIZE),
+								  ALLOCSET_DEFAULT_INITSIZE, KEPT_EVENT_MEMORY),
 	};
 	choose_key(translator);
 	prepare_inputs(translator);
