@@ -99,8 +99,10 @@ partition_load_last(const Stream *stream)
 	return partitions ? linitial(partitions) : NULL;
 }
 
-/* The starts, as text, at which to cut the pending ones into equal parts. NIL if they have too few
- * rows. */
+/*
+ * The starts, as text, at which to cut the pending ones into equal parts.  NIL if they
+ * have too few rows.
+ */
 List *
 partitions_cut_pending(const Stream *stream, int parts, int64 fewest_rows)
 {
@@ -247,7 +249,9 @@ files_exist(const Stream *stream)
 			   ->nrows > 0;
 }
 
-/* This must commit before they are written or removed, so that a later run knows them as its own.
+/*
+ * This must commit before they are written or removed, so that a later run knows them as
+ * its own.
  */
 void
 files_claim(const Stream *stream, const List *files)

@@ -28,8 +28,10 @@ lock_acquire(const LOCKTAG *tag, LOCKMODE mode, bool for_session)
 	snapshot_take_again();
 }
 
-/* For a wait that is the work of another process of the same run, so that lock_timeout is not
- * meant. */
+/*
+ * For a wait that is the work of another process of the same run, so that lock_timeout is
+ * not meant.
+ */
 void
 lock_acquire_patiently(const LOCKTAG *tag, LOCKMODE mode, bool for_session)
 {

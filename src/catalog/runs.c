@@ -156,7 +156,9 @@ run_record_fail(const RunRecord *record, const char *status, int sqlstate, const
 		Async_Notify(CHANNEL, rows_required(rows, 0, 0));
 }
 
-/* The text form of one incsync.run_result for several runs, whose ids are text.  run_id may be 0.
+/*
+ * The text form of one incsync.run_result for several runs, whose ids are text.  run_id
+ * may be 0.
  */
 char *
 run_records_sum(const Stream *stream, int64 run_id, const List *run_ids, const char *error_message)

@@ -9,7 +9,7 @@
 #include "catalog/schedules.h"
 
 /* What read_health reads.  $1 is the OID of this database. */
-#define SELECT_STANDINGS \
+#define SELECT_HEALTH \
 	"SELECT s.id, s.name, s.owner::oid, s.source, s.source_table, s.is_group, s.group_id," \
 	" CASE WHEN s.is_group THEN (SELECT count(*) FROM jsonb_each_text(s.left_out)" \
 	"  WHERE value <> '" HAS_OWN_STREAM "') END," \
@@ -77,8 +77,7 @@ read_health(const TextRows *rows, int row)
 List *
 health_of_all_streams(void)
 {
-	TextRows *rows =
-		catalog_read_latest(SELECT_STANDINGS "ORDER BY s.id", int_to_text(MyDatabaseId));
+	TextRows *rows = catalog_read_latest(SELECT_HEALTH "ORDER BY s.id", int_to_text(MyDatabaseId));
 	List *all = NIL;
 
 	for (int row = 0; row < rows->nrows; row++)
@@ -90,7 +89,7 @@ health_of_all_streams(void)
 StreamHealth *
 stream_health(int32 stream_id)
 {
-	TextRows *rows = catalog_read_latest(SELECT_STANDINGS "WHERE s.id = $2::integer",
+	TextRows *rows = catalog_read_latest(SELECT_HEALTH "WHERE s.id = $2::integer",
 										 int_to_text(MyDatabaseId), int_to_text(stream_id));
 
 	return rows->nrows > 0 ? read_health(rows, 0) : NULL;

@@ -111,7 +111,9 @@ slot_lowest_position(const SlotRecord *record, XLogRecPtr confirmed)
 		0, 0));
 }
 
-/* By the source's OID, since a role could choose a name with the hash of one that it may not use.
+/*
+ * By the source's OID, since a role could choose a name with the hash of one that it may
+ * not use.
  */
 LOCKTAG
 slot_lock_tag(const Stream *stream, const SlotRecord *record)

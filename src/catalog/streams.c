@@ -227,8 +227,10 @@ streams_sharing_destination(const Stream *stream)
 		stream_option(stream, OPT_SOURCE_TAG)));
 }
 
-/* The name of another whose files begin in the same folder, or above or below it; or NULL.  Whoever
- * owns it. */
+/*
+ * The name of another whose files begin in the same folder, or above or below it; or NULL.
+ * Whoever owns it.
+ */
 char *
 stream_sharing_folder(const Stream *stream)
 {

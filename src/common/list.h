@@ -7,8 +7,7 @@
 #include "nodes/pg_list.h"
 
 #if PG_VERSION_NUM < 170000
-/* The outer loop runs once, to declare the state under the name that foreach_current_index reads.
- */
+/* The outer loop runs once, to declare the state that foreach_current_index reads. */
 #define foreach_element(declaration, var, list, element) \
 	for (ForEachState var##__state = {(list), 0}; var##__state.i >= 0; var##__state.i = -1) \
 		for (declaration; \
@@ -21,9 +20,9 @@
 	foreach_element(type *var, var, list, lfirst(foreach_cell(var)))
 #define foreach_node(type, var, list) \
 	foreach_element(type *var, var, list, lfirst_node(type, foreach_cell(var)))
-/* NOLINTEND(bugprone-macro-parentheses) */
 #define foreach_int(var, list) foreach_element(int var, var, list, lfirst_int(foreach_cell(var)))
 #define foreach_oid(var, list) foreach_element(Oid var, var, list, lfirst_oid(foreach_cell(var)))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #undef foreach_delete_current
 #define foreach_delete_current(list, var) \

@@ -123,12 +123,11 @@ table_name_spellings(const char *typed)
 	List *parts = split_outside_quotes(typed, '.');
 	List *schemas = list_length(parts) == 2 ? name_spellings(linitial(parts)) : list_make1(NULL);
 	List *spellings = NIL;
-	ListCell *table;
 	int quotes = 0;
 
-	foreach_ptr (char, text, schemas)
-		foreach (table, name_spellings(llast(parts)))
-			spellings = lappend(spellings, make_table_name(text, lfirst(table)));
+	foreach_ptr (char, schema, schemas)
+		foreach_ptr (char, table, name_spellings(llast(parts)))
+			spellings = lappend(spellings, make_table_name(schema, table));
 
 	for (const char *next = typed; *next; next++)
 		quotes += *next == '"';

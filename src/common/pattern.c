@@ -149,8 +149,10 @@ is_bucket_name(const char *name)
 	return name[length] == '\0' && length <= PG_UINT8_MAX && isalnum((unsigned char) name[0]);
 }
 
-/* Percent-encodes whatever could make it another folder, a hidden one, a variable or a partition.
- * NULL stays NULL. */
+/*
+ * Percent-encodes whatever could make it another folder, a hidden one, a variable or a
+ * partition.  NULL stays NULL.
+ */
 char *
 as_folder_name(const char *name)
 {

@@ -31,7 +31,9 @@ wait_event_of(WaitReason reason)
 	return events[reason];
 }
 
-/* Ends early when the latch is set.  It serves no interrupt, so it is safe while a process exits.
+/*
+ * Ends early when the latch is set.  It serves no interrupt, so it is safe while a process
+ * exits.
  */
 void
 nap(long milliseconds, WaitReason reason)

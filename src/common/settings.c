@@ -44,7 +44,9 @@ settings_push_standard_strings(void)
 	return level;
 }
 
-/* While DDL waits for one long reader, all other readers wait for it.  A user's own limit stands.
+/*
+ * While DDL waits for one long reader, all other readers wait for it.  A user's own limit
+ * stands.
  */
 int
 settings_push_lock_timeout(const char *timeout)

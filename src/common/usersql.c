@@ -275,7 +275,9 @@ user_sql_volatile_call(Node *tree)
 	return NULL;
 }
 
-/* The same, but only in select lists.  One in a condition, or without FROM, is taken for a cutoff.
+/*
+ * The same, but only in select lists.  One in a condition, or without FROM, is taken for a
+ * cutoff.
  */
 const char *
 user_sql_volatile_output(Node *tree)

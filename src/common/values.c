@@ -243,7 +243,9 @@ check_bool(const OptionSpec *spec, const char *value)
 	return pstrdup(flag ? "true" : "false");
 }
 
-/* An offset such as UTC+2 is refused, because POSIX and ISO 8601 give its sign opposite meanings.
+/*
+ * An offset such as UTC+2 is refused, because POSIX and ISO 8601 give its sign opposite
+ * meanings.
  */
 static char *
 check_time_zone(const OptionSpec *spec, const char *value)

@@ -175,20 +175,18 @@ standing_for(Node *expression, Node *var)
 Node *
 resolve_groups(Node *node, Level *level)
 {
-	ListCell *cell;
-
 	if (node == NULL)
 		return NULL;
-	foreach (cell, level->key_expressions)
-		if (equal(node, lfirst(cell)) && !IsA(node, Const))
+	foreach_ptr (Node, key, level->key_expressions)
+		if (equal(node, key) && !IsA(node, Const))
 			return standing_for(node,
-								var_of(list_nth(level->group->keys, foreach_current_index(cell))));
-	foreach (cell, level->aggregate_expressions)
+								var_of(list_nth(level->group->keys, foreach_current_index(key))));
+	foreach_ptr (Node, call, level->aggregate_expressions)
 	{
 		const Aggregate *aggregate =
-			list_nth(level->group->aggregates, foreach_current_index(cell));
+			list_nth(level->group->aggregates, foreach_current_index(call));
 
-		if (equal(node, lfirst(cell)))
+		if (equal(node, call))
 			return standing_for(node, var_of(aggregate->result));
 	}
 	if (IsA(node, Aggref))

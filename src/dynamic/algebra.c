@@ -204,7 +204,6 @@ translate_select(Level *level)
 	Query *query = level->query;
 	int ordered_selects = level->translation->ordered_selects;
 	Operation *select = make_operation(OP_SELECT, NIL);
-	ListCell *cell;
 
 	foreach_ptr (Node, item, query->jointree->fromlist)
 		add_from_item(level, select, item);
@@ -214,16 +213,15 @@ translate_select(Level *level)
 	{
 		level->group = make_group(level->translation, select);
 		level->has_ordered_input = level->translation->ordered_selects > ordered_selects;
-		foreach (cell, query->groupClause)
+		foreach_node (SortGroupClause, clause, query->groupClause)
 			(void) add_grouping(
-				level, resolve(level, get_sortgroupclause_expr(lfirst(cell), query->targetList)));
+				level, resolve(level, get_sortgroupclause_expr(clause, query->targetList)));
 		select = make_operation(OP_SELECT, list_make1(level->group));
 		add_condition(level, select, resolve_output(level, query->havingQual));
 	}
-	foreach (cell, query->targetList)
-		if (!lfirst_node(TargetEntry, cell)->resjunk)
-			add_computed(level->translation, select,
-						 resolve_output(level, (Node *) lfirst_node(TargetEntry, cell)->expr));
+	foreach_node (TargetEntry, entry, query->targetList)
+		if (!entry->resjunk)
+			add_computed(level->translation, select, resolve_output(level, (Node *) entry->expr));
 	return query->distinctClause ? make_distinct(level->translation, select) : select;
 }
 

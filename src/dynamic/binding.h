@@ -9,7 +9,9 @@
 #include "catalog/dynamic.h"
 #include "dynamic/result.h"
 
-/* How long a run may keep the users of a table waiting, to change its triggers, columns or index.
+/*
+ * How long a run may keep the users of a table waiting, to change its triggers, columns or
+ * index.
  */
 #define MENDING_LOCK_TIMEOUT "2s"
 

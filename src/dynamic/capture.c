@@ -146,7 +146,9 @@ create_source_view(const Stream *stream, const Source *source)
 	return lappend(columns, plain_column("w", INT8OID));
 }
 
-/* A row trigger that always fires sees writes straight to a partition, and logical replication's.
+/*
+ * A row trigger that always fires sees writes straight to a partition, and logical
+ * replication's.
  */
 static void
 create_trigger(const Stream *stream, const Source *source)

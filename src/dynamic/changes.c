@@ -9,11 +9,11 @@
  * - A filter, a projection and UNION ALL treat each row by itself, so they apply to the changes as
  *   they do to rows.
  * - An inner join multiplies weights, and distributes over sums.  With A and B as they are now, and
- * a and b their changes, it has changed by A B - (A - a)(B - b), which is a B + A b - a b.  For
- * more inputs there is a term for each subset of the changed ones, and the signs alternate.
+ *   a and b their changes, it has changed by A B - (A - a)(B - b), which is a B + A b - a b.  For
+ *   more inputs there is a term for each subset of the changed ones, and the signs alternate.
  * - An outer join is the inner one plus its unmatched rows.  A row's partners before are its
- * partners now, less the weights of the changes that match it, which tells if it has lost or gained
- * its first.
+ *   partners now, less the weights of the changes that match it, which tells if it has
+ *   lost or gained its first.
  * - GROUP BY and DISTINCT store their groups.  A group that a change reaches gives its old row with
  *   weight -1, and its new one with 1: see groups.c.
  *
@@ -127,7 +127,9 @@ padded_with_nulls(const Operation *join, int side)
 	return items;
 }
 
-/* A changed row counts if it had no partner, and a current one if it has lost or gained its first.
+/*
+ * A changed row counts if it had no partner, and a current one if it has lost or gained
+ * its first.
  */
 static char *
 unmatched_term(const Operation *join, int side, const List *changes, const char *candidates)

@@ -60,7 +60,9 @@ objects_of_kind(int32 stream_id, const char *kind)
 	return objects;
 }
 
-/* It goes when the dynamic table is dropped.  A dump leaves that out, so a refresh says it again.
+/*
+ * It goes when the dynamic table is dropped.  A dump leaves that out, so a refresh says it
+ * again.
  */
 void
 object_belongs_to(const ObjectAddress *object, const Stream *stream)

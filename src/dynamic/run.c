@@ -231,7 +231,9 @@ apply_changes(void *argument)
 	run_statements(argument, refresh_incrementally);
 }
 
-/* The formulas evaluate rows that never were in the result, such as an old one with a new partner.
+/*
+ * The formulas evaluate rows that never were in the result, such as an old one with a new
+ * partner.
  */
 static bool
 rebuild_may_succeed(const ErrorData *error)

@@ -80,14 +80,13 @@ List *
 leaves_of(Oid table)
 {
 	List *leaves;
-	ListCell *cell;
 
 	if (get_rel_relkind(table) != RELKIND_PARTITIONED_TABLE)
 		return list_make1_oid(table);
 	leaves = find_all_inheritors(table, AccessShareLock, NULL);
-	foreach (cell, leaves)
-		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_PARTITIONED_TABLE)
-			leaves = foreach_delete_current(leaves, cell);
+	foreach_oid (part, leaves)
+		if (get_rel_relkind(part) == RELKIND_PARTITIONED_TABLE)
+			leaves = foreach_delete_current(leaves, part);
 	return leaves;
 }
 

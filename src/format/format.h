@@ -13,7 +13,9 @@
 typedef struct Formatter Formatter;
 struct Formatter
 {
-	/* Values are detoasted, but may have short headers.  May leak into the current memory context.
+	/*
+	 * Values are detoasted, but may have short headers.  May leak into the current memory
+	 * context.
 	 */
 	void (*add_row)(Formatter *formatter, const Datum *values, const bool *nulls, RowFocus *focus);
 

@@ -52,8 +52,10 @@ file_column_label(const FileColumn *column)
 		column->is_list ? "[]" : "");
 }
 
-/* Parquet has neither a negative scale, nor one above the precision.  Past 38 digits, readers
- * round. */
+/*
+ * Parquet has neither a negative scale, nor one above the precision.  Past 38 digits,
+ * readers round.
+ */
 static FileColumn
 column_of_numeric(int32 typmod)
 {

@@ -26,7 +26,9 @@ typedef struct FileSink
 	MadeFiles set;
 } FileSink;
 
-/* Detoasts the values, and adds the row to the checksum.  Returns the most bytes that it may take.
+/*
+ * Detoasts the values, and adds the row to the checksum.  Returns the most bytes that it
+ * may take.
  */
 static int64
 digest_row(FileSink *sink, Datum *values, const bool *nulls)

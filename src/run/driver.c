@@ -5,9 +5,8 @@
  * the order is:
  *
  * 1. Write.  The capture finds the rows, and the destination takes them.
- * 2. Claim.  A destination outside the transaction records what it is about to publish,
- * 3. and that commits durably, so that no crash leaves anything behind that the stream does not
- * know.
+ * 2. Claim.  A destination outside the transaction records what it is about to publish.
+ * 3. Commit that durably, so that no crash leaves behind what the stream does not know of.
  * 4. Publish.  The rows become visible.  The position has not moved, so a crash repeats the chunk.
  * 5. Save the position, with the counts of the run.
  * 6. Commit.

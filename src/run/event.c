@@ -42,12 +42,9 @@ void
 events_write_rows(const List *events, const RowShape *shape, Sink *sink, RowFocus *focus)
 {
 	Batch *batch = batch_create(shape, focus);
-	ListCell *cell;
 
-	foreach (cell, events)
+	foreach_ptr (const Event, event, events)
 	{
-		const Event *event = lfirst(cell);
-
 		if (!event->is_void)
 		{
 			memcpy(batch_values(batch, batch->nrows), event->values,
@@ -56,7 +53,8 @@ events_write_rows(const List *events, const RowShape *shape, Sink *sink, RowFocu
 				   sizeof(bool) * shape->columns->natts);
 			batch->nrows++;
 		}
-		if (batch->nrows == 0 || (!batch_is_full(batch) && lnext(events, cell) != NULL))
+		if (batch->nrows == 0 ||
+			(!batch_is_full(batch) && foreach_current_index(event) + 1 < list_length(events)))
 			continue;
 		CHECK_FOR_INTERRUPTS();
 		sink->write(sink, batch);

@@ -119,8 +119,10 @@ schema_accept(Stream *stream, const StreamPlan *plan)
 	stream->excluded_columns = selection_exclusions(plan->table);
 }
 
-/* Changing no option at all accepts the source's columns as they now are, unless a run is to follow
- * them. */
+/*
+ * Changing no option at all accepts the source's columns as they now are, unless a run is
+ * to follow them.
+ */
 bool
 definition_accepts_columns(const Stream *stream)
 {

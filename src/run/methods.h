@@ -111,8 +111,10 @@ typedef struct Verification
 
 typedef struct DestinationMethods
 {
-	/* Whether a stream with these options writes here.  NULL for the last in the list, which takes
-	 * any. */
+	/*
+	 * Whether a stream with these options writes here.  NULL for the last in the list,
+	 * which takes any.
+	 */
 	bool (*accepts)(const Stream *stream);
 
 	/* NULL for KEEP_ROWS.  What appends in mode full keeps snapshots, whatever it says. */

@@ -105,7 +105,8 @@ order_shared_keys(const StreamPlan *plan, const Destination *destination, ScanRe
 	return key != NIL;
 }
 
-/* Sets the request's order.  Returns whether the rows may come in several chunks.
+/*
+ * Sets the request's order.  Returns whether the rows may come in several chunks.
  */
 bool
 plan_order(const StreamPlan *plan, const Destination *destination, bool first_copy,

@@ -83,16 +83,14 @@ static List *
 outputs_of_key(const SourceTable *output, const List *key)
 {
 	List *columns = NIL;
-	ListCell *candidate;
 
 	foreach_ptr (SourceColumn, column, key)
 	{
 		SourceColumn *found = source_column_find(output, column->name);
 
-		foreach (candidate, output->columns)
-			if (((SourceColumn *) lfirst(candidate))->origin == column &&
-				(found == NULL || found->origin != column))
-				found = lfirst(candidate);
+		foreach_ptr (SourceColumn, candidate, output->columns)
+			if (candidate->origin == column && (found == NULL || found->origin != column))
+				found = candidate;
 		columns = list_append_unique_ptr(columns, found);
 	}
 	return list_member_ptr(columns, NULL) ? NIL : columns;

@@ -160,8 +160,10 @@ is_stopped_for_parents(const AgendaItem *item)
 	return item->health->awaits_parents && last_run_was(item, "succeeded");
 }
 
-/* A child may need newer rows of its parent, or may have let go of rows that the parent must
- * delete. */
+/*
+ * A child may need newer rows of its parent, or may have let go of rows that the parent
+ * must delete.
+ */
 static void
 call_for_parents(const AgendaItem *child, TimestampTz now)
 {

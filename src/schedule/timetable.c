@@ -186,7 +186,9 @@ rule_next(const Timetable *timetable, const Rule *rule, TimestampTz anchor, Time
 	return NEVER;
 }
 
-/* The first firing later than after.  An interval that ends outside the window fires as it opens.
+/*
+ * The first firing later than after.  An interval that ends outside the window fires as it
+ * opens.
  */
 TimestampTz
 timetable_next(const Timetable *timetable, TimestampTz anchor, TimestampTz after)

@@ -39,7 +39,9 @@ static const char table_query[] =
 	"  AND has_function_privilege('pg_stat_get_archiver'::regproc, 'EXECUTE'), pg_is_in_recovery(), %s, c.relhastriggers"
 	" FROM pg_class c WHERE c.oid = %s";
 
-/* Enough for built-in types.  The full query takes a new connection several milliseconds to plan.
+/*
+ * Enough for built-in types.  The full query takes a new connection several milliseconds
+ * to plan.
  */
 static const char plain_columns_query[] =
 	"SELECT attname, attnum, attnotnull, atttypid, atttypmod, format_type(atttypid, atttypmod),"
@@ -257,11 +259,10 @@ key_from_row(const SourceTable *table, const TextRows *rows, int row)
 {
 	List *numbers = list_from_array_text(rows_text(rows, row, 1));
 	List *key = NIL;
-	ListCell *number;
 
-	foreach (number, numbers)
+	foreach_ptr (const char, number, numbers)
 		foreach_ptr (SourceColumn, column, table->columns)
-			if (same_text(int_to_text(column->number), lfirst(number)))
+			if (same_text(int_to_text(column->number), number))
 				key = list_append_unique_ptr(key, column);
 	return list_length(key) == list_length(numbers) ? key : NIL;
 }

@@ -151,8 +151,10 @@ ask_for_result(void *argument)
 		psprintf("SELECT * FROM %s WHERE false", deparse_from(&description->draft)));
 }
 
-/* The value has the cursor's type, which only the result tells.  Any that the query accepts will do
- * until then. */
+/*
+ * The value has the cursor's type, which only the result tells.  Any that the query
+ * accepts will do until then.
+ */
 static void
 ask_with_any_value_type(Description *description)
 {
@@ -275,7 +277,9 @@ has_plain_syntax(const SelectStmt *select)
 		   IsA(linitial(select->fromClause), RangeVar);
 }
 
-/* Whether its outputs call an aggregate or a window function, and whether one that returns a set.
+/*
+ * Whether its outputs call an aggregate or a window function, and whether one that returns
+ * a set.
  */
 static void
 examine_calls(const Description *description, bool *combines_rows, bool *multiplies_rows)
@@ -381,18 +385,17 @@ static List *
 joined_tables(const List *items)
 {
 	List *tables = NIL;
-	ListCell *cell;
 
 	check_stack_depth();
-	foreach (cell, items)
+	foreach_ptr (Node, item, items)
 	{
-		const JoinExpr *join = lfirst(cell);
-		const RangeVar *name = lfirst(cell);
+		const JoinExpr *join = (JoinExpr *) item;
+		const RangeVar *name = (RangeVar *) item;
 
 		if (IsA(join, JoinExpr) && join->alias == NULL)
 			tables = list_concat(tables, joined_tables(list_make2(join->larg, join->rarg)));
 		else if (IsA(name, RangeVar) && (name->alias == NULL || name->alias->colnames == NIL))
-			tables = lappend(tables, lfirst(cell));
+			tables = lappend(tables, item);
 	}
 	return tables;
 }

@@ -62,15 +62,11 @@ reader_query_each(Reader *reader, QueryKind kind, const List *statements)
 TextRows *
 reader_query(Reader *reader, QueryKind kind, const char *sql)
 {
-	ListCell *cell;
-
-	foreach (cell, reader->early_queries)
+	foreach_ptr (const EarlyQuery, query, reader->early_queries)
 	{
-		const EarlyQuery *query = lfirst(cell);
-
 		if (strcmp(query->sql, sql) != 0)
 			continue;
-		reader->early_queries = list_delete_cell(reader->early_queries, cell);
+		reader->early_queries = foreach_delete_current(reader->early_queries, query);
 		if (query->answer != NULL)
 			return query->answer;
 		break;

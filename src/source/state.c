@@ -83,8 +83,10 @@ has_all(const List *names, const List *wanted)
 	return true;
 }
 
-/* Whether a copied column is new, has another type, or was dropped and added again.  For
- * partitions, whether their form has changed. */
+/*
+ * Whether a copied column is new, has another type, or was dropped and added again.  For
+ * partitions, whether their form has changed.
+ */
 bool
 source_state_gained_column(const SourceState *before, const SourceState *now)
 {

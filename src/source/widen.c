@@ -106,8 +106,10 @@ scalar_holding_both(LocalType stored, LocalType incoming)
 	return stored;
 }
 
-/* stored itself if it does already, or if there is no such type.  A domain is someone's choice, and
- * stays. */
+/*
+ * stored itself if it does already, or if there is no such type.  A domain is someone's
+ * choice, and stays.
+ */
 LocalType
 type_holding_both(LocalType stored, LocalType incoming)
 {

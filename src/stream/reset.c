@@ -9,8 +9,10 @@
 #include "stream/kinds.h"
 #include "stream/reset.h"
 
-/* To go back keeps all that is known of the source.  To skip rows accepts it as the next run finds
- * it. */
+/*
+ * To go back keeps all that is known of the source.  To skip rows accepts it as the next
+ * run finds it.
+ */
 static char *
 state_after_reset(const StreamPlan *plan, const Checkpoint *saved, char *value, bool skips_rows)
 {

@@ -57,8 +57,10 @@ has_new_local_sql(const Stream *stream)
 			(options->given[OPT_WHERE] && options->values[OPT_WHERE] != NULL));
 }
 
-/* A new owner does not inherit a search_path that the old one chose.  SQL keeps the one that it was
- * typed under. */
+/*
+ * A new owner does not inherit a search_path that the old one chose.  SQL keeps the one
+ * that it was typed under.
+ */
 void
 resolve_owner(Stream *stream)
 {

@@ -25,8 +25,10 @@ has_locked_destination(const Stream *stream)
 	return false;
 }
 
-/* Why a worker would not see what the caller sees, or would wait for it.  NULL if it is fine, or if
- * nothing could be rolled back. */
+/*
+ * Why a worker would not see what the caller sees, or would wait for it.  NULL if it is
+ * fine, or if nothing could be rolled back.
+ */
 const char *
 reason_to_run_here(const Stream *stream)
 {

@@ -94,8 +94,10 @@ cancel_worker(int code, Datum argument)
 	BgwHandleStatus status;
 	pid_t pid;
 
-	/* In a shutdown, the worker's own signal should come first: the run is interrupted, not
-	 * cancelled. */
+	/*
+	 * In a shutdown, the worker's own signal should come first: the run is interrupted,
+	 * not cancelled.
+	 */
 	if (proc_exit_inprogress)
 	{
 		ResetLatch(MyLatch);

@@ -184,23 +184,21 @@ make_plan(DatabasePlan *plan)
 static void
 cap_change_logs(const List *stream_ids)
 {
-	ListCell *cell;
-
-	foreach (cell, stream_ids)
+	foreach_int (id, stream_ids)
 	{
 		ErrorData *error;
 
-		if (!stream_try_lock_for_session(lfirst_int(cell)))
+		if (!stream_try_lock_for_session(id))
 			continue;
-		error = catch_error(backlog_enforce_limits, &lfirst_int(cell));
+		error = catch_error(backlog_enforce_limits, &id);
 		if (error != NULL)
-			ereport(LOG, (errmsg("incsync could not cap the change log of stream %d: %s",
-								 lfirst_int(cell), error->message)));
+			ereport(LOG, (errmsg("incsync could not cap the change log of stream %d: %s", id,
+								 error->message)));
 
 		/* Writers are waiting. */
 		process_commit_transaction();
 		process_begin_transaction();
-		stream_unlock(lfirst_int(cell), LOCK_STREAM, true);
+		stream_unlock(id, LOCK_STREAM, true);
 	}
 }
 

@@ -123,7 +123,7 @@ require_writable_object(const char *object, bool is_in_storage)
 }
 
 static char *
-destination_of(Translator *translator)
+translated_destination(Translator *translator)
 {
 	char *object = with_sling_variables(translator, sling_text(&translator->stream, "object"));
 	const ForeignServer *storage = find_server(&storage_kind, translator->target);
@@ -312,7 +312,7 @@ translate_settings(Translator *translator)
 
 	for (int i = 0; i < lengthof(file_options); i++)
 		set(translator, file_options[i], NULL);
-	destination = destination_of(translator);
+	destination = translated_destination(translator);
 	translator->writes_files = is_url(destination);
 	set(translator, OPT_DESTINATION, destination);
 	translate_reading(translator, destination);

@@ -37,8 +37,10 @@ storage_table(const char *entry)
 	return entry ? atooid(entry) : InvalidOid;
 }
 
-/* Whether a table that both lists have has changed its file.  Collects the OIDs of newly attached
- * ones. */
+/*
+ * Whether a table that both lists have has changed its file.  Collects the OIDs of newly
+ * attached ones.
+ */
 static bool
 storage_was_rewritten(const List *before, const List *now, List **new_tables)
 {

@@ -9,7 +9,7 @@
  * 1. It takes its marks, among them the next checkpoint.
  * 2. It lists the source's open transactions, also those that have not written yet.
  * 3. It reads from the previous checkpoint, and from the floor of each transaction that the
- * previous pass listed and this one does not.
+ *    previous pass listed and this one does not.
  *
  * A transaction's floor is the lowest value that it can write.  One that is listed for the first
  * time began after the previous list, and so after the previous checkpoint was taken.  That
@@ -102,7 +102,9 @@ follows_clock(const StreamPlan *plan)
 	return plan->cursor->kind == CURSOR_TIME || plan->setter.kind == SETTER_CLOCK;
 }
 
-/* A number that is yet to be drawn will be above the checkpoint, but a time may be fixed already.
+/*
+ * A number that is yet to be drawn will be above the checkpoint, but a time may be fixed
+ * already.
  */
 static bool
 may_write_late(const StreamPlan *plan, const OpenTransaction *transaction)

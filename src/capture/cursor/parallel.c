@@ -257,7 +257,9 @@ ranges_save_position(Ranges *ranges, const Chunk *chunk)
 		range_save(ranges->attempt->stream, range);
 }
 
-/* No helper is left when it returns.  Once the leader is done, the pass ends with an empty chunk.
+/*
+ * No helper is left when it returns.  Once the leader is done, the pass ends with an empty
+ * chunk.
  */
 void
 ranges_end(Ranges *ranges, bool are_done)

@@ -42,8 +42,10 @@ split_can_resume(const Destination *destination, const Pass *pass)
 		   ranges_have_order(plan->stream, order_signature(request.order));
 }
 
-/* As far as that shows without asking the source.  With xmin, each range would scan for its few
- * changes. */
+/*
+ * As far as that shows without asking the source.  With xmin, each range would scan for
+ * its few changes.
+ */
 static bool
 may_be_large(const StreamPlan *plan, const Checkpoint *checkpoint, int64 fewest_rows)
 {

@@ -68,7 +68,9 @@ warn_of_retained_wal(Run *run, const LogAttempt *log)
 			"Run or drop each stream that shares it, and end the source's oldest transaction.");
 }
 
-/* A history looks for unlogged deletes at exactly its position, or a logged one would come twice.
+/*
+ * A history looks for unlogged deletes at exactly its position, or a logged one would come
+ * twice.
  */
 static void
 open_catching_up(Attempt *attempt)

@@ -7,12 +7,12 @@
  * 1. The slot's name commits here, durably, before the slot exists.  No crash leaves one at the
  *    source that dropping the stream would not find.
  * 2. The publication is made, and then the slot.  If the stream has its slot already, as the
- * members of a group do, a temporary one gives the snapshot; the lasting one is at or before its
- * position.
+ *    members of a group do, a temporary one gives the snapshot; the lasting one is at or
+ *    before its position.
  * 3. If the stream had a position and the log still has all since, those changes are applied up to
  *    the snapshot.  A history would otherwise lack them.
  * 4. The snapshot's position is saved as the stream's, in the commit that begins the pass.  Only
- * then is the slot's lock released, so no other member can move the slot past it.
+ *    then is the slot's lock released, so no other member can move the slot past it.
  * 5. The pass copies the rows under the snapshot.  The log is then read from the position.
  *
  * A copy that is resumed has lost the snapshot, and reads newer rows.  That is still right in the

@@ -34,6 +34,8 @@ typedef struct Follower
 	LoggedTransaction transaction;
 	Description other; /* if the last message has described another table */
 
+	/* A destination that publishes takes a chunk as a whole, and so in one set of columns. */
+	bool opens_for_each_form;
 	EventSink *sink; /* of the chunk's destination */
 
 	/* For one form of the table: the columns that it had at some time. */
@@ -73,13 +75,6 @@ plan_with_former_columns(const LogAttempt *log)
 	return plan;
 }
 
-/* A destination that publishes takes a chunk as a whole, and so in one set of columns. */
-static bool
-opens_for_each_form(const Follower *follower)
-{
-	return destination_of(follower->log->plan->stream)->publish == NULL;
-}
-
 static void
 open_destination(Follower *follower, const StreamPlan *plan)
 {
@@ -95,7 +90,7 @@ open_form(Follower *follower)
 	LogAttempt *log = follower->log;
 	MemoryContext context = MemoryContextSwitchTo(follower->form_memory);
 
-	if (opens_for_each_form(follower))
+	if (follower->opens_for_each_form)
 		open_destination(follower, plan_with_former_columns(log));
 	follower->translator = translator_create(&(TranslationRequest){
 		follower->chunk->destination->plan, log->setup, log->logged_columns, follower->sink,
@@ -129,7 +124,7 @@ close_form(Follower *follower)
 	chunk->counts.deleted += sink->deleted;
 	chunk->attempt->checkpoint->deletes_pending |= sink->keeps_referenced_rows;
 	sink->inserted = sink->updated = sink->deleted = 0;
-	if (opens_for_each_form(follower))
+	if (follower->opens_for_each_form)
 	{
 		chunk_finish_writing(chunk);
 		chunk->destination = NULL;
@@ -157,12 +152,10 @@ change_form(Follower *follower, const List *logged_columns)
 	LogAttempt *log = follower->log;
 	MemoryContext context = MemoryContextSwitchTo(follower->chunk->attempt->memory);
 	List *columns = NIL;
-	ListCell *cell;
 
-	foreach (cell, logged_columns)
+	foreach_ptr (const LoggedColumn, logged, logged_columns)
 	{
-		LoggedColumn *column =
-			memcpy(palloc(sizeof(LoggedColumn)), lfirst(cell), sizeof(LoggedColumn));
+		LoggedColumn *column = memcpy(palloc(sizeof(*column)), logged, sizeof(*column));
 
 		column->name = pstrdup(column->name);
 		columns = lappend(columns, column);
@@ -280,7 +273,8 @@ write_transactions(Chunk *chunk)
 	MemoryContext context;
 	LogMessage message;
 
-	if (!opens_for_each_form(&follower))
+	follower.opens_for_each_form = destination_of(run->stream)->publish == NULL;
+	if (!follower.opens_for_each_form)
 		open_destination(&follower, follower.log->plan);
 	follower.form_memory =
 		AllocSetContextCreate(CurrentMemoryContext, "incsync form", ALLOCSET_DEFAULT_SIZES);
@@ -371,8 +365,11 @@ log_acknowledge(Chunk *chunk)
 	LogAttempt *log = chunk->attempt->state;
 	XLogRecPtr lowest;
 
+	if (log->record == NULL)
+		return;
+
 	/* The position of a copy has just committed, if this is its first chunk. */
-	if (log->phase == LOG_COPYING && log->record != NULL)
+	if (log->phase == LOG_COPYING)
 		slot_unlock(chunk->attempt->stream, log->record);
 	if (log->receiver == NULL)
 		return;

@@ -197,8 +197,10 @@ log_warn_of_missing_events(const StreamPlan *plan, const char *change)
 						"To append all its rows as they now are, call incsync_reset.");
 }
 
-/* The ContinuityCheck of a log, for what that never has. Without a key, reading all rows again
- * would repeat them. */
+/*
+ * The ContinuityCheck of a log, for what that never has.  Without a key, reading all rows
+ * again would repeat them.
+ */
 Continuity
 log_continuity(const Horizon *horizon, const CursorMarks *marks, const WitnessColumns *columns,
 			   RowFocus *focus)

@@ -132,8 +132,10 @@ log_check_privileges(Validation *validation)
 	return psprintf("role %s may read the log", log->setup->user);
 }
 
-/* Nothing can give a partition REPLICA IDENTITY FULL before its first update, but a key is
- * inherited. */
+/*
+ * Nothing can give a partition REPLICA IDENTITY FULL before its first update, but a key is
+ * inherited.
+ */
 static const TablePart *
 part_without_identity(const LogSetup *setup)
 {

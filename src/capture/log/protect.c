@@ -15,7 +15,9 @@ typedef struct Visit
 	Warning *warning;
 } Visit;
 
-/* The application comes first, though the stream must then start over. NULL if there was no need.
+/*
+ * The application comes first, though the stream must then start over.  NULL if there was
+ * no need.
  */
 Warning *
 log_withdraw_harmful_publication(Reader *reader, const SlotRecord *record, const LogSetup *setup)

@@ -16,8 +16,10 @@
 #include "source/wal/input.h"
 #include "transform/apply.h"
 
-/* Parsing takes several times the size of a value. Memory that is given back has to be faulted in
- * again. */
+/*
+ * Parsing takes several times the size of a value.  Memory that is given back has to be
+ * faulted in again.
+ */
 #define KEPT_EVENT_MEMORY (4 * BUFFER_BYTES)
 
 /* What one change becomes. */
@@ -221,8 +223,10 @@ keep_results(Sink *base, const Batch *batch)
 	MemoryContextSwitchTo(context);
 }
 
-/* lists are those of Outcomes, with one row each. That is replaced with what the transform makes of
- * it. */
+/*
+ * lists are those of Outcomes, with one row each.  That is replaced with what the
+ * transform makes of it.
+ */
 static void
 transform_rows(const Translator *translator, List *lists)
 {
@@ -233,14 +237,13 @@ transform_rows(const Translator *translator, List *lists)
 		{keep_results, sink_holds_nothing_back}, shape, lists, CurrentMemoryContext};
 	List *rows = NIL;
 	int64 rows_made = 0;
-	ListCell *cell;
 	Sink *sink;
 
 	TupleDescInitEntry(numbered.columns, (AttrNumber) numbered.nread, "origin", INT8OID, -1, 0);
-	foreach (cell, lists)
+	foreach_ptr (List *, list, lists)
 	{
-		rows = list_concat(rows, *(List **) lfirst(cell));
-		*(List **) lfirst(cell) = NIL;
+		rows = list_concat(rows, *list);
+		*list = NIL;
 	}
 	sink = transform_sink_open(&(TransformRequest){request->plan->transform, translator->read_shape,
 												   &numbered, true, &results.base, request->focus,
@@ -315,8 +318,10 @@ has_counterpart(const Translator *translator, const Outcome *outcome, const Even
 	return cell != NULL;
 }
 
-/* The stored row may have passed a filter that the old one now does not, as one that reads the
- * clock. */
+/*
+ * The stored row may have passed a filter that the old one now does not, as one that reads
+ * the clock.
+ */
 static bool
 deletes_by_key(const Translator *translator, const Outcome *outcome)
 {
@@ -419,7 +424,9 @@ write_changes(const Translator *translator, List *changes)
 	translator->request.sink->write(translator->request.sink, events);
 }
 
-/* A change of a few bytes may stand for a value of any size, so they go in parts that fit a buffer.
+/*
+ * A change of a few bytes may stand for a value of any size, so they go in parts that fit
+ * a buffer.
  */
 void
 translator_write(Translator *translator, List *changes)

@@ -71,8 +71,10 @@ partition_order(const Export *export)
 	return list_make1(foreign_zone(export) ? partition_time_column(export) : export->column);
 }
 
-/* The local time under the zone's offsets of the day before, that day and the next, for LEAST or
- * GREATEST. */
+/*
+ * The local time under the zone's offsets of the day before, that day and the next, for
+ * LEAST or GREATEST.
+ */
 static char *
 possible_instants(const char *zone, const char *time)
 {

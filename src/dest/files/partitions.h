@@ -16,8 +16,10 @@ extern List *partitions_at_source(const Export *export, const SourceTable *table
 								  const List *conditions);
 extern Partition *partitions_find(const List *partitions, Timestamp start);
 
-/* For rows in partition_order.  After each partition it finishes the next sink, and then calls
- * back. */
+/*
+ * For rows in partition_order.  After each partition it finishes the next sink, and then
+ * calls back.
+ */
 typedef void (*PartitionCallback)(void *context, Timestamp start, int64 source_rows);
 extern Gate *partition_gate(const Export *export, PartitionCallback callback, void *context);
 

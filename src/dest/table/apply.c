@@ -226,8 +226,10 @@ has_same_values(const Target *target, const List *columns, const Event *left, co
 	return true;
 }
 
-/* If its transaction has filled more than one buffer. A mark would have to go to the version
- * before. */
+/*
+ * If its transaction has filled more than one buffer.  A mark would have to go to the
+ * version before.
+ */
 static bool
 can_take_back(const TableEvents *sink, const Event *stored, TimestampTz now)
 {
@@ -236,8 +238,10 @@ can_take_back(const TableEvents *sink, const Event *stored, TimestampTz now)
 			   ACLCHECK_OK;
 }
 
-/* One that its own transaction replaces was never valid. A clock may step back, and periods must
- * not. */
+/*
+ * One that its own transaction replaces was never valid.  A clock may step back, and
+ * periods must not.
+ */
 static void
 end_period(const TableEvents *sink, KeyState *state, TimestampTz now)
 {

@@ -69,8 +69,10 @@ printed_like_copy(const Comparison *comparison, const RowShape *shape, int index
 	return type == TEXTARRAYOID ? value : NULL;
 }
 
-/* The workers of Citus print by their own settings, and a key must be in the same range on both
- * sides. */
+/*
+ * The workers of Citus print by their own settings, and a key must be in the same range on
+ * both sides.
+ */
 static bool
 key_prints_alike(const Comparison *comparison, const Target *target)
 {
@@ -170,8 +172,10 @@ differing_ids(const TextRows *left, const TextRows *right, int64 *row_count)
 	return ids;
 }
 
-/* Printing a row costs far more than the planner thinks, so parallel query pays wherever it is
- * possible. */
+/*
+ * Printing a row costs far more than the planner thinks, so parallel query pays wherever
+ * it is possible.
+ */
 static char *
 in_parallel(const Comparison *comparison, const char *sql)
 {

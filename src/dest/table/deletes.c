@@ -51,8 +51,10 @@ table_deletes_check(const Stream *stream, bool overwriting)
 						 relation_sql_name(stream->destination), role_sql_name(GetUserId()))));
 }
 
-/* A row that another stream's rows refer to waits for that stream: on a busy source there always is
- * such a row. */
+/*
+ * A row that another stream's rows refer to waits for that stream: on a busy source there
+ * always is such a row.
+ */
 void
 table_deletes_apply(Chunk *chunk)
 {

@@ -18,7 +18,9 @@
 
 #define IS_TRUNCATE OP_COLUMN " " IS " '" OP_TRUNCATE "'"
 
-/* A clock may step back, and periods must not. In an UPDATE, Citus needs the sum to be immutable.
+/*
+ * A clock may step back, and periods must not.  In an UPDATE, Citus needs the sum to be
+ * immutable.
  */
 #define AFTER(time) \
 	"pg_catalog.timezone('UTC', pg_catalog.timezone('UTC', " time \
@@ -54,8 +56,10 @@ last_version_is_current_sql(const Target *target)
 					own_rows(target));
 }
 
-/* SQL that is true for a stored row "d" which stands for a row that the source had at the last
- * look. */
+/*
+ * SQL that is true for a stored row "d" which stands for a row that the source had at the
+ * last look.
+ */
 List *
 current_row_conditions(const Target *target)
 {
@@ -77,8 +81,10 @@ current_row_conditions(const Target *target)
 	}
 }
 
-/* Joins "b" with "l", which has the RowState that the last stored version gives it, and that
- * version's end. */
+/*
+ * Joins "b" with "l", which has the RowState that the last stored version gives it, and
+ * that version's end.
+ */
 static char *
 join_with_last_version(const Target *target)
 {

@@ -38,7 +38,9 @@ leading_columns(const Target *target, Relation index, int count)
 	return columns;
 }
 
-/* For a merge, whether ON CONFLICT would choose it.  For a history, whether it ends in the version.
+/*
+ * For a merge, whether ON CONFLICT would choose it.  For a history, whether it ends in the
+ * version.
  */
 static bool
 index_matches_key(const Target *target, Relation index)

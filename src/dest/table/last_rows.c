@@ -50,8 +50,10 @@ key_states_want(KeyStates *states, const Event *event)
 	states->wanted_states = lappend(states->wanted_states, state);
 }
 
-/* They are staged with their place in the list as tag. Returns how many rows the statement
- * processed. */
+/*
+ * They are staged with their place in the list as tag.  Returns how many rows the
+ * statement processed.
+ */
 int64
 execute_over_events(const Target *target, const List *events, const char *sql,
 					DestReceiver *receiver)
@@ -75,7 +77,9 @@ execute_over_events(const Target *target, const List *events, const char *sql,
 	return processed;
 }
 
-/* A large value stays in the TOAST table, where this transaction can read it even after a delete.
+/*
+ * A large value stays in the TOAST table, where this transaction can read it even after a
+ * delete.
  */
 static bool
 keep_stored_row(TupleTableSlot *slot, DestReceiver *self)

@@ -112,7 +112,9 @@ minds_order_of_rows(Relation relation, const Target *target)
 	return unique_indexes > 1;
 }
 
-/* Whether it makes no difference in which order rows with different keys are written and committed.
+/*
+ * Whether it makes no difference in which order rows with different keys are written and
+ * committed.
  */
 bool
 table_takes_rows_in_any_order(const Destination *destination)

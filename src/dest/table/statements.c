@@ -183,8 +183,10 @@ unmark_statement(const Target *target, const Target *key_target)
 		psprintf("%s AND d." DELETED_AT_COLUMN " IS NOT NULL", key_match(key_target)));
 }
 
-/* For each staged row whose key is stored: the last such row, the tag, and whether that row is
- * current. */
+/*
+ * For each staged row whose key is stored: the last such row, the tag, and whether that
+ * row is current.
+ */
 char *
 last_stored_statement(const Target *target)
 {

@@ -57,8 +57,10 @@ stored_rows_close(StoredRows *rows)
 	CommandCounterIncrement();
 }
 
-/* Calls write for each row, in the batch's memory and under one snapshot.  Only there can rows be
- * found. */
+/*
+ * Calls write for each row, in the batch's memory and under one snapshot.  Only there can
+ * rows be found.
+ */
 void
 stored_rows_visit(StoredRows *rows, const Batch *batch, RowWriter write, Sink *sink)
 {

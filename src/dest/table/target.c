@@ -355,7 +355,9 @@ storage_of_table(Oid relid)
 	return storage;
 }
 
-/* "oid:file" for it and its partitions, by rising OID.  The file changes when all rows go at once.
+/*
+ * "oid:file" for it and its partitions, by rising OID.  The file changes when all rows go
+ * at once.
  */
 List *
 table_storage(const Destination *destination)

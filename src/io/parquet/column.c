@@ -179,8 +179,10 @@ place_in_file(const ChunkOutput *output)
 	return spool_size(output->spool) - output->file_offset;
 }
 
-/* Adds a ColumnChunk to description, and empties the column.  Leaks into the current memory
- * context. */
+/*
+ * Adds a ColumnChunk to description, and empties the column.  Leaks into the current
+ * memory context.
+ */
 void
 write_column_chunk(ParquetColumn *column, ChunkOutput *output, Thrift *description)
 {

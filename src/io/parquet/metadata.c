@@ -186,8 +186,10 @@ describe_bound(Thrift *thrift, int field_id, const ParquetField *field, Bytes va
 	thrift_binary(thrift, field_id, value.data, value.length);
 }
 
-/* values are the column's or its dictionary's.  With a NaN there are no bounds, since readers order
- * it differently. */
+/*
+ * values are the column's or its dictionary's.  With a NaN there are no bounds, since
+ * readers order it differently.
+ */
 void
 describe_statistics(Thrift *thrift, int field_id, const ParquetColumn *column,
 					const StringInfoData *values)

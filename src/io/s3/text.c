@@ -62,8 +62,10 @@ xml_next_element(const char **place, const char *name)
 	return pnstrdup(start, end - start);
 }
 
-/* The text of the first element of that name, with ? for all that is not printable ASCII.  Empty if
- * there is none. */
+/*
+ * The text of the first element of that name, with ? for all that is not printable ASCII.
+ * Empty if there is none.
+ */
 char *
 xml_text(const char *xml, const char *name)
 {

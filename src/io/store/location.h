@@ -16,8 +16,10 @@ typedef struct Location
 	int levels;		/* a bit for each partition variable that it has */
 } Location;
 
-/* A partition is named by the local time at which it starts.  This is the one for NULL, or for all
- * rows. */
+/*
+ * A partition is named by the local time at which it starts.  This is the one for NULL, or
+ * for all rows.
+ */
 #define DEFAULT_PARTITION DT_NOEND
 
 extern Location *location_parse(const char *url);

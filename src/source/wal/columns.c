@@ -134,7 +134,6 @@ logged_columns_as_now(const List *logged, const List *former_names, const List *
 	char **names = palloc0(sizeof(char *) * list_length(logged));
 	List *taken = NIL;
 	List *renamed = NIL;
-	ListCell *cell;
 
 	for (int place = 0, next = 0; place < alignment.count; place++)
 	{
@@ -145,13 +144,12 @@ logged_columns_as_now(const List *logged, const List *former_names, const List *
 		names[next++] = now ? now->name : NULL;
 		taken = now ? lappend(taken, now->name) : taken;
 	}
-	foreach (cell, logged)
+	foreach_ptr (const LoggedColumn, original, logged)
 	{
-		LoggedColumn *column =
-			memcpy(palloc(sizeof(LoggedColumn)), lfirst(cell), sizeof(LoggedColumn));
+		LoggedColumn *column = memcpy(palloc(sizeof(*column)), original, sizeof(*column));
 
-		if (names[foreach_current_index(cell)] != NULL)
-			column->name = names[foreach_current_index(cell)];
+		if (names[foreach_current_index(original)] != NULL)
+			column->name = names[foreach_current_index(original)];
 		else if (names_contain(taken, column->name))
 			column->name = "";
 		renamed = lappend(renamed, column);

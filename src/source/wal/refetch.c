@@ -73,11 +73,10 @@ note_inputs(LogLayout *layout, const char *expression)
 	Node *tree =
 		source_parse_user_sql(layout->reader, "expression", psprintf("SELECT %s", expression));
 	bool takes_whole_row = tree == NULL;
-	ListCell *cell;
 
-	foreach (cell, tree ? user_sql_find(tree, T_ColumnRef) : NIL)
+	foreach_node (ColumnRef, ref, tree ? user_sql_find(tree, T_ColumnRef) : NIL)
 	{
-		Node *name = llast(lfirst_node(ColumnRef, cell)->fields);
+		Node *name = llast(ref->fields);
 		int field = IsA(name, String) ? log_layout_find(layout, strVal(name)) : -1;
 
 		if (field >= 0)
@@ -185,7 +184,6 @@ rows_as_sql(const LogLayout *layout, const List *fields, const List *rows)
 	List *arrays = list_make1(psprintf("pg_catalog.generate_series(1, %d)", list_length(rows)));
 	List *names = list_make1(PLACE_COLUMN);
 	List *outputs = list_make1(PLACE_COLUMN);
-	ListCell *row;
 
 	foreach_int (place, fields)
 	{
@@ -193,8 +191,8 @@ rows_as_sql(const LogLayout *layout, const List *fields, const List *rows)
 		const char *name = quote_identifier(column->original_name);
 		List *values = NIL;
 
-		foreach (row, rows)
-			values = lappend(values, ((ChangedRow *) lfirst(row))->values[place]);
+		foreach_ptr (const ChangedRow, row, rows)
+			values = lappend(values, row->values[place]);
 		arrays = lappend(arrays, psprintf("pg_catalog.unnest(%s::pg_catalog.text[])",
 										  quote_literal_cstr(list_to_array_text(values))));
 		names = lappend(names, pstrdup(name));
@@ -275,8 +273,10 @@ unchanged_fields(const LogLayout *layout, const List *changes)
 	return fields;
 }
 
-/* About how many bytes changes_fetch_unchanged would get for each. Most types must be printed for
- * that. */
+/*
+ * About how many bytes changes_fetch_unchanged would get for each.  Most types must be
+ * printed for that.
+ */
 int64 *
 changes_measure_unchanged(const LogLayout *layout, const List *changes)
 {

@@ -205,7 +205,9 @@ slot_skip_to_end(Reader *reader, const char *name)
 			quote_literal_cstr(name)));
 }
 
-/* From PostgreSQL 18 on, updates fail if the replica identity has a column that is not published.
+/*
+ * From PostgreSQL 18 on, updates fail if the replica identity has a column that is not
+ * published.
  */
 char *
 create_publication_sql(const Reader *reader, const SourceTable *table, const char *name)
