@@ -266,7 +266,6 @@ announce_retry(Run *run, const ErrorData *error)
 static void
 back_off(Run *run, int64 delay)
 {
-	commit(run, false);
 	progress_publish(&run->progress, run->stream->destination);
 	if (run->request->host != NULL)
 		run->request->host->between_batches();
@@ -323,6 +322,9 @@ run_attempt(Run *run)
 	MemoryContextSwitchTo(context);
 	MemoryContextDelete(attempt.memory);
 
+	/* A step that was rolled back may leave an XID, for which a new slot would wait without end. */
+	if (error != NULL && next != NEXT_RUN)
+		commit(run, false);
 	if (delay > 0)
 		back_off(run, delay);
 	else if (error == NULL && next == NEXT_ATTEMPT)

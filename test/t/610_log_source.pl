@@ -244,4 +244,29 @@ subtest 'a loopback source, and a schedule' => sub {
 	is(sql($dst, 'SELECT count(*) FROM pg_replication_slots'), 0, 'and the slot goes');
 };
 
+subtest 'a run that tries another way does not wait for its own transaction' => sub {
+	sql($dst, 'INSERT INTO src.t SELECT generate_series(4, 30)');
+	create_log_stream('h', '"source": "here", "write_mode": "scd2"');
+	sql($dst, "SELECT incsync_run('h'); CREATE TABLE dst.known (v text PRIMARY KEY); INSERT INTO dst.known VALUES ('a');
+		ALTER TABLE dst.h ADD FOREIGN KEY (v) REFERENCES dst.known");
+
+	# After a copy that is resumed, a history makes a slot in each attempt, to look for deletes.
+	sql($dst, 'ALTER TABLE src.t ADD n int DEFAULT 1');
+	sql($dst, "SELECT incsync_run('h', options => '{\"max_run_rows\": 10}')");
+	sql($dst, "UPDATE src.t SET v = 'unknown' WHERE id = 1");
+	like((try_sql($dst, "SELECT incsync_run('h', options => '{\"timeout\": \"1m\"}')"))[1], qr/violates foreign key constraint/, 'it fails for its real cause');
+};
+
+subtest 'a copy that cannot go on lets the writers go on' => sub {
+	begin_case("$table; INSERT INTO src.t SELECT generate_series(2, 30); CREATE ROLE keeper LOGIN REPLICATION;
+		GRANT CREATE ON DATABASE postgres TO keeper; GRANT USAGE ON SCHEMA src TO keeper; ALTER TABLE src.t OWNER TO keeper");
+	sql($dst, "SELECT incsync_create_source('kept', \$\$@{[ $src->connstr('postgres') ]} user=keeper\$\$)");
+	create_log_stream('s', '"source": "kept"');
+	sql($dst, "SELECT incsync_run('s', options => '{\"max_run_rows\": 10}')");
+	sql($src, 'ALTER TABLE src.t REPLICA IDENTITY NOTHING; REVOKE SELECT ON src.t FROM keeper');
+	like((try_sql($src, "UPDATE src.t SET v = 'b'"))[1], qr/publishes updates/, 'they are blocked at first');
+	like((try_sql($dst, "SELECT incsync_run('s')"))[1], qr/dropped publication.*permission denied/s, 'the run that fails says what it has done');
+	is((try_sql($src, "UPDATE src.t SET v = 'b'"))[1], '', 'and then they are not');
+};
+
 done_testing();

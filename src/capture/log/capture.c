@@ -227,7 +227,7 @@ work_around(Attempt *attempt, ErrorData *error)
 	if (error->sqlerrcode == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED && error->hint == NULL)
 		error->hint = pstrdup(
 			"A copy needs one more replication slot for a moment. At the source, raise max_replication_slots.");
-	if (attempt->checkpoint == NULL && !failure_is_transient(error) && !error_is_cancel(error))
+	if (log->setup == NULL && !failure_is_transient(error) && !error_is_cancel(error))
 		run_report(attempt->run, log_protect_writers(attempt->stream));
 	if (attempt->checkpoint == NULL || attempt->checkpoint->pass != NULL)
 		return pass_work_around(attempt, error);

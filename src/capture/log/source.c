@@ -3,6 +3,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "access/xlog.h"
 #include "storage/proc.h"
 #include "storage/procarray.h"
@@ -170,6 +171,7 @@ log_take_snapshot(Attempt *attempt)
 	StartingPoint start;
 	WalReceiver *receiver;
 
+	Assert(!TransactionIdIsValid(GetTopTransactionIdIfAny()));
 	require_no_writer_waits(log, run->request->waiting_pid);
 	if (!publication_is_whole(&log->setup->publication))
 		run_at_source(plan->reader, psprintf("%s; %s", drop_publication_sql(record->publication),
