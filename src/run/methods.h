@@ -2,8 +2,9 @@
  * The two method tables: how a stream finds changes, and where it puts them.
  *
  * Nothing below stream/ knows which kinds there are.  It looks up what it needs to know here.
- * Methods run as the stream's owner and never commit: run/driver.c has the order in which a run
- * calls them.  A method may be NULL unless its comment says that it is required.
+ * Methods never commit: run/driver.c has the order in which a run calls them.  They run as the
+ * stream's owner, but for the four at the end of CaptureMethods.  A method may be NULL unless its
+ * comment says that it is required.
  */
 #ifndef INCSYNC_RUN_METHODS_H
 #define INCSYNC_RUN_METHODS_H
@@ -59,16 +60,21 @@ typedef struct CaptureMethods
 	 */
 	void (*next_chunk)(Chunk *chunk);
 
-	/* Moves the position past the chunk, whose rows commit with it or are published already. */
-	void (*save_position)(Chunk *chunk);
-
 	/* Tells the source of a position that has committed, unless the run has ended. */
 	void (*acknowledge)(Chunk *chunk);
+
+	/* The rest run as the caller, so they must act as the owner before they touch either side. */
+
+	/* Moves the position past the chunk, whose rows commit with it or are published already. */
+	void (*save_position)(Chunk *chunk);
 
 	/* Releases what outlasts a transaction.  It ends each attempt, also one that failed to open. */
 	void (*close)(Attempt *attempt);
 
-	/* After a failed step is rolled back, and the attempt closed.  May give the error a hint. */
+	/*
+	 * After a failed step is rolled back, and the attempt closed.  May give the error a hint.
+	 * NEXT_RUN saves the attempt's checkpoint, which is safe because no step moves the position.
+	 */
 	Next (*work_around)(Attempt *attempt, ErrorData *error);
 
 	/* Keeps a stream whose source table is gone from being a burden to the source. */

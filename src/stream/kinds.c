@@ -37,11 +37,10 @@ pick_capture(const Stream *stream)
 static const DestinationMethods *
 pick_destination(const Stream *stream)
 {
-	int place = 0;
-
-	while (destinations[place]->accepts != NULL && !destinations[place]->accepts(stream))
-		place++;
-	return destinations[place];
+	for (int i = 0; i < lengthof(destinations) - 1; i++)
+		if (destinations[i]->accepts(stream))
+			return destinations[i];
+	return destinations[lengthof(destinations) - 1];
 }
 
 void

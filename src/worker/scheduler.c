@@ -190,7 +190,7 @@ cap_change_logs(const List *stream_ids)
 
 		if (!stream_try_lock_for_session(id))
 			continue;
-		error = catch_error(backlog_enforce_limits, &id);
+		error = catch_all_but_cancel(backlog_enforce_limits, &id);
 		if (error != NULL)
 			ereport(LOG, (errmsg("incsync could not cap the change log of stream %d: %s", id,
 								 error->message)));
