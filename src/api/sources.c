@@ -168,7 +168,7 @@ incsync_discover(PG_FUNCTION_ARGS)
 	begin_reading_call();
 	InitMaterializedSRF(fcinfo, 0);
 	reader = reader_open(optional_text(fcinfo, 0), false);
-	foreach_ptr (const char *, row, discover_tables(reader, pattern ? pattern : "*"))
+	foreach_ptr (void, row, discover_tables(reader, pattern ? pattern : "*"))
 		return_text_row(fcinfo, row);
 	reader->methods->close(reader);
 	return (Datum) 0;

@@ -237,13 +237,14 @@ transform_rows(const Translator *translator, List *lists)
 		{keep_results, sink_holds_nothing_back}, shape, lists, CurrentMemoryContext};
 	List *rows = NIL;
 	int64 rows_made = 0;
+	ListCell *cell;
 	Sink *sink;
 
 	TupleDescInitEntry(numbered.columns, (AttrNumber) numbered.nread, "origin", INT8OID, -1, 0);
-	foreach_ptr (List *, list, lists)
+	foreach (cell, lists)
 	{
-		rows = list_concat(rows, *list);
-		*list = NIL;
+		rows = list_concat(rows, *(List **) lfirst(cell));
+		*(List **) lfirst(cell) = NIL;
 	}
 	sink = transform_sink_open(&(TransformRequest){request->plan->transform, translator->read_shape,
 												   &numbered, true, &results.base, request->focus,
