@@ -39,12 +39,17 @@ static const char table_query[] =
 	"  AND has_function_privilege('pg_stat_get_archiver'::regproc, 'EXECUTE'), pg_is_in_recovery(), %s, c.relhastriggers"
 	" FROM pg_class c WHERE c.oid = %s";
 
+/* From PostgreSQL 18 on, attnotnull is also set by a constraint that older rows may violate. */
+#define HAS_NO_NULLS \
+	"attnotnull AND attnum <> ALL (SELECT conkey[1] FROM pg_constraint WHERE conrelid = attrelid AND contype = 'n' AND NOT convalidated)"
+
 /*
  * Enough for built-in types.  The full query takes a new connection several milliseconds
  * to plan.
  */
 static const char plain_columns_query[] =
-	"SELECT attname, attnum, attnotnull, atttypid, atttypmod, format_type(atttypid, atttypmod),"
+	"SELECT attname, attnum, " HAS_NO_NULLS
+	", atttypid, atttypmod, format_type(atttypid, atttypmod),"
 	" attcollation FROM pg_attribute WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped"
 	" ORDER BY attnum";
 
@@ -70,7 +75,7 @@ static const char columns_query[] =
 	" ORDER BY a.attnum";
 
 static const char attributes_query[] =
-	"SELECT attname, attnum, attnotnull, atttypid, atttypmod, attcollation FROM pg_attribute"
+	"SELECT attname, attnum, " HAS_NO_NULLS ", atttypid, atttypmod, attcollation FROM pg_attribute"
 	" WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped";
 
 static const char unique_keys_query[] =

@@ -51,6 +51,17 @@ for my $start ([ 'some', '(1, 1), (2, 2), (3, NULL)', 2 ], [ 'all', '(1, NULL), 
 	};
 }
 
+with_sources 'NOT NULL that is not valid' => sub {
+	my ($src, $from) = @_;
+	plan skip_all => 'it came with PostgreSQL 18' if $src->pg_version < 18;
+	sql($src, 'CREATE TABLE src.t (id int UNIQUE, c int);
+		INSERT INTO src.t SELECT CASE WHEN n % 10 <> 0 THEN n END, CASE WHEN n <> 7 THEN n / 50 END FROM generate_series(1, 100) n;
+		ALTER TABLE src.t ADD NOT NULL id NOT VALID, ADD NOT NULL c NOT VALID');
+	create_stream($dst, $from, 't', q{options => '{"write_mode": "append", "chunk_rows": 7}'});
+	like(run_stream($dst, 't'), qr/WARNING: .*"c" is NULL are skipped/, 'a NULL cursor is warned of');
+	is(sql($dst, 'SELECT count(*), count(id) FROM dst.t'), '99|89', 'and rows with NULL in the unique column arrive');
+};
+
 for my $type (qw(timestamptz timestamp date))
 {
 	with_sources "future values of $type" => sub {
