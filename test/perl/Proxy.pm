@@ -14,7 +14,8 @@ use Time::HiRes qw(sleep);
 
 # Options: socket or server_port, the server's; stall_after, bytes from the server on each
 # connection; stall_upload_at, bytes of all connections, at which that of the moment stalls;
-# delay, seconds that each request waits; first_socket, another server for the first connection.
+# delay, seconds that each request waits; first_socket, another server for the first connection;
+# backend_pid, to report in place of the server's, as a pooler does.
 sub start
 {
 	my ($class, %options) = @_;
@@ -101,6 +102,7 @@ sub forward
 	return $self->{select}->remove($link->{from}) if defined $link->{left} && $link->{left} == 0;
 
 	my $count = sysread $link->{from}, my $data, $link->{left} // 65536;
+	$data =~ s/K\0\0\0\x0c\K..../pack 'l>', $self->{backend_pid}/se if $self->{backend_pid};
 	sleep $link->{delay} if $link->{delay};
 	return $self->close_link($link) unless $count && print { $link->{to} } $data;
 	$link->{left} -= $count if defined $link->{left};

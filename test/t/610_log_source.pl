@@ -76,6 +76,17 @@ subtest 'what is missing is named with its fix' => sub {
 	sql($src, 'DROP PUBLICATION s');
 };
 
+subtest 'a proxy that reports a negative process id' => sub {
+	begin_case($table);
+	my $proxy = Proxy->start(socket => $src->host . '/.s.PGSQL.' . $src->port, backend_pid => -5);
+	sql($dst, "SELECT incsync_create_source('pooled', 'host=127.0.0.1 port=@{[ $proxy->port ]} dbname=postgres')");
+	create_log_stream('s', '"source": "pooled"');
+	run_all();
+	sql($src, "INSERT INTO src.t VALUES (2, 'b')");
+	overwrite_mends('a second copy names its temporary slot');
+	sql($dst, "SELECT incsync_drop_source('pooled', cascade => true)");
+};
+
 subtest "the application's updates never fail" => sub {
 	begin_case($table, s => '');
 	sql($src, 'ALTER TABLE src.t DROP CONSTRAINT t_pkey');

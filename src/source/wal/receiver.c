@@ -67,16 +67,16 @@ receiver_open(const char *source)
 	return receiver;
 }
 
-/* For NULL, one that goes with the connection. */
+/* For NULL, one that goes with the connection.  A pooler may make up a negative process id. */
 void
 receiver_ask_for_slot(WalReceiver *receiver, const char *name)
 {
-	connection_send(receiver->connection,
-					psprintf("CREATE_REPLICATION_SLOT %s LOGICAL pgoutput EXPORT_SNAPSHOT",
-							 name
-								 ? psprintf("\"%s\"", name)
-								 : psprintf("incsync_snapshot_%d TEMPORARY",
-											PQbackendPID(connection_libpq(receiver->connection)))));
+	connection_send(
+		receiver->connection,
+		psprintf("CREATE_REPLICATION_SLOT %s LOGICAL pgoutput EXPORT_SNAPSHOT",
+				 name ? psprintf("\"%s\"", name)
+					  : psprintf("incsync_snapshot_%u TEMPORARY",
+								 (uint32) PQbackendPID(connection_libpq(receiver->connection)))));
 }
 
 /* Returns false if the source still waits for the transactions that have written. */
