@@ -67,15 +67,16 @@ typedef struct Selection
 	List *chosen; /* of base's columns */
 	List *names;  /* that they get */
 	List *unmatched;
+	List *unmatched_exclusions;
 } Selection;
 
 static List *
-match_item(Selection *selection, char *typed)
+match_item(const SourceTable *table, char *typed, List **unmatched)
 {
-	List *columns = columns_matching(selection->base, typed);
+	List *columns = columns_matching(table, typed);
 
 	if (columns == NIL && strpbrk(typed, "*?") == NULL)
-		selection->unmatched = lappend(selection->unmatched, typed);
+		*unmatched = lappend(*unmatched, typed);
 	return columns;
 }
 
@@ -111,7 +112,8 @@ choose_item(Selection *selection, char *item)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_NAME),
 						errmsg("invalid alias for column %s: \"%s\"", item, typed_alias),
 						errhint("Give a name of 1 to %d bytes.", NAMEDATALEN - 1)));
-	foreach_ptr (SourceColumn, column, match_item(selection, trim_spaces(item)))
+	foreach_ptr (SourceColumn, column,
+				 match_item(selection->base, trim_spaces(item), &selection->unmatched))
 		choose_column(selection, column,
 					  linitial(aliases) || is_glob ? linitial(aliases) : column->name);
 }
@@ -144,6 +146,7 @@ take_columns(SourceTable *table, const Selection *selection)
 	table->unselected = list_difference_ptr(selection->base->columns, selection->chosen);
 	table->excluded = list_concat_unique_ptr(NIL, selection->excluded);
 	table->unmatched = selection->unmatched;
+	table->unmatched_exclusions = selection->unmatched_exclusions;
 	if (outputs == NIL && table->unmatched != NIL)
 		report_unknown_column(table, linitial(table->unmatched));
 	if (outputs == NIL)
@@ -186,7 +189,8 @@ source_select(Reader *reader, SourceTable *table, const Options *options)
 	if (columns == NULL && excluded == NULL && filter == NULL)
 		return table;
 	foreach_ptr (char, typed, listed_items(excluded))
-		selection.excluded = list_concat(selection.excluded, match_item(&selection, typed));
+		selection.excluded = list_concat(selection.excluded,
+										 match_item(table, typed, &selection.unmatched_exclusions));
 	foreach_ptr (char, item, listed_items(columns ? columns : "*"))
 		choose_item(&selection, item);
 

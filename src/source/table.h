@@ -101,7 +101,8 @@ typedef struct SourceTable
 	const char *volatile_output; /* names a call that gives other values each time, or NULL */
 	List *unselected;			 /* of SourceColumn */
 	List *excluded;				 /* those of them that exclude_columns matches */
-	List *unmatched;			 /* typed names of the selection that are no column's */
+	List *unmatched;			 /* typed names in option columns that are no column's */
+	List *unmatched_exclusions;
 } SourceTable;
 
 /* What a subquery passes on, if the table shows xmin and no column has their names. */

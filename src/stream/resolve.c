@@ -113,16 +113,14 @@ qualify_source_table(const Stream *stream, Reader *reader, bool may_wait)
 
 /* A group's list is for tables that differ, and a stream's columns may have been dropped since. */
 static void
-require_selection_matches(const Stream *stream, const SourceTable *table)
+require_list_matches(const Stream *stream, const SourceTable *table, OptionId id, List *unmatched)
 {
 	const bool *given = stream->options.given;
-	bool is_own = stream->group_id == 0 ||
-				  names_contain(stream->overridden, option_name(OPT_COLUMNS)) ||
-				  names_contain(stream->overridden, option_name(OPT_EXCLUDE_COLUMNS));
+	bool is_own = stream->group_id == 0 || names_contain(stream->overridden, option_name(id));
 
-	if (table->unmatched != NIL && is_own &&
+	if (unmatched != NIL && is_own &&
 		(given[OPT_COLUMNS] || given[OPT_EXCLUDE_COLUMNS] || given[OPT_SOURCE_TABLE]))
-		report_unknown_column(table, linitial(table->unmatched));
+		report_unknown_column(table, linitial(unmatched));
 }
 
 /* Returns false if the table does not exist, and may be waited for. */
@@ -151,7 +149,9 @@ resolve_source_table(Stream *stream, StreamPlan *plan, bool may_wait)
 		stream->excluded_columns = NIL;
 
 	plan_describe_source(plan);
-	require_selection_matches(stream, plan->table);
+	require_list_matches(stream, plan->table, OPT_EXCLUDE_COLUMNS,
+						 plan->table->unmatched_exclusions);
+	require_list_matches(stream, plan->table, OPT_COLUMNS, plan->table->unmatched);
 	plan_analyze_transform(plan);
 	stream->is_unchecked = false;
 	if (definition_accepts_columns(stream))

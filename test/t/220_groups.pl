@@ -232,4 +232,20 @@ with_sources 'a scheduled group with foreign keys, on a busy source' => sub {
 	sql($dst, "SELECT incsync_drop_stream('g')");
 };
 
+subtest "a member's own selection, beside its group's" => sub {
+	sql($dst, "CREATE SCHEMA hr; CREATE SCHEMA hr_copy;
+		CREATE TABLE hr.staff AS SELECT 1 AS id, 'a' AS name, 'b' AS note, 'c' AS ssn; ALTER TABLE hr.staff ADD PRIMARY KEY (id)");
+	for my $case ([ 'exclude_columns', 'ssn, salary', 'columns', 'id, name, ssn' ], [ 'columns', 'id, name, note, title', 'exclude_columns', 'note' ])
+	{
+		my ($shared, $of_group, $own, $of_member) = @$case;
+		sql($dst, "SELECT incsync_create_stream('hr', NULL, 'hr.*', 'hr_copy.{stream_table}', mode => 'full', options => jsonb_build_object('$shared', '$of_group'))");
+		my $alter = "SELECT incsync_alter_stream(name, jsonb_build_object('$own', '%s')) FROM incsync.streams WHERE source_table = 'hr.staff'";
+		like((try_sql($dst, sprintf $alter, 'id, nmae'))[1], qr/ERROR: .*nmae/, "a typo in its $own is refused");
+		unlike((try_sql($dst, sprintf $alter, $of_member))[1], qr/ERROR/, "a name in the group's $shared that it lacks is not");
+		sql($dst, "SELECT incsync_run('hr')");
+		is(sql($dst, 'SELECT jsonb_strip_nulls(to_jsonb(s)) FROM hr_copy.staff s'), '{"id": 1, "name": "a"}', 'and both lists apply');
+		sql($dst, "SELECT incsync_drop_stream('hr'); DROP TABLE hr_copy.staff");
+	}
+};
+
 done_testing();
