@@ -114,6 +114,7 @@ SELECT * FROM import('{source: "postgresql://u:secret@h/d", target: db, streams:
 SELECT * FROM import('{source: local, target: db, defaults: {object: "m.{stream_table}"}, streams: {z.*: , z.a*: {disabled: true}, "*.b": {transforms: [hash_md5]}}}');
 SELECT * FROM import(repeat('#', 1048577));
 SELECT * FROM import(repeat('[', 500000));
+SELECT * FROM import((SELECT string_agg(format('%%TAG !%s! a', n), E'\n') FROM generate_series(1, 60000) n) || E'\n---');
 SELECT * FROM import((SELECT E'a0: &a0 x\n' || string_agg(format('a%s: &a%1$s [*a%s, *a%2$s, *a%2$s, *a%2$s]', i, i - 1), E'\n') FROM generate_series(1, 25) i));
 SELECT * FROM import((SELECT string_agg(format('k%s: 1', i), E'\n') FROM generate_series(1, 5001) i));
 

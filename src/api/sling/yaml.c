@@ -15,6 +15,7 @@
 #define MAX_DEPTH 32
 #define MAX_KEYS 5000
 #define MAX_ANCHORS 1000
+#define MAX_TAG_DIRECTIVES 100
 #define MAX_EXPANDED_BYTES 16777216
 #define NODE_WEIGHT 16
 
@@ -222,9 +223,16 @@ yaml_read(const char *text)
 	Parser *parser = palloc0(sizeof(Parser));
 	YamlNode *volatile root = NULL;
 	const char *utf8;
+	int directives = 0;
 
 	if (strlen(text) > MAX_BYTES)
 		report_limit("many bytes", MAX_BYTES);
+
+	/* libyaml compares each with all before it, in one call that no cancel can end. */
+	for (const char *next = text; (next = strstr(next, "%TAG")) != NULL; next++)
+		if (++directives > MAX_TAG_DIRECTIVES)
+			report_limit("many %TAG directives", MAX_TAG_DIRECTIVES);
+
 	utf8 = pg_server_to_any(text, (int) strlen(text), PG_UTF8);
 	if (!yaml_parser_initialize(&parser->libyaml))
 		ereport(ERROR, (errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory")));
