@@ -25,7 +25,10 @@ if (my @missing = grep { !$bindirs{$_} } @releases)
 	done_testing();
 	exit;
 }
-plan skip_all => 'SKIPPED: the upgrade, since 0.1.0 crashes a server that checks assertions.' if check_pg_config('#define USE_ASSERT_CHECKING 1');
+
+my $probe = start_node('probe');
+plan skip_all => 'SKIPPED: the upgrade, since 0.1.0 crashes a server that checks assertions.' if sql($probe, 'SHOW debug_assertions') eq 'on';
+$probe->stop;
 
 my @settings = ("shared_preload_libraries = 'incsync'", 'max_prepared_transactions = 2', 'max_worker_processes = 12');
 my $source;
