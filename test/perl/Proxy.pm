@@ -15,7 +15,7 @@ use Time::HiRes qw(sleep);
 # Options: socket or server_port, the server's; stall_after, bytes from the server on each
 # connection; stall_upload_at, bytes of all connections, at which that of the moment stalls;
 # delay, seconds that each request waits; first_socket, another server for the first connection;
-# backend_pid, to report in place of the server's, as a pooler does.
+# backend_pid, to report in place of the server's, as a pooler does; replace, a text and one as long to send instead.
 sub start
 {
 	my ($class, %options) = @_;
@@ -103,6 +103,7 @@ sub forward
 
 	my $count = sysread $link->{from}, my $data, $link->{left} // 65536;
 	$data =~ s/K\0\0\0\x0c\K..../pack 'l>', $self->{backend_pid}/se if $self->{backend_pid};
+	$data =~ s/\Q$self->{replace}[0]\E/$self->{replace}[1]/ if $self->{replace};
 	sleep $link->{delay} if $link->{delay};
 	return $self->close_link($link) unless $count && print { $link->{to} } $data;
 	$link->{left} -= $count if defined $link->{left};

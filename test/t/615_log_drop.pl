@@ -91,4 +91,12 @@ subtest 'a commit that fails' => sub {
 	is(run_counts($dst, 's'), '1|1|0|0', 'and the stream goes on');
 };
 
+subtest 'a source that answers with a COPY' => sub {
+	my $proxy = Proxy->start(socket => $src->host . '/.s.PGSQL.' . $src->port, replace => [ 'DROP PUBLICATION IF EXISTS ', 'COPY (SELECT) TO STDOUT; --' ]);
+	sql($dst, "SELECT incsync_alter_source('remote', \$\$@{[ $src->connstr('postgres') ]}\$\$)");
+	begin_case($table, s => '');
+	sql($dst, "SELECT incsync_alter_source('remote', 'host=127.0.0.1 port=@{[ $proxy->port ]}')");
+	like((try_sql($dst, "SELECT incsync_drop_stream('s')"))[1], $gave_up, 'the commit still ends');
+};
+
 done_testing();

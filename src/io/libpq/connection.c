@@ -527,12 +527,14 @@ connection_try_quietly(Connection *connection, const char *sql, TimestampTz dead
 	{
 		struct pollfd socket = {PQsocket(libpq), PQflush(libpq) > 0 ? POLLIN | POLLOUT : POLLIN};
 
-		while (!PQisBusy(libpq))
+		/* One at a time, since libpq repeats the result of a COPY without end. */
+		if (!PQisBusy(libpq))
 		{
 			PQclear(connection->result);
 			if ((connection->result = PQgetResult(libpq)) == NULL)
 				return succeeded;
 			succeeded &= PQresultStatus(connection->result) != PGRES_FATAL_ERROR;
+			continue;
 		}
 
 		/* A wait on the latch needs a resource owner, and may raise an error. */
