@@ -1,16 +1,33 @@
-# Syncs the Pagila sample database. PAGILA is the path of a gzipped SQL dump of it's tables.
+# Syncs the Pagila sample database. PAGILA is the path of a gzipped SQL dump of its tables.
 # PAGILA_CODE may be that of its views, functions and triggers, as plain SQL.
+# SOURCE_BINDIR, SEED and ROUNDS are as in 810_mirror_model.pl.
 use strict;
 use warnings;
 
 use IncsyncTest ':all';
+use LogTest    qw(start_log_pair);
+use Migrations qw(follow_random_migrations);
 use MirrorTest ':all';
 use Test::More;
 
-my ($src, $dst) = start_pair("shared_preload_libraries = 'incsync'");
-IPC::Run::run([ 'gzip', '-dc', $ENV{PAGILA} ], '|', [ qw(psql -Xq -v ON_ERROR_STOP=1 -d), $src->connstr('postgres') ], '>', \my $ignored)
-  or die "could not load $ENV{PAGILA}";
+use_programs('source', $ENV{SOURCE_BINDIR});
+my ($src, $dst) = start_log_pair();
+$dst->append_conf('postgresql.conf', "shared_preload_libraries = 'incsync'");
+$dst->restart;
 
+sub load_tables
+{
+	IPC::Run::run([ 'gzip', '-dc', $ENV{PAGILA} ], '|', [ qw(psql -Xq -v ON_ERROR_STOP=1 -d), $src->connstr('postgres') ], '>', \my $output)
+	  or die "could not load $ENV{PAGILA}";
+}
+
+sub load_code
+{
+	sql($src, PostgreSQL::Test::Utils::slurp_file($ENV{PAGILA_CODE})) if $ENV{PAGILA_CODE};
+	sql($src, q{SELECT format('REFRESH MATERIALIZED VIEW %s', oid::regclass) FROM pg_class WHERE relkind = 'm' \gexec});
+}
+
+load_tables();
 my %cursors = map { split /\|/ } split /\n/,
   sql($dst, "SELECT table_name, coalesce(suggested_cursor, 'payment_date') FROM incsync_discover('remote')");
 is(scalar keys %cursors, 15, 'discover lists the tables, and no partition');
@@ -41,7 +58,7 @@ is(sql($dst, 'SELECT count(DISTINCT stream) FROM incsync.runs WHERE cursor_from 
 
 # Into a copy of its schema, foreign keys and all, on a schedule.
 sql($dst, 'SELECT incsync_drop_stream(name) FROM incsync.streams; CREATE DATABASE mirror');
-IPC::Run::run([ qw(pg_dump --schema-only), $src->connstr('postgres') ], '|', [ qw(psql -Xq -v ON_ERROR_STOP=1 -d), $dst->connstr('mirror') ], '>', \$ignored)
+IPC::Run::run([ qw(pg_dump --schema-only), $src->connstr('postgres') ], '|', [ qw(psql -Xq -v ON_ERROR_STOP=1 -d), $dst->connstr('mirror') ], '>', \my $ignored)
   or die 'could not copy the schema';
 sql($dst, "CREATE EXTENSION incsync; SELECT incsync_create_source('remote', \$\$@{[ $src->connstr('postgres') ]}\$\$)", database => 'mirror');
 
@@ -75,13 +92,27 @@ is(sql($dst, "SELECT count(*) > 30, (SELECT last_value FROM country_country_id_s
 
 sql($dst, 'DROP DATABASE mirror WITH (FORCE)');
 mirror_between($src, $dst);
-sql($src, PostgreSQL::Test::Utils::slurp_file($ENV{PAGILA_CODE})) if $ENV{PAGILA_CODE};
+load_code();
 sql($dst, q{SELECT format('DROP TABLE %s', oid::regclass) FROM pg_class WHERE relnamespace = 'public'::regnamespace AND relkind = 'r' \gexec});
-sql($src, q{SELECT format('REFRESH MATERIALIZED VIEW %s', oid::regclass) FROM pg_class WHERE relkind = 'm' \gexec});
 create_mirror(from => 'public.*', to => 'public.{stream_table}', options => { trust_source => 'true' });
 run_mirror();
 same_schema('with copy_schema', 'public');
 same_contents('with copy_schema', 'public');
 like(cutover(), qr/^slot\|t/, 'and it can be cut over');
+
+my $seed = $ENV{SEED} // 17;
+for my $mode (qw(xmin log))
+{
+	mirror_case("random migrations ($mode, seed $seed)" => sub {
+		srand $seed++;
+		sql($src, 'DROP SCHEMA public CASCADE; CREATE SCHEMA public');
+		load_tables();
+		load_code();
+		sql($src, "ALTER SCHEMA public RENAME TO app; CREATE SCHEMA public;
+			CREATE TYPE app.mood AS ENUM ('sad', 'ok'); CREATE DOMAIN app.positive AS int CHECK (VALUE > 0)");
+		create_mirror(mode => $mode, options => { trust_source => 'true', consistent => $mode eq 'log' ? 'true' : 'false' });
+		follow_random_migrations($src, $dst);
+	});
+}
 
 done_testing();

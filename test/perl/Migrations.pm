@@ -6,8 +6,10 @@ use warnings;
 
 use Exporter 'import';
 use IncsyncTest qw(sql try_sql);
+use MirrorTest  qw(differences run_mirror same_contents same_schema);
+use Test::More;
 
-our @EXPORT_OK = qw(migrate_at_random drop_what_was_dropped);
+our @EXPORT_OK = qw(follow_random_migrations);
 
 my $number = 0;
 my $node;
@@ -112,6 +114,26 @@ sub drop_what_was_dropped
 	sql($destination, q{SELECT rtrim(statement, ';') || ' CASCADE' FROM incsync_schema_diff('m') WHERE change = 'extra' AND kind IN ('table', 'column') AND detail ~ 'dropped' \gexec
 		SELECT incsync_drop_stream(name), incsync_alter_stream('m', '{"exclude_tables": null}') FROM incsync.streams
 		WHERE group_id IS NOT NULL AND NOT EXISTS (SELECT FROM pg_class WHERE oid = destination_table::oid)});
+}
+
+# For a mirror of app that has not run yet. ROUNDS is how often the source migrates.
+sub follow_random_migrations
+{
+	my ($source, $destination) = @_;
+	run_mirror();
+	same_schema('at first');
+	same_contents('at first');
+	for my $round (1 .. $ENV{ROUNDS} // 4)
+	{
+		my @done = migrate_at_random($source, 8);
+		note join "\n", @done;
+		my $messages = run_mirror();
+		drop_what_was_dropped($destination);
+		run_mirror();
+		next if same_schema("round $round") && same_contents("round $round") && is(differences(), '', "round $round: no difference is listed");
+		diag join "\n", @done, grep { !/ read, / } split /\n/, $messages;
+		last;
+	}
 }
 
 1;

@@ -82,7 +82,7 @@ sub reprint
 {
 	my ($dump, @schemas) = @_;
 	sql($destination, 'DROP DATABASE IF EXISTS reprint; CREATE DATABASE reprint');
-	sql($destination, "CREATE EXTENSION btree_gist; CREATE EXTENSION citext;\n$dump", database => 'reprint');
+	sql($destination, "CREATE EXTENSION btree_gist; CREATE EXTENSION citext;\n" . $dump =~ s{^CREATE SCHEMA public;}{}mr, database => 'reprint');
 	return pg_dump($destination->connstr('reprint'), @schemas) =~ s/ CONSTRAINT (\w+|"[^"]+")(?= NOT NULL)//gr;
 }
 

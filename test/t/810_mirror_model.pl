@@ -5,7 +5,7 @@ use warnings;
 
 use IncsyncTest ':all';
 use LogTest    qw(start_log_pair);
-use Migrations qw(migrate_at_random drop_what_was_dropped);
+use Migrations qw(follow_random_migrations);
 use MirrorTest ':all';
 use Test::More;
 
@@ -20,20 +20,7 @@ for my $case ([ 'xmin', 'false' ], [ 'log', 'true' ])
 		srand $seed++;
 		load_every_kind();
 		create_mirror(mode => $mode, options => { trust_source => 'true', consistent => $consistent });
-		run_mirror();
-		same_schema('at first');
-		same_contents('at first');
-		for my $round (1 .. $ENV{ROUNDS} // 4)
-		{
-			my @done = migrate_at_random($src, 8);
-			note join "\n", @done;
-			my $messages = run_mirror();
-			drop_what_was_dropped($dst);
-			run_mirror();
-			next if same_schema("round $round") && same_contents("round $round") && is(differences(), '', "round $round: no difference is listed");
-			diag join "\n", @done, grep { !/ read, / } split /\n/, $messages;
-			last;
-		}
+		follow_random_migrations($src, $dst);
 	});
 }
 
