@@ -196,6 +196,7 @@ report_problems(const Work *work)
 		const MirrorEntry *stored = name_map_find(
 			mirror->entry_by_key, original->match ? original->match->key : original->key);
 		const Failure *failure = work_failure(work, original);
+		bool is_stale_view = original->kind == KIND_CONTENTS && failure != NULL;
 
 		if (original->verdict.hindrance == HINDRANCE_LACKING && original->kind <= KIND_ROLE)
 			request->warn(request,
@@ -203,7 +204,8 @@ report_problems(const Work *work)
 								   object_describe(original)),
 						  psprintf("As an administrator, run: %s;",
 								   (char *) linitial(ddl_create(mirror, original, FOR_USER))));
-		else if (problem != NULL && !(stored != NULL && same_text(stored->problem, problem)) &&
+		else if (problem != NULL &&
+				 (is_stale_view || stored == NULL || !same_text(stored->problem, problem)) &&
 				 !(failure != NULL && failure->is_busy && original->steps > 0) &&
 				 ++count <= MOST_WARNINGS)
 			request->warn(request,

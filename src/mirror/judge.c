@@ -183,6 +183,8 @@ why_only_at_cut_over(const SchemaObject *original)
 
 	if (original->kind == KIND_RULE && original->parent->kind == KIND_TABLE)
 		return "it would apply to synced rows, so only incsync_cutover makes it";
+	if (original->kind == KIND_SETTING && same_text(original->name, TYPED_SETTING))
+		return "a typed table could follow no change of its columns, so only incsync_cutover makes it";
 	if (original->kind == KIND_ROW_SECURITY && same_text(original->name, "forced") &&
 		!original->mirror->place.bypasses_row_security)
 		return "it would hide rows from the stream's owner, so only incsync_cutover makes it";
@@ -261,8 +263,10 @@ may_be_adopted(const Mirror *mirror, SchemaObject *original)
 	if (!is_unhindered(original) || root->verdict.replaces_table ||
 		original->is_inherited != original->match->is_inherited)
 		return false;
+	/* Only a partition's share of a check can be valid at the source, and not here. */
 	if (counterpart != NULL)
 		return original->verdict.is_equal ||
+			   (original->kind == KIND_CHECK && original->is_inherited) ||
 			   (counterpart->stream->made_destination &&
 				(original->kind == KIND_TABLE || original->kind == KIND_COLUMN ||
 				 (original->kind == KIND_PRIMARY_KEY &&

@@ -162,10 +162,7 @@ rename_relation(const Mirror *mirror, const char *old_name, TableName name)
 			psprintf("ALTER TABLE %s RENAME TO %s", old_name, quote_identifier(name.table)));
 	if (same_text(old.schema, name.schema))
 		return table_sql_name(&name);
-	if (site_catalog_query(mirror->place.server,
-						   psprintf("SELECT FROM pg_namespace WHERE nspname = %s",
-									quote_literal_cstr(name.schema)))
-			->nrows == 0)
+	if (!site_has_schema(mirror->place.server, name.schema))
 		place_execute(mirror, NULL, psprintf("CREATE SCHEMA %s", quote_identifier(name.schema)));
 	place_execute(mirror, NULL,
 				  psprintf("ALTER TABLE %s SET SCHEMA %s",

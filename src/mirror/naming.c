@@ -204,18 +204,35 @@ make_glossary(const Mirror *mirror)
 	return glossary;
 }
 
+/* The parts of a statement that have queries. */
+static List *
+queries_of(Node *statement)
+{
+	Node *body =
+		IsA(statement, CreateFunctionStmt) ? ((CreateFunctionStmt *) statement)->sql_body : NULL;
+	List *queries = NIL;
+
+	if (IsA(statement, CreatePolicyStmt))
+		return list_make2(((CreatePolicyStmt *) statement)->qual,
+						  ((CreatePolicyStmt *) statement)->with_check);
+	if (!IsA(statement, CreateFunctionStmt))
+		return list_make1(statement);
+	foreach_ptr (Node, part,
+				 body == NULL	   ? NIL
+				 : IsA(body, List) ? (List *) linitial((List *) body)
+								   : list_make1(body))
+		queries = lappend(queries, IsA(part, ReturnStmt) ? ((ReturnStmt *) part)->returnval : part);
+	return queries;
+}
+
 /* "alias.column" looks like "schema.table", and only the parser can tell. */
 static void
 find_aliases(void *argument)
 {
 	Translation *translation = argument;
 	int offset = (int) strlen(translation->prefix);
-	Node *statement =
-		parse_statement(psprintf("%s%s", translation->prefix, translation->tokens->sql));
-	Node *tree = IsA(statement, CreatePolicyStmt)
-					 ? (Node *) list_make2(((CreatePolicyStmt *) statement)->qual,
-										   ((CreatePolicyStmt *) statement)->with_check)
-					 : statement;
+	Node *tree = (Node *) queries_of(
+		parse_statement(psprintf("%s%s", translation->prefix, translation->tokens->sql)));
 
 	foreach_ptr (const ColumnRef, column, user_sql_find(tree, T_ColumnRef))
 		translation->columns = lappend_int(translation->columns, column->location - offset);
@@ -251,7 +268,7 @@ translate_name(const Translation *translation, int place)
 	/* Its columns are qualified by its old name. */
 	if (here != NULL && !same_text(here->table, name) &&
 		list_member_int(translation->bare_tables, token_at(tokens, place)->start))
-		return psprintf("%s %s", table_sql_name(here), quote_identifier(name));
+		return psprintf("%s AS %s", table_sql_name(here), quote_identifier(name));
 	if (here != NULL)
 		return same_text(here->schema, schema) && same_text(here->table, name)
 				   ? NULL
@@ -357,9 +374,10 @@ translate_texts(const Glossary *glossary, SchemaObject *object)
 	object->arguments = translate_sql(translation, object->arguments);
 	object->variant = translate_sql(translation, object->variant);
 	object->extra = translate_sql(translation, object->extra);
-	translation.prefix = is_view					   ? ""
-						 : object->kind == KIND_POLICY ? "CREATE POLICY p ON t "
-													   : NULL;
+	translation.prefix = is_view						 ? ""
+						 : object->kind == KIND_POLICY	 ? "CREATE POLICY p ON t "
+						 : object->kind == KIND_FUNCTION ? "CREATE FUNCTION f"
+														 : NULL;
 	object->definition = translate_sql(translation, object->definition);
 }
 

@@ -57,6 +57,9 @@ typedef enum ObjectKind
 	KIND_COUNT
 } ObjectKind;
 
+/* The name of the setting that makes a table one OF a composite type. */
+#define TYPED_SETTING "type"
+
 /* What the table in object.c says of each kind. */
 #define IS_LATE 0x01		/* it is made once the rows are in */
 #define HOLDS_DATA 0x02		/* so that it is never dropped */

@@ -20,8 +20,7 @@ creation_schema(const Mirror *mirror)
 	char *schema;
 
 	settings_set("search_path", stream_option(mirror->head, OPT_SEARCH_PATH));
-	schema =
-		rows_text(site_query(mirror->place.server, 0, "SELECT pg_catalog.current_schema()"), 0, 0);
+	schema = site_current_schema(mirror->place.server);
 	settings_pop(level);
 	return schema ? schema : "public";
 }

@@ -12,6 +12,7 @@
 
 #include "common/names.h"
 #include "common/query.h"
+#include "mirror/object.h"
 #include "mirror/queries.h"
 
 #define IS_USERS "oid >= " CppAsString2(FirstNormalObjectId)
@@ -229,6 +230,7 @@ static const char *const definition_parts[] = {
 	"SELECT kind, concat(id, ' ', name), id, jsonb_build_object('name', name, 'definition', action, 'extra', undoing, 'reference', reference) FROM rel, LATERAL (VALUES"
 	"  ('setting', 'logging', relpersistence = 'u' AND relkind = 'r', 'SET UNLOGGED', 'SET LOGGED', NULL),"
 	"  ('setting', 'replica identity', relreplident IN ('f', 'n') AND relkind IN ('r', 'p'), CASE relreplident WHEN 'f' THEN 'REPLICA IDENTITY FULL' ELSE 'REPLICA IDENTITY NOTHING' END, 'REPLICA IDENTITY DEFAULT', NULL),"
+	"  ('setting', '" TYPED_SETTING "', reloftype <> 0, 'OF ' || format_type(reloftype, NULL), 'NOT OF', NULL),"
 	"  ('row security', 'enabled', relrowsecurity, 'ENABLE ROW LEVEL SECURITY', 'DISABLE ROW LEVEL SECURITY', NULL),"
 	"  ('row security', 'forced', relforcerowsecurity, 'FORCE ROW LEVEL SECURITY', 'NO FORCE ROW LEVEL SECURITY', NULL)) s(kind, name, is_set, action, undoing, reference) WHERE is_set",
 

@@ -73,13 +73,30 @@ must_go(const Mirror *mirror, SchemaObject *copy)
 	return root->match->exclusion == NULL && (is_outdated(copy) || has_refused_row(mirror, copy));
 }
 
+static bool
+is_stale_column(const SchemaObject *copy)
+{
+	return copy->kind == KIND_COLUMN && copy->match == NULL && copy_is_followed(copy) &&
+		   !copy->is_inherited && copy->parent->kind == KIND_TABLE && copy->parent->match != NULL &&
+		   is_unhindered(copy->parent->match);
+}
+
 /* Its inputs may be about to go, or to change their types. */
 static bool
 is_stale_generation(const SchemaObject *copy)
 {
-	return copy->kind == KIND_COLUMN && copy->variant != NULL && copy->match == NULL &&
-		   copy_is_followed(copy) && !copy->is_inherited && copy->parent->match != NULL &&
-		   is_unhindered(copy->parent->match);
+	return is_stale_column(copy) && copy->variant != NULL;
+}
+
+/* The domain of a column that the source has dropped, and that new rows leave NULL; or NULL. */
+static const SchemaObject *
+stale_domain_of(const SchemaObject *copy)
+{
+	foreach_ptr (const SchemaObject, needed, is_stale_column(copy) ? copy->needs : NIL)
+		if (needed->kind == KIND_DOMAIN && needed->definition != NULL &&
+			same_text(object_full_name(needed), copy->extra))
+			return needed;
+	return NULL;
 }
 
 /* Before PostgreSQL 18, an heir can do without the one that its parent has. */
@@ -112,6 +129,10 @@ follow_removals(Work *work)
 			if (is_stale_generation(copy))
 				step.statements = list_make1(ddl_alter_table(
 					copy->parent, "ALTER COLUMN %s DROP EXPRESSION", quote_identifier(copy->name)));
+			else if (stale_domain_of(copy) != NULL)
+				step.statements = list_make1(ddl_alter_table(
+					copy->parent, "ALTER COLUMN %s TYPE %s", quote_identifier(copy->name),
+					stale_domain_of(copy)->definition));
 			else if (is_renounced_not_null(copy))
 				step.statements = ddl_drop(copy);
 			else if (must_go(work->mirror, copy) && displace_copy(&step, copy) != NULL)

@@ -286,11 +286,24 @@ last_objection_to(const Mirror *mirror, const SchemaObject *original)
 static bool
 is_setting_command(const SchemaObject *setting, AlterTableType type)
 {
-	static const AlterTableType types[] = {
-		AT_SetStatistics,	  AT_SetOptions,		 AT_ResetOptions,	  AT_SetStorage,
-		AT_SetCompression,	  AT_SetRelOptions,		 AT_ResetRelOptions,  AT_SetLogged,
-		AT_SetUnLogged,		  AT_ReplicaIdentity,	 AT_ClusterOn,		  AT_DropCluster,
-		AT_EnableRowSecurity, AT_DisableRowSecurity, AT_ForceRowSecurity, AT_NoForceRowSecurity};
+	static const AlterTableType types[] = {AT_SetStatistics,
+										   AT_SetOptions,
+										   AT_ResetOptions,
+										   AT_SetStorage,
+										   AT_SetCompression,
+										   AT_SetRelOptions,
+										   AT_ResetRelOptions,
+										   AT_SetLogged,
+										   AT_SetUnLogged,
+										   AT_ReplicaIdentity,
+										   AT_ClusterOn,
+										   AT_DropCluster,
+										   AT_EnableRowSecurity,
+										   AT_DisableRowSecurity,
+										   AT_ForceRowSecurity,
+										   AT_NoForceRowSecurity,
+										   AT_AddOf,
+										   AT_DropOf};
 
 	for (int i = 0; i < lengthof(types); i++)
 		if (types[i] == type)

@@ -126,7 +126,7 @@ keep_position(const Chunk *chunk)
 	const Run *run = chunk->attempt->run;
 	const List *streams = list_make1(unconstify(Stream *, run->stream));
 
-	if (run->assignment == NULL && chunk->attempt->has_recovered)
+	if (run->assignment == NULL && chunk->attempt->has_destinations_position)
 		destinations_keep_positions(streams, POSITION_OF_STREAM);
 	if (chunk->range != NULL)
 		destinations_keep_positions(streams, chunk->range->number);
@@ -159,6 +159,8 @@ save_and_commit(const Chunk *chunk)
 	commit(run, chunk->must_be_durable);
 	if (chunk->is_progress)
 		run->faults = 0;
+	if (run->round != NULL && GetCurrentTimestamp() >= run->round->copy_state_ends_at)
+		round_forget_copy_state(run->round);
 }
 
 static void
@@ -199,7 +201,7 @@ recover_position(Attempt *attempt)
 	bool has_changed = destination_recover(attempt->stream, &warning);
 
 	run_report(attempt->run, warning);
-	attempt->has_recovered = !has_changed;
+	attempt->has_destinations_position = !has_changed;
 	if (has_changed && attempt->run->member != NULL)
 	{
 		quiet_forget(attempt->run->member);

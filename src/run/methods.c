@@ -4,6 +4,7 @@
 #include "postgres.h"
 
 #include "common/list.h"
+#include "common/settings.h"
 #include "run/methods.h"
 
 const CaptureMethods *(*capture_of)(const Stream *stream) = NULL;
@@ -101,6 +102,36 @@ destinations_note_references(const List *streams)
 	has_changed = destination_of(linitial(noted))->note_references(noted);
 	role_leave(caller);
 	return has_changed;
+}
+
+bool
+destinations_know_of_cut_over(const List *streams)
+{
+	const List *asked = streams_at_server(streams);
+	RoleSwitch caller;
+	bool knows;
+
+	if (asked == NIL)
+		return false;
+	caller = stream_act_as_owner(linitial(asked));
+	knows = destination_of(linitial(asked))->knows_of_cut_over(asked);
+	role_leave(caller);
+	return knows;
+}
+
+/* An owner that is gone cannot connect. */
+void
+destinations_forget(const List *streams)
+{
+	const List *placed = streams_at_server(streams);
+	const Stream *first = placed ? linitial(placed) : NULL;
+	RoleSwitch caller;
+
+	if (first == NULL || !role_exists(first->owner))
+		return;
+	caller = role_enter(first->owner, CATALOG_SEARCH_PATH);
+	destination_of(first)->forget(placed);
+	role_leave(caller);
 }
 
 Destination *

@@ -378,6 +378,8 @@ extern bool stream_finds_by_key(const Stream *stream);
 extern bool destination_recover(const Stream *stream, Warning **warning);
 extern void destinations_keep_positions(const List *streams, PositionPart part);
 extern bool destinations_note_references(const List *streams);
+extern bool destinations_know_of_cut_over(const List *streams);
+extern void destinations_forget(const List *streams);
 extern Destination *destination_open(const StreamPlan *plan, LOCKMODE lock);
 extern void destination_close(Destination *destination);
 extern bool destination_is_empty(const Destination *destination);

@@ -152,6 +152,14 @@ ready_for_joint(const List *members)
 	return ready;
 }
 
+void
+round_forget_copy_state(Round *round)
+{
+	if (round->copy_state != NULL)
+		MemoryContextDelete(GetMemoryChunkContext(round->copy_state));
+	round->copy_state = NULL;
+}
+
 static void
 run_jointly(Round *round, const List *members, bool is_endless)
 {
@@ -317,6 +325,7 @@ take_turn(Round *round)
 			member->is_done = !joins;
 	}
 
+	round_forget_copy_state(round);
 	run_jointly(round, joined, false);
 	if (run_those_apart(joined) && stream_is_consistent(round->head->stream))
 		run_jointly(round, joined, false);

@@ -65,6 +65,11 @@ struct Round
 	TimestampTz fresh_as_of; /* when the last survey began that has found members done */
 	MemoryContext memory;
 
+	/* What a capture hands on from one member's copy to the next, in a context of its own; or NULL.
+	 */
+	void *copy_state;
+	TimestampTz copy_state_ends_at;
+
 	/* For run/continuous.c. */
 	struct Watch *watch;
 
@@ -95,5 +100,7 @@ extern void round_run(Round *round);
 /* For a worker whose round has been cut off, in a new transaction. */
 extern void round_record_failure(const Round *round, const char *status, int sqlstate,
 								 const char *message);
+
+extern void round_forget_copy_state(Round *round);
 
 #endif

@@ -51,12 +51,12 @@ struct Attempt
 {
 	Run *run;
 	const Stream *stream;
-	StreamPlan *plan;		/* NULL for a capture that needs none */
-	Checkpoint *checkpoint; /* saved with each chunk */
-	SourceFacts *facts;		/* to be saved with the next, or NULL */
-	bool has_recovered;		/* the catalog has the position that its destination does */
-	bool has_searched;		/* for deleted rows */
-	int64 source_rows;		/* as counted since the pass began, for deletes; else -1 */
+	StreamPlan *plan;				/* NULL for a capture that needs none */
+	Checkpoint *checkpoint;			/* saved with each chunk */
+	SourceFacts *facts;				/* to be saved with the next, or NULL */
+	bool has_destinations_position; /* the catalog */
+	bool has_searched;				/* for deleted rows */
+	int64 source_rows;				/* as counted since the pass began, for deletes; else -1 */
 	bool is_closed;
 	RowFocus focus;
 	MemoryContext memory;

@@ -205,21 +205,11 @@ look_for_work(void *argument)
 static bool
 has_been_cut_over(const Stream *head)
 {
-	const DestinationMethods *destination = destination_of(head);
-	RoleSwitch caller = stream_act_as_owner(head);
-	List *placed = NIL;
-	bool result;
+	Stream *stored = stream_server(head) ? stream_reload(head->id) : NULL;
 
-	foreach_ptr (Stream, stream,
-				 destination->knows_of_cut_over == NULL ? NIL
-				 : head->is_group						? streams_of_group(head)
-														: list_make1(stream_reload(head->id)))
-		if (!stream->is_unchecked)
-			placed = lappend(placed, stream);
-	result = placed != NIL &&
-			 (stream_reload(head->id)->is_cut_over || destination->knows_of_cut_over(placed));
-	role_leave(caller);
-	return result;
+	return stored != NULL && (stored->is_cut_over ||
+							  destinations_know_of_cut_over(head->is_group ? streams_of_group(head)
+																		   : list_make1(stored)));
 }
 
 static void

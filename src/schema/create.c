@@ -56,16 +56,6 @@ destination_locate(Stream *stream, const char *typed)
 	return name != NULL || OidIsValid(stream->destination);
 }
 
-static bool
-schema_exists(const char *server, const char *schema)
-{
-	if (server == NULL)
-		return OidIsValid(get_namespace_oid(schema, true));
-	return site_catalog_query(server, psprintf("SELECT FROM pg_namespace WHERE nspname = %s",
-											   quote_literal_cstr(schema)))
-			   ->nrows > 0;
-}
-
 /* The best spelling whose schema exists, after creating that schema if need be. */
 static TableName *
 choose_name(const char *server, const char *typed)
@@ -74,7 +64,7 @@ choose_name(const char *server, const char *typed)
 	TableName *best = linitial(spellings);
 
 	foreach_ptr (TableName, name, spellings)
-		if (name->schema == NULL || schema_exists(server, name->schema))
+		if (name->schema == NULL || site_has_schema(server, name->schema))
 			return name;
 	site_alter(server, psprintf("CREATE SCHEMA %s", quote_identifier(best->schema)));
 	ereport(NOTICE, (errmsg("created schema %s", quote_identifier(best->schema))));
@@ -89,9 +79,7 @@ creation_schema(const char *server, const TableName *name)
 	if (server == NULL)
 		return get_namespace_name(
 			RangeVarGetCreationNamespace(makeRangeVar(name->schema, name->table, -1)));
-	schema = name->schema
-				 ? name->schema
-				 : rows_text(site_query(server, 0, "SELECT pg_catalog.current_schema()"), 0, 0);
+	schema = name->schema ? name->schema : site_current_schema(server);
 	if (schema == NULL)
 		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_SCHEMA),
 						errmsg("destination server \"%s\" has no schema to create table %s in",

@@ -3,11 +3,13 @@
  */
 #include "postgres.h"
 
+#include "catalog/namespace.h"
 #include "catalog/pg_type.h"
 #include "executor/executor.h"
 #include "executor/spi.h"
 #include "funcapi.h"
 #include "miscadmin.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
@@ -237,4 +239,20 @@ site_respell_names(const char *array)
 		if (name != NULL)
 			names = lappend(names, site_respell_name(name));
 	return names;
+}
+
+bool
+site_has_schema(const char *server, const char *schema)
+{
+	if (server == NULL)
+		return OidIsValid(get_namespace_oid(schema, true));
+	return site_catalog_query(server, psprintf("SELECT FROM pg_namespace WHERE nspname = %s",
+											   quote_literal_cstr(schema)))
+			   ->nrows > 0;
+}
+
+char *
+site_current_schema(const char *server)
+{
+	return rows_text(site_query(server, 0, "SELECT pg_catalog.current_schema()"), 0, 0);
 }

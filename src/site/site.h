@@ -31,6 +31,11 @@ extern uint64 site_alterations;
  * own. */
 extern int64 site_execute(const char *server, int flags, const char *sql, DestReceiver *receiver);
 
+extern bool site_has_schema(const char *server, const char *schema);
+
+/* NULL if its search_path has none. */
+extern char *site_current_schema(const char *server);
+
 /* For another server it can only query.  It sees what this transaction has written there. */
 extern Reader *site_reader(const char *server);
 

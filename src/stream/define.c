@@ -269,30 +269,11 @@ remove_here(const Stream *stream)
 	stream_delete(stream);
 }
 
-/* An owner that is gone cannot connect. */
-void
-forget_positions(const List *streams)
-{
-	List *placed = NIL;
-	RoleSwitch caller;
-
-	foreach_ptr (Stream, stream, streams)
-		if (destination_of(stream)->forget != NULL && !stream->is_unchecked &&
-			role_exists(stream->owner))
-			placed = lappend(placed, stream);
-	if (placed == NIL)
-		return;
-	caller = role_enter(((Stream *) linitial(placed))->owner, CATALOG_SEARCH_PATH);
-	destination_of(linitial(placed))->forget(placed);
-	role_leave(caller);
-}
-
 /* With what it has made at its source. The caller holds the stream's lock. */
 void
 remove_stream(const Stream *stream)
 {
-	if (!stream->is_group)
-		forget_positions(list_make1(unconstify(Stream *, stream)));
+	destinations_forget(list_make1(unconstify(Stream *, stream)));
 	remove_here(stream);
 }
 
@@ -310,7 +291,7 @@ drop_stream(const Stream *stream)
 	consistency_warn_of_leaving(stream);
 	foreach_ptr (const Stream, member, members)
 		consistency_warn_of_leaving(member);
-	forget_positions(stream->is_group ? members : list_make1(unconstify(Stream *, stream)));
+	destinations_forget(stream->is_group ? members : list_make1(unconstify(Stream *, stream)));
 	foreach_ptr (const Stream, member, members)
 		remove_here(member);
 	remove_here(stream);

@@ -11,7 +11,7 @@ extern bool redefine_stream(const Stream *before, const char *changes);
 extern int32 draft_transform(const Stream *stream, const char *sql);
 extern void publish_transform(const Stream *before, Revision *revision, bool reloads);
 extern void drop_stream(const Stream *stream);
-extern void forget_positions(const List *streams);
+
 extern void remove_stream(const Stream *stream);
 
 #endif

@@ -521,7 +521,7 @@ store_change(const Stream *before, Stream *after, bool may_wait)
 	if (reason == NULL || !was_ever_resolved(before))
 		return;
 	if (!streams_have_same_table(before, after))
-		forget_positions(list_make1(unconstify(Stream *, before)));
+		destinations_forget(list_make1(unconstify(Stream *, before)));
 	checkpoint_reset(after, &(Checkpoint){0});
 	ereport(NOTICE, (errmsg("checkpoint of stream \"%s\" was reset, because its %s changed",
 							stream_name(after), reason),

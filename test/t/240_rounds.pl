@@ -61,6 +61,28 @@ with_modes 'the cost of a round', sub {
 	is(sql($dst, "SELECT count(*) FROM incsync.status WHERE state = 'ok' AND stream ~ '^g/'"), 12, 'all are ok');
 };
 
+with_modes 'first copies', 'log', sub {
+	add_tables(1, 6);
+	add_group();
+	cmp_ok(cost_of(\&run_group)->{decodings}, '<=', 1, 'share one position in the log');
+	is(sql($src, "SELECT count(*) FROM pg_stat_activity WHERE backend_xmin IS NOT NULL AND application_name ~ '^incsync'"), 0, 'and leave no snapshot behind');
+};
+
+with_modes_here 'tables that change between a shared snapshot and their copies', 'log', sub {
+	add_tables(1, 6);
+	add_group('"deletes": "hard"');
+	my ($wait, $release) = gate_on_table($dst, 'dst.t1', 'true');
+	my $finish = start_in_background($dst, "SELECT status FROM incsync_run('g')");
+	$wait->();
+	sql($src, 'UPDATE src.t2 SET v = 7; DELETE FROM src.t2 WHERE id = 1; INSERT INTO src.t2 VALUES (3, 3); TRUNCATE src.t3; INSERT INTO src.t3 VALUES (4, 4);
+		UPDATE src.t4 SET v = 7; ALTER TABLE src.t4 ADD extra int DEFAULT 5; ALTER TABLE src.t5 ALTER v TYPE bigint USING v + 1');
+	sql($src, q{SELECT format('DROP PUBLICATION %I', pubname) FROM pg_publication_tables WHERE tablename = 't6' \gexec
+		UPDATE src.t6 SET v = 8});
+	$release->();
+	is(($finish->())[0], 'succeeded', 'the round goes on');
+	is_synced('t1 t2 t3 t4 t5 t6', 'and has every change');
+};
+
 my @changes = (
 	[ 'an insert',        $src, 'INSERT INTO src.t1 VALUES (3, 3)' ],
 	[ 'an update',        $src, 'UPDATE src.t1 SET v = 4 WHERE id = 1' ],

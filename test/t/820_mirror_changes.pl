@@ -240,4 +240,42 @@ mirror_case_anywhere('a trigger that is off for one partition' => sub {
 	is(sql($dst, $firing), 'OOO', 'until the source turns it on');
 });
 
+mirror_case_anywhere('a dropped column whose domain refuses NULL' => sub {
+	start_with("CREATE DOMAIN d AS text NOT NULL; CREATE DOMAIN e AS d; CREATE TABLE t (id int PRIMARY KEY, old e); INSERT INTO t VALUES (1, 'a')");
+	unlike(change('ALTER TABLE t DROP old; INSERT INTO t VALUES (2)'), qr/is not copied/, 'is no trouble to the domain');
+	is(rows_of($dst, 'app.t'), "(1,a)\n(2,)", 'keeps its values, and takes new rows');
+	is(differences(), 'extra column app.t.old', 'and is all that differs');
+});
+
+mirror_case('a partition that has validated a check of its table is detached' => sub {
+	start_with('CREATE TABLE p (id int PRIMARY KEY, a int) PARTITION BY RANGE (id); CREATE TABLE p1 PARTITION OF p DEFAULT; INSERT INTO p VALUES (1, 1);
+		ALTER TABLE p ADD CONSTRAINT positive CHECK (a > 0) NOT VALID; ALTER TABLE p1 VALIDATE CONSTRAINT positive');
+	change('ALTER TABLE p DETACH PARTITION p1');
+	is_faithful('afterwards');
+	is(differences(), '', 'and nothing is listed');
+});
+
+mirror_case('a typed table' => sub {
+	start_with('CREATE TYPE pair AS (id int, n int); CREATE TABLE t OF pair (PRIMARY KEY (id)); INSERT INTO t VALUES (1, 1)');
+	change('ALTER TYPE pair ADD ATTRIBUTE more int CASCADE; INSERT INTO t VALUES (2, 2, 2)');
+	is(differences(), 'not copied setting type on app.t', 'is a plain one, and says so');
+	like(cutover(), qr/^slot\|t/, 'until the cut-over');
+	is_faithful('after that');
+});
+
+mirror_case('a function with a parsed body, over tables that have other names here' => sub {
+	start_with('CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 5); CREATE TABLE u (id int PRIMARY KEY);
+		CREATE FUNCTION total() RETURNS bigint LANGUAGE sql RETURN (SELECT sum(n) FROM t);
+		CREATE FUNCTION noted() RETURNS int LANGUAGE sql BEGIN ATOMIC INSERT INTO u SELECT id FROM t; UPDATE u SET id = id + 1 RETURNING id; END',
+		to => 'copy.raw_{stream_table}', options => { trust_source => 'true' });
+	is(sql($dst, 'SELECT copy.total(), copy.noted()'), '5|2', 'works');
+	is(differences(), '', 'and counts as equal');
+});
+
+mirror_case('a materialized view that cannot be refreshed' => sub {
+	start_with("CREATE TABLE t (id int PRIMARY KEY); CREATE MATERIALIZED VIEW v AS SELECT 1 / (2 - count(*)) FROM t; INSERT INTO t VALUES (1); REFRESH MATERIALIZED VIEW v");
+	like(change('REFRESH MATERIALIZED VIEW v; INSERT INTO t VALUES (2)'), qr/WARNING: .*app\.v.*division by zero/, 'is a warning');
+	like(run_mirror(), qr/WARNING: .*app\.v.*division by zero/, 'for as long as it is stale');
+});
+
 done_testing();

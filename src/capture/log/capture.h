@@ -55,6 +55,10 @@ typedef struct LogAttempt
 	/* What the attempt saw of the source as it began, while the checkpoint is not to have that. */
 	Pass *unsaved_pass;
 
+	/* For companions.c. */
+	List *companions;
+	List *published_companions;
+
 	/* While it follows the log. */
 	XLogRecPtr end;	  /* of what it would like to read */
 	XLogRecPtr until; /* of what it may read */

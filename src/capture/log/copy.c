@@ -25,6 +25,7 @@
 #include "postgres.h"
 
 #include "capture/log/capture.h"
+#include "capture/log/companions.h"
 #include "capture/log/gaps.h"
 #include "capture/log/heirs.h"
 #include "capture/log/moved.h"
@@ -76,6 +77,7 @@ claim_slot(Chunk *chunk)
 	if (!log->is_continuous)
 		record->position = InvalidXLogRecPtr;
 	slot_record_save(chunk->attempt->stream, record);
+	companions_claim(chunk->attempt);
 	chunk->must_be_durable = true;
 	log->phase = LOG_TAKING_SNAPSHOT;
 }

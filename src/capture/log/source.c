@@ -9,6 +9,7 @@
 #include "storage/procarray.h"
 
 #include "capture/log/capture.h"
+#include "capture/log/companions.h"
 #include "capture/log/define.h"
 #include "capture/log/failover.h"
 #include "capture/log/gaps.h"
@@ -207,14 +208,13 @@ needs_new_publication(const LogAttempt *log)
 }
 
 /* The publication comes first: the log is read with the catalogs as they were at each change. */
-void
-log_take_snapshot(Attempt *attempt)
+static void
+take_own_snapshot(Attempt *attempt)
 {
 	Run *run = attempt->run;
 	LogAttempt *log = attempt->state;
 	const StreamPlan *plan = attempt->plan;
 	const SlotRecord *record = log->record;
-	MemoryContext context = MemoryContextSwitchTo(attempt->memory);
 	bool has_slot = log->setup->slot.exists && !log->setup->slot.is_lost;
 	StartingPoint start;
 	WalReceiver *receiver;
@@ -227,6 +227,7 @@ log_take_snapshot(Attempt *attempt)
 																	record->publication)));
 	if (log->phase == LOG_TAKING_SNAPSHOT)
 		heirs_publish(attempt);
+	companions_publish(attempt);
 	if (log->setup->slot.is_lost)
 		(void) reader_query(plan->reader, QUERY_WRITE, drop_slot_sql(record->slot));
 	if (!has_slot)
@@ -244,11 +245,24 @@ log_take_snapshot(Attempt *attempt)
 	remote_reader_adopt_snapshot(plan->reader, start.snapshot);
 	log->snapshot_timeline = receiver_timeline(receiver);
 	receiver_close(receiver);
+	log->until = start.position;
+	companions_share(attempt);
+}
 
+void
+log_take_snapshot(Attempt *attempt)
+{
+	LogAttempt *log = attempt->state;
+	const StreamPlan *plan = attempt->plan;
+	MemoryContext context = MemoryContextSwitchTo(attempt->memory);
+	bool is_shared = log->phase == LOG_TAKING_SNAPSHOT && companion_adopt_snapshot(attempt);
+
+	if (!is_shared)
+		take_own_snapshot(attempt);
 	if (table_was_rewritten_since_snapshot(plan->reader, plan->table))
 		report_changed_table(plan);
-	log->setup = log_look_at_source(plan, record);
-	log->until = start.position;
+	if (!is_shared)
+		log->setup = log_look_at_source(plan, log->record);
 	require_same_columns(plan, log->setup);
 	MemoryContextSwitchTo(context);
 }

@@ -14,20 +14,18 @@
 #include "common/list.h"
 #include "dest/remote/remote.h"
 #include "dest/table/postpone.h"
+#include "dest/table/referrers.h"
 #include "site/site.h"
 #include "site/transaction.h"
 
 /* clang-format off */
-#define WITH_PARTITIONS(table) \
-	"WITH RECURSIVE t(oid) AS (SELECT " table " UNION SELECT inhrelid FROM t JOIN pg_inherits ON inhparent = t.oid JOIN pg_class x ON x.oid = inhrelid AND x.relispartition) TABLE t"
-
 /* A key into a partitioned table has a constraint for each partition. */
 static const char referenced_query[] =
 	"SELECT ARRAY(SELECT r::regclass FROM pg_constraint, LATERAL (SELECT confrelid UNION SELECT pg_partition_ancestors(confrelid)) a(r)"
-	" WHERE contype = 'f' AND conrelid = ANY (ARRAY(" WITH_PARTITIONS("relation") ")) GROUP BY 1 ORDER BY 1) FROM %s ORDER BY place";
+	" WHERE contype = 'f' AND conrelid = ANY (" WITH_PARTITIONS("relation") ") GROUP BY 1 ORDER BY 1) FROM %s ORDER BY place";
 
 static const char rigid_keys_query[] =
-	"WITH joined AS (SELECT oid FROM %s, LATERAL (" WITH_PARTITIONS("relation") ") t) SELECT conrelid::regclass, conname, pg_has_role(relowner, 'USAGE')"
+	"WITH joined AS (SELECT oid FROM %s, unnest(" WITH_PARTITIONS("relation") ") t(oid)) SELECT conrelid::regclass, conname, pg_has_role(relowner, 'USAGE')"
 	" FROM pg_constraint k JOIN pg_class c ON c.oid = conrelid WHERE contype = 'f' AND conparentid = 0 AND NOT condeferrable"
 	" AND conrelid IN (TABLE joined) AND confrelid IN (TABLE joined) ORDER BY k.oid";
 /* clang-format on */

@@ -18,10 +18,6 @@
 /* clang-format off */
 #define COLUMN_NAMES(table, numbers) "ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = " table " AND attnum = ANY (" numbers "))"
 
-#define WITH_PARTITIONS(table) \
-	"ARRAY(WITH RECURSIVE t(oid) AS (SELECT " table " UNION SELECT inhrelid FROM t JOIN pg_inherits ON inhparent = t.oid" \
-	" JOIN pg_class x ON x.oid = inhrelid AND x.relispartition) TABLE t)"
-
 /* Those whose streams write the table's rows.  At another server they are known by name. */
 #define RELATIVES(table) \
 	"ARRAY(SELECT unnest(" WITH_PARTITIONS(table) ")::regclass UNION SELECT pg_partition_ancestors(" table "))"

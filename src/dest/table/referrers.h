@@ -1,11 +1,18 @@
 /*
- * The foreign keys that refer to a destination.  For use inside dest/table/.
+ * The foreign keys that refer to a destination.  For use inside dest/.
  */
 #ifndef INCSYNC_DEST_TABLE_REFERRERS_H
 #define INCSYNC_DEST_TABLE_REFERRERS_H
 
 #include "common/stage.h"
 #include "dest/table/target.h"
+
+/* SQL for an array of OIDs. */
+/* clang-format off */
+#define WITH_PARTITIONS(table) \
+	"ARRAY(WITH RECURSIVE t(oid) AS (SELECT " table " UNION SELECT inhrelid FROM t JOIN pg_inherits ON inhparent = t.oid" \
+	" JOIN pg_class x ON x.oid = inhrelid AND x.relispartition) TABLE t)"
+/* clang-format on */
 
 /* As seen from a stored row "d" of the table that it refers to. */
 typedef struct ForeignKey
