@@ -14,6 +14,7 @@
 #define SITE_AS_REPLICA 0x08
 #define SITE_RETURNS_MANY 0x10 /* rows, each of which is a result of its own */
 #define SITE_HAS_NO_JOIN 0x20  /* whose order the cost of scanning its stage could upset */
+#define SITE_MAY_GATHER 0x40   /* the rows of its stage in memory, as COPY does */
 
 /* The rows of its last statement that returns any. */
 extern TextRows *site_query(const char *server, int flags, const char *sql);

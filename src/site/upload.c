@@ -161,9 +161,9 @@ begin_copy_to_stage(Upload *upload)
 	upload->connection = remote_send(
 		upload->server, upload->flags | SITE_RETURNS_MANY,
 		psprintf(
-			"CREATE TEMP TABLE incsync_stage (%s, tag bigint); COPY pg_temp.incsync_stage FROM STDIN (FORMAT %s)" ROW_BY_ROW
-			"; %s; DROP TABLE pg_temp.incsync_stage",
+			"CREATE TEMP TABLE incsync_stage (%s, tag bigint); COPY pg_temp.incsync_stage FROM STDIN (FORMAT %s)%s; %s; DROP TABLE pg_temp.incsync_stage",
 			join_strings(definitions, ", "), copy_format(upload),
+			(upload->flags & SITE_MAY_GATHER) ? "" : ROW_BY_ROW,
 			stage_define("TABLE pg_temp.incsync_stage", !(upload->flags & SITE_HAS_NO_JOIN),
 						 upload->sql)));
 	remote_begin_copy(upload->server);
@@ -286,13 +286,19 @@ end_copy(Upload *upload)
 	remote_end_copy(upload->server);
 }
 
+bool
+upload_has_gathered_enough(const Upload *upload)
+{
+	return upload->is_binary && upload->gathered_bytes > MOST_GATHERED_BYTES;
+}
+
 /* Takes the size of the row that has just been added. */
 static void
 bound_servers_memory(Upload *upload, int bytes)
 {
 	upload->gathered_bytes =
 		(upload->rows++ % GATHERED_ROWS == 0 ? 0 : upload->gathered_bytes) + bytes;
-	if (upload->gathered_bytes <= MOST_GATHERED_BYTES || upload->copy == NULL || !upload->is_binary)
+	if (upload->copy == NULL || !upload_has_gathered_enough(upload))
 		return;
 	end_copy(upload);
 	upload->stored_earlier = remote_receive(upload->connection, NULL);

@@ -28,6 +28,9 @@ extern Upload *upload_to_stage(const char *server, int flags, const List *column
 /* Under settings_push_fixed_text.  Only a stage has the tag. */
 extern void upload_row(Upload *upload, const Datum *values, const bool *nulls, int64 tag);
 
+/* Then a stage with SITE_MAY_GATHER must take no more rows. */
+extern bool upload_has_gathered_enough(const Upload *upload);
+
 /* As site_execute. */
 extern int64 upload_finish(Upload *upload, DestReceiver *receiver);
 

@@ -294,8 +294,10 @@ help(dsm_handle handle)
 	process_connect(job.database, job.owner);
 	stream_lock(MyProcPid, LOCK_WORKER, true);
 	stream = stream_reload(job.stream_id);
+	connections_begin_turn();
 	run_help(stream, &host, dsm_segment_address(segment));
 	process_commit_transaction();
+	connections_end_turn();
 }
 
 /* Begins in a transaction, and ends in none.  Returns whether there was no error. */
