@@ -413,7 +413,10 @@ CREATE TABLE incsync.runs (
 	error_code text,
 	transform_revision integer,
 	is_backfill boolean NOT NULL DEFAULT false,
-	refresh text
+	refresh text,
+	rows_rejected bigint NOT NULL DEFAULT 0,
+	verification jsonb,
+	runs integer DEFAULT 1
 );
 CREATE INDEX runs_stream_idx ON incsync.runs (stream, started_at);
 CREATE INDEX runs_running_idx ON incsync.runs (stream) WHERE status = 'running';
@@ -439,6 +442,9 @@ COMMENT ON COLUMN incsync.runs.warnings IS 'Warnings that the run raised';
 COMMENT ON COLUMN incsync.runs.error_code IS 'SQLSTATE of the error';
 COMMENT ON COLUMN incsync.runs.transform_revision IS 'Revision of the transform that the run used';
 COMMENT ON COLUMN incsync.runs.refresh IS 'For a dynamic table: incremental, rebuild or full';
+COMMENT ON COLUMN incsync.runs.rows_rejected IS 'Rows that went to incsync.rejected';
+COMMENT ON COLUMN incsync.runs.verification IS 'What a comparison of option verify_schedule has found; NULL for a run';
+COMMENT ON COLUMN incsync.runs.runs IS 'How many runs of one hour the record sums up; NULL in one of version 0.1.0, which is never summed up';
 COMMENT ON COLUMN incsync.runs.is_backfill IS 'Whether incsync_backfill asked for the run';
 
 CREATE TYPE incsync.run_result AS (

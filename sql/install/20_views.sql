@@ -22,7 +22,7 @@ COMMENT ON COLUMN incsync.progress.rows_per_second IS 'Average rate of this run'
 COMMENT ON COLUMN incsync.progress.time_left IS 'Time that the remaining rows take at that rate';
 
 CREATE FUNCTION incsync.agenda(OUT stream_id integer, OUT state text, OUT next_run_at timestamptz,
-	OUT reason text, OUT was_cut_off boolean, OUT consistent_at timestamptz)
+	OUT reason text, OUT was_cut_off boolean, OUT consistent_at timestamptz, OUT rejected_rows bigint, OUT verified_at timestamptz)
 RETURNS SETOF record AS 'MODULE_PATHNAME', 'incsync_agenda' LANGUAGE c;
 COMMENT ON FUNCTION incsync.agenda IS 'Internal: what the scheduler makes of each stream, for incsync.status';
 
@@ -32,7 +32,7 @@ COMMENT ON FUNCTION incsync.slot_states IS 'Internal: asks each source about its
 
 CREATE VIEW incsync.status WITH (security_invoker) AS
 WITH each_stream AS MATERIALIZED (
-	SELECT s.id, s.group_id, s.is_group, a.state, a.next_run_at, a.reason, a.consistent_at, c.stream, c.checkpoint,
+	SELECT s.id, s.group_id, s.is_group, a.state, a.next_run_at, a.reason, a.consistent_at, a.rejected_rows, a.verified_at, c.stream, c.checkpoint,
 		coalesce(c.resume_position, (SELECT min(r.resume_position) FROM incsync.ranges r
 			WHERE r.stream = c.stream AND c.pass_split IS NOT NULL AND NOT r.done)) AS resume_position,
 		c.gapless, c.last_success_at, c.fresh_as_of, c.consecutive_failures,
@@ -69,7 +69,7 @@ SELECT s.stream, s.state, s.checkpoint,
 			AND NOT EXISTS (SELECT FROM pg_class c WHERE c.relname = (parse_ident(source))[2]::name
 				AND c.relnamespace = to_regnamespace(quote_ident((parse_ident(source))[1])))
 	), nullif(concat_ws('; ', s.reason, l.warning), '')) AS reason,
-	s.consistent_at
+	s.consistent_at, s.rejected_rows, s.verified_at
 FROM each_stream s LEFT JOIN members m ON m.group_id = s.id LEFT JOIN slots l ON l.id = s.id;
 COMMENT ON VIEW incsync.status IS 'Health of each stream; a group shows the worst of its members';
 COMMENT ON COLUMN incsync.status.stream IS 'Name of the stream';
@@ -85,6 +85,8 @@ COMMENT ON COLUMN incsync.status.last_error IS 'Error of the last run, unless on
 COMMENT ON COLUMN incsync.status.retained_wal IS 'Bytes of WAL that its replication slot holds at the source now; NULL without one';
 COMMENT ON COLUMN incsync.status.reason IS 'Why the stream is not being kept fresh, or what is wrong with its slot; NULL if all is well';
 COMMENT ON COLUMN incsync.status.consistent_at IS 'With option consistent, when the source had the state that the copies show; NULL if they show none';
+COMMENT ON COLUMN incsync.status.rejected_rows IS 'How many of its rows are in incsync.rejected';
+COMMENT ON COLUMN incsync.status.verified_at IS 'When option verify_schedule last found the copy equal, or made it so';
 
 GRANT SELECT ON incsync.progress, incsync.status TO PUBLIC;
 

@@ -110,6 +110,18 @@ CREATE FUNCTION incsync_backfill(stream text, from_value anycompatible, to_value
 RETURNS incsync.run_result AS 'MODULE_PATHNAME' LANGUAGE c;
 COMMENT ON FUNCTION incsync_backfill IS 'Read the rows from from_value up to but without to_value again, and leave the checkpoint alone';
 
+CREATE FUNCTION incsync_retry(stream text) RETURNS incsync.run_result
+	AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_retry IS 'Read the rejected rows of a stream or group from the source again, and write those that now fit';
+
+CREATE FUNCTION incsync_definitions(pattern text DEFAULT '*') RETURNS SETOF text
+	AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_definitions IS 'List the statements that recreate your streams, without secrets';
+
+CREATE FUNCTION incsync_create_source(name text, conninfo text, if_exists text) RETURNS void
+	AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION incsync_create_source(text, text, text) IS 'The same, where one that exists is an error, is skipped, or is updated to match';
+
 CREATE FUNCTION incsync_start(stream text, overwrite boolean DEFAULT false) RETURNS void
 	AS 'MODULE_PATHNAME' LANGUAGE c;
 COMMENT ON FUNCTION incsync_start IS 'Run a stream in the background, without waiting for it';

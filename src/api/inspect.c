@@ -172,8 +172,8 @@ SQL_FUNCTION(incsync_agenda)
 		const char *reason = psprintf(VERSIONS_DIFFER ". " UPDATE_HINT, version);
 
 		foreach_int (id, visible_stream_ids())
-			return_text_row(fcinfo,
-							(const char *[]){int_to_text(id), "held", NULL, reason, "false", NULL});
+			return_text_row(fcinfo, (const char *[]){int_to_text(id), "held", NULL, reason, "false",
+													 NULL, NULL, NULL});
 		return (Datum) 0;
 	}
 
@@ -188,7 +188,9 @@ SQL_FUNCTION(incsync_agenda)
 		return_text_row(fcinfo, (const char *[]){int_to_text(item->health->id), status.state,
 												 time_or_null(status.next_run_at), status.reason,
 												 bool_to_text(item->was_cut_off),
-												 time_or_null(status.consistent_at)});
+												 time_or_null(status.consistent_at),
+												 int_to_text(status.rejected_rows),
+												 time_or_null(status.verified_at)});
 	}
 	return (Datum) 0;
 }

@@ -6,6 +6,7 @@
 #include <signal.h>
 
 #include "funcapi.h"
+#include "utils/builtins.h"
 
 #include "api/arguments.h"
 #include "api/entry.h"
@@ -17,6 +18,7 @@
 #include "run/consistency.h"
 #include "stream/inspect.h"
 #include "worker/dispatch.h"
+#include "worker/retry.h"
 #include "worker/run_all.h"
 
 static Datum
@@ -46,11 +48,10 @@ SQL_FUNCTION(incsync_run)
 	if (stream_is_consistent(stream))
 		consistency_check_run_options(stream, &checked);
 
-	if (stream->is_group)
-		return result_from_text(fcinfo, run_group(stream, mode.overwrite, options));
-	return result_from_text(fcinfo, runs_with_its_group(stream, &mode)
-										? run_with_group(stream, options)
-										: run_one(stream, &mode, options));
+	if (!mode.overwrite)
+		return result_from_text(fcinfo, run_any(stream, options));
+	return result_from_text(fcinfo, stream->is_group ? run_group(stream, true, options)
+													 : run_one(stream, &mode, options));
 }
 
 SQL_FUNCTION(incsync_run_all)
@@ -81,6 +82,16 @@ SQL_FUNCTION(incsync_backfill)
 	request = backfill_request(stream, optional_value_as_text(fcinfo, 1),
 							   optional_value_as_text(fcinfo, 2));
 	return result_from_text(fcinfo, run_one(stream, &(RunMode){.is_backfill = true}, request));
+}
+
+SQL_FUNCTION(incsync_retry)
+{
+	Stream *stream;
+
+	begin_writing_call("incsync_retry");
+	stream = stream_get(required_text(fcinfo, 0, "stream"));
+	stream_require_owner(stream);
+	return result_from_text(fcinfo, retry_rejected_rows(stream));
 }
 
 SQL_FUNCTION(incsync_start)
@@ -175,6 +186,12 @@ add_verification(Verification *total, const char *name, bool repair, bool is_of_
 		result.repaired = count_differences(&result);
 	}
 
+	if (result.rejected > 0)
+		ereport(WARNING,
+				(errmsg("stream \"%s\": its rejected rows count as missing: see incsync.rejected",
+						name),
+				 errhint("Mend the cause, and run: SELECT incsync_retry(%s);",
+						 quote_literal_cstr(name))));
 	total->source_rows += result.source_rows;
 	total->destination_rows += result.destination_rows;
 	total->missing += result.missing;

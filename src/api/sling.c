@@ -84,7 +84,12 @@ apply(const Import *import, Translation *translation)
 			translation->notes =
 				lappend(translation->notes, "it stays paused until incsync_resume");
 		if (!import->is_dry_run)
-			(void) redefine_stream(stream, changes);
+		{
+			Options given = {0};
+
+			options_apply(&given, changes, SCOPE_STREAM);
+			(void) redefine_stream(stream, &given);
+		}
 		return psprintf("SELECT incsync_alter_stream(%s, %s);", quote_literal_cstr(name),
 						quote_literal_cstr(changes));
 	}

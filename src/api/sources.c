@@ -3,13 +3,16 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
 #include "funcapi.h"
 #include "miscadmin.h"
+#include "utils/builtins.h"
 
 #include "api/arguments.h"
 #include "api/entry.h"
 #include "catalog/locks.h"
 #include "catalog/streams.h"
+#include "common/document.h"
 #include "dest/files/files.h"
 #include "io/libpq/conninfo.h"
 #include "io/libpq/server.h"
@@ -33,22 +36,68 @@ mapping_role(const char *typed)
 	return pg_strcasecmp(typed, "public") == 0 ? InvalidOid : role_lookup(typed);
 }
 
+/* A storage may have if_exists among them. */
 static List *
 given_options(const ServerKind *kind, FunctionCallInfo fcinfo)
 {
-	return kind == &source_kind ? conninfo_parse(required_text(fcinfo, 1, "conninfo"))
-								: storage_parse_options(options_json(fcinfo, 1));
+	const char *json;
+
+	if (kind == &source_kind)
+		return conninfo_parse(required_text(fcinfo, 1, "conninfo"));
+	json = options_json(fcinfo, 1);
+	if (json[0] == '{' && !PG_ARGISNULL(1))
+		json = value_to_text(DirectFunctionCall2(jsonb_delete, PG_GETARG_DATUM(1),
+												 CStringGetTextDatum(option_name(OPT_IF_EXISTS))),
+							 JSONBOID);
+	return storage_parse_options(json);
+}
+
+static Options
+call_options(const ServerKind *kind, FunctionCallInfo fcinfo)
+{
+	Options call = {0};
+
+	if (kind != &source_kind)
+		options_set(
+			&call, OPT_IF_EXISTS,
+			document_text(document_parse(options_json(fcinfo, 1)), option_name(OPT_IF_EXISTS)));
+	else if (PG_NARGS() > 2)
+		options_set(&call, OPT_IF_EXISTS, optional_text(fcinfo, 2));
+	return call;
+}
+
+/* A storage must not come to share a folder that way. */
+static void
+check_service(const ForeignServer *server, const char *service_before)
+{
+	if (!same_text(service_before, storage_service(server->servername)))
+		files_check_moved_storage(server->servername);
 }
 
 static void
 create_server(const ServerKind *kind, FunctionCallInfo fcinfo)
 {
+	const ForeignServer *server;
+	Options call;
 	char *name;
 
 	begin_writing_call(psprintf("incsync_create_%s", kind->noun));
 	name = required_text(fcinfo, 0, "name");
 	server_check_name(kind, name);
-	server_create(kind, name, given_options(kind, fcinfo));
+	call = call_options(kind, fcinfo);
+	server = option_is(&call, OPT_IF_EXISTS, "error") ? NULL : GetForeignServerByName(name, true);
+	if (server != NULL && option_is(&call, OPT_IF_EXISTS, "skip"))
+		ereport(NOTICE, (errmsg("%s \"%s\" already exists, skipping", kind->noun,
+								server_get(kind, name)->servername)));
+	else if (server != NULL && server_is_ours(kind, server))
+	{
+		const char *service = storage_service(name);
+
+		server_replace(kind, server, given_options(kind, fcinfo));
+		check_service(server, service);
+	}
+	else
+		server_create(kind, name, given_options(kind, fcinfo));
 }
 
 static void
@@ -61,8 +110,7 @@ alter_server(const ServerKind *kind, FunctionCallInfo fcinfo)
 	server = server_get(kind, required_text(fcinfo, 0, "name"));
 	service = storage_service(server->servername);
 	server_alter(kind, server, given_options(kind, fcinfo), mapping_role(optional_text(fcinfo, 2)));
-	if (!same_text(service, storage_service(server->servername)))
-		files_check_moved_storage(server->servername);
+	check_service(server, service);
 }
 
 /* Callers' context callbacks are left out, since they quote their statements. */

@@ -4,6 +4,7 @@
 #include "postgres.h"
 
 #include "funcapi.h"
+#include "stream/script.h"
 
 #include "api/arguments.h"
 #include "api/entry.h"
@@ -11,6 +12,7 @@
 #include "stream/define.h"
 #include "stream/dynamic.h"
 #include "stream/rediscover.h"
+#include "stream/repeat.h"
 #include "stream/reset.h"
 #include "worker/dispatch.h"
 
@@ -19,6 +21,41 @@ static const OptionId argument_options[] = {
 	OPT_NAME,		OPT_SOURCE, OPT_SOURCE_TABLE, OPT_DESTINATION, OPT_CURSOR_COLUMN,
 	OPT_UPSERT_KEY, OPT_MODE,	OPT_LOOKBACK,	  OPT_QUERY,	   OPT_TRANSFORM,
 };
+
+/* With if_exists update, it does not wait for a run unless something differs. */
+static void
+change_stream(const char *name, const Options *changes, bool is_definition, bool is_dynamic)
+{
+	bool is_repeated = option_is(changes, OPT_IF_EXISTS, "update");
+	const Stream *stream = NULL;
+	Options reduced;
+
+	for (int has_lock = !is_repeated; has_lock <= 1; has_lock++)
+	{
+		stream = has_lock ? stream_get_locked(name) : stream_get(name);
+		reduced = *changes;
+		if (is_repeated && !(is_definition ? reduce_definition(stream, &reduced, is_dynamic)
+										   : reduce_changes(stream, &reduced)))
+			return;
+	}
+	if (redefine_stream(stream, &reduced))
+		overwrite_here(stream_name(stream_reload(stream->id)));
+}
+
+/* Returns whether the stream exists, and has been dealt with as option if_exists says. */
+static bool
+define_again(const Options *options, bool is_dynamic)
+{
+	const char *name = option_text(options, OPT_NAME);
+
+	if (option_is(options, OPT_IF_EXISTS, "error") || name == NULL || stream_find(name) == NULL)
+		return false;
+	if (option_is(options, OPT_IF_EXISTS, "update"))
+		change_stream(name, options, true, is_dynamic);
+	else
+		ereport(NOTICE, (errmsg("stream \"%s\" already exists, skipping", name)));
+	return true;
+}
 
 SQL_FUNCTION(incsync_create_stream)
 {
@@ -32,7 +69,8 @@ SQL_FUNCTION(incsync_create_stream)
 		options_set(&options, OPT_SCHEDULE, optional_text(fcinfo, argument));
 	options_apply(&options, options_json(fcinfo, argument + 1), SCOPE_STREAM);
 
-	define_stream(&options);
+	if (!define_again(&options, false))
+		define_stream(&options);
 	PG_RETURN_VOID();
 }
 
@@ -47,6 +85,8 @@ SQL_FUNCTION(incsync_create_dynamic_table)
 			options_set(&options, arguments[i], optional_value_as_text(fcinfo, i));
 	options_apply(&options, options_json(fcinfo, lengthof(arguments)), SCOPE_STREAM);
 
+	if (define_again(&options, true))
+		PG_RETURN_VOID();
 	dynamic_define(&options);
 	overwrite_here(options.values[OPT_NAME]);
 	PG_RETURN_VOID();
@@ -54,13 +94,25 @@ SQL_FUNCTION(incsync_create_dynamic_table)
 
 SQL_FUNCTION(incsync_alter_stream)
 {
-	const Stream *stream;
+	Options changes = {0};
+	const char *name;
 
 	begin_writing_call("incsync_alter_stream");
-	stream = stream_get_locked(required_text(fcinfo, 0, "stream"));
-	if (redefine_stream(stream, options_json(fcinfo, 1)))
-		overwrite_here(stream_name(stream_reload(stream->id)));
+	name = stream_name(stream_get(required_text(fcinfo, 0, "stream")));
+	options_apply(&changes, options_json(fcinfo, 1), SCOPE_STREAM);
+	change_stream(name, &changes, false, false);
 	PG_RETURN_VOID();
+}
+
+SQL_FUNCTION(incsync_definitions)
+{
+	const char *pattern = optional_text(fcinfo, 0);
+
+	begin_reading_call();
+	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
+	foreach_ptr (const char, statement, script_of_streams(pattern ? pattern : "*"))
+		return_text_row(fcinfo, &statement);
+	return (Datum) 0;
 }
 
 SQL_FUNCTION(incsync_drop_stream)
@@ -103,10 +155,22 @@ SQL_FUNCTION(incsync_publish_transform)
 
 SQL_FUNCTION(incsync_reset)
 {
+	const Stream *head;
+	const List *streams;
+
 	begin_writing_call("incsync_reset");
-	foreach_ptr (const Stream, stream,
-				 streams_meant_by(stream_get_locked(required_text(fcinfo, 0, "stream"))))
-		reset_stream(stream_lock_and_reload(stream), optional_value_as_text(fcinfo, 1));
+	head = stream_get_locked(required_text(fcinfo, 0, "stream"));
+	streams = streams_meant_by(head);
+	foreach_ptr (const Stream, stream, streams)
+	{
+		Stream *locked = stream_lock_and_reload(stream);
+
+		locked->is_one_of_many = list_length(streams) > FEW_MEMBERS;
+		reset_stream(locked, optional_value_as_text(fcinfo, 1));
+	}
+	if (list_length(streams) > FEW_MEMBERS)
+		ereport(NOTICE, (errmsg("stream \"%s\": the checkpoints of its %d members were reset",
+								stream_name(head), list_length(streams))));
 	PG_RETURN_VOID();
 }
 

@@ -9,6 +9,8 @@
 #include "catalog/checkpoints.h"
 #include "catalog/pushes.h"
 #include "catalog/ranges.h"
+#include "catalog/secrets.h"
+#include "common/document.h"
 #include "common/names.h"
 
 #define STATE_VALUES \
@@ -17,17 +19,37 @@
 	"$12::text[], $13, $14, $15, $16, $17::jsonb, " \
 	"$18::boolean, $19::boolean, $20::bigint, $21, $22::timestamptz"
 
+#define SEALED_MEMBER "state"
+
+/* It has the key of a witness. */
+static char *
+seal_state(const char *secret, char *json)
+{
+	return secret != NULL && json != NULL
+			   ? document_object(
+					 list_make1(document_text_member(SEALED_MEMBER, seal_if_secret(secret, json))))
+			   : json;
+}
+
+static char *
+unseal_state(const char *secret, char *json)
+{
+	return secret != NULL && json != NULL
+			   ? unseal_if_secret(secret, document_text(document_parse(json), SEALED_MEMBER))
+			   : json;
+}
+
 static Pass *
-pass_from_row(const TextRows *rows, int column)
+pass_from_row(const TextRows *rows, int column, const char *secret)
 {
 	Pass *pass = palloc0(sizeof(Pass));
 
-	pass->position = list_from_array_text(rows_text(rows, 0, column++));
+	pass->position = unseal_position(secret, rows_text(rows, 0, column++));
 	pass->order = rows_text(rows, 0, column++);
 	pass->from = rows_text(rows, 0, column++);
 	pass->to = rows_text(rows, 0, column++);
 	pass->next_checkpoint = rows_text(rows, 0, column++);
-	pass->source_state = rows_text(rows, 0, column++);
+	pass->source_state = unseal_state(secret, rows_text(rows, 0, column++));
 	pass->into_empty = rows_bool(rows, 0, column++);
 	pass->awaits_parents = rows_bool(rows, 0, column++);
 	pass->rows = rows_int(rows, 0, column++);
@@ -44,6 +66,7 @@ checkpoint_load(const Stream *stream)
 		" FROM incsync.checkpoints WHERE stream = $1",
 		stream_name(stream));
 	Checkpoint *checkpoint = palloc0(sizeof(Checkpoint));
+	const char *secret = stream_secret(stream);
 	int column = 0;
 
 	/* Someone deleted the row by hand, which can only mean "start over". */
@@ -54,7 +77,7 @@ checkpoint_load(const Stream *stream)
 	checkpoint->actions = rows_int(rows, 0, column++);
 	checkpoint->value = rows_text(rows, 0, column++);
 	checkpoint->cursor_type = rows_text(rows, 0, column++);
-	checkpoint->source_state = rows_text(rows, 0, column++);
+	checkpoint->source_state = unseal_state(secret, rows_text(rows, 0, column++));
 	checkpoint->fresh_as_of = rows_text(rows, 0, column++);
 	checkpoint->destination_storage = list_from_array_text(rows_text(rows, 0, column++));
 	checkpoint->destination_has_rows = rows_bool(rows, 0, column++);
@@ -62,7 +85,7 @@ checkpoint_load(const Stream *stream)
 	checkpoint->deletes_checked_at = rows_text(rows, 0, column++);
 	checkpoint->deletes_took_ms = rows_int(rows, 0, column++);
 	checkpoint->deletes_pending = rows_bool(rows, 0, column++);
-	checkpoint->pass = pass_from_row(rows, column);
+	checkpoint->pass = pass_from_row(rows, column, secret);
 	if (checkpoint->pass->started_at == NULL)
 	{
 		checkpoint->is_held_back = checkpoint->pass->awaits_parents;
@@ -106,20 +129,21 @@ checkpoint_save(const Stream *stream, const Checkpoint *checkpoint)
 	static const Pass no_pass = {0};
 	bool has_pass = checkpoint->pass != NULL;
 	const Pass *pass = has_pass ? checkpoint->pass : &no_pass;
+	const char *secret = stream_secret(stream);
 
 	if (checkpoint->has_ranges && pass->split == NULL)
 		ranges_delete(stream);
 	catalog_query(
 		"UPDATE incsync.checkpoints SET (" CHECKPOINT_COLUMNS ") = (" STATE_VALUES "), quiet = NULL"
 		" WHERE stream = $1",
-		stream_name(stream), checkpoint->value, checkpoint->cursor_type, checkpoint->source_state,
-		checkpoint->fresh_as_of, list_to_array_text(checkpoint->destination_storage),
+		stream_name(stream), checkpoint->value, checkpoint->cursor_type,
+		seal_state(secret, checkpoint->source_state), checkpoint->fresh_as_of,
+		list_to_array_text(checkpoint->destination_storage),
 		bool_to_text(checkpoint->destination_has_rows), bool_to_text(checkpoint->overwriting),
 		checkpoint->deletes_checked_at, int_to_text(checkpoint->deletes_took_ms),
-		bool_to_text(checkpoint->deletes_pending),
-		pass->position ? list_to_array_text(pass->position) : NULL, pass->order, pass->from,
-		pass->to, pass->next_checkpoint, pass->source_state,
-		has_pass ? bool_to_text(pass->into_empty) : NULL,
+		bool_to_text(checkpoint->deletes_pending), seal_position(secret, pass->position),
+		pass->order, pass->from, pass->to, pass->next_checkpoint,
+		seal_state(secret, pass->source_state), has_pass ? bool_to_text(pass->into_empty) : NULL,
 		has_pass				   ? bool_to_text(pass->awaits_parents)
 		: checkpoint->is_held_back ? "true"
 								   : NULL,

@@ -12,9 +12,12 @@
 #define SIGNATURE_LENGTH "64"
 #define SIGNED(json) "(SELECT " SIGNATURE("t") " || t FROM CAST(" json " AS text) t)"
 
+/* Rows that a position has passed without them. */
+#define REJECTED_JSON(stream) "(SELECT jsonb_agg(x) FROM (SELECT source_key, key, error_code FROM incsync.rejections WHERE stream = " stream ") x)"
+
 #define CHECKPOINT_JSON \
 	"(SELECT to_jsonb(c) FROM (SELECT " CHECKPOINT_COLUMNS ", p.generation, (SELECT cut_over_at IS NOT NULL FROM incsync.streams WHERE name = p.stream) AS is_cut_over," \
-	" ARRAY(SELECT r FROM incsync.ranges r WHERE r.stream = p.stream) AS ranges" \
+	" ARRAY(SELECT r FROM incsync.ranges r WHERE r.stream = p.stream) AS ranges, " REJECTED_JSON("p.stream") " AS rejected" \
 	" FROM incsync.checkpoints WHERE stream = p.stream) c)"
 
 /* The ranges of a pass that is over go with the same commit. */
@@ -33,7 +36,7 @@ static const char advance_range_statement[] =
 	"  ON CONFLICT (stream, number) DO UPDATE SET (pass_started_at, token) = (excluded.pass_started_at, excluded.token) RETURNING *)"
 	" SELECT stream, jsonb_build_object('id', id, 'part', number, 'stream', stream, 'token', n.token, 'writer', $3, 'epoch', epoch,"
 	"  'previous', (SELECT token FROM incsync.pushed_ranges WHERE stream = $1 AND number = $2::integer), 'state', "
-	SIGNED("(SELECT to_jsonb(r) || jsonb_build_object('pass', n.pass_started_at) FROM incsync.ranges r WHERE stream = $1 AND number = $2::integer)")
+	SIGNED("(SELECT to_jsonb(r) || jsonb_build_object('pass', n.pass_started_at, 'rejected', " REJECTED_JSON("$1") ") FROM incsync.ranges r WHERE stream = $1 AND number = $2::integer)")
 	") FROM t n JOIN incsync.pushes p USING (stream)";
 
 #define RANGE_COLUMNS "number, from_key, to_key, pass_order, resume_position, done, rows_read, destination_has_rows"
@@ -140,6 +143,19 @@ push_verify(const Stream *stream, const char *signed_text)
 		0, 0);
 }
 
+/* The position of a range does not say which of the others' rows are rejected no more. */
+static void
+adopt_rejections(const Stream *stream, const char *json, bool are_all)
+{
+	catalog_query(
+		"WITH theirs AS (SELECT * FROM jsonb_populate_recordset(NULL::incsync.rejections, nullif($2::jsonb->'rejected', 'null'))),"
+		" cleared AS (DELETE FROM incsync.rejections WHERE $3::boolean AND stream = $1 AND source_key NOT IN (SELECT source_key FROM theirs))"
+		" INSERT INTO incsync.rejections (stream, digest, source_key, key, error_code, error_message) SELECT $1, " REJECTION_DIGEST(
+			"source_key") ", source_key, key, error_code,"
+						  " 'the run that rejected this row was cut off, and incsync_retry shows its error' FROM theirs ON CONFLICT DO NOTHING",
+		stream_name(stream), json, bool_to_text(are_all));
+}
+
 void
 push_adopt_checkpoint(const Stream *stream, const char *json)
 {
@@ -147,6 +163,7 @@ push_adopt_checkpoint(const Stream *stream, const char *json)
 		"UPDATE incsync.checkpoints SET (" CHECKPOINT_COLUMNS ") = (SELECT " CHECKPOINT_COLUMNS
 		" FROM jsonb_populate_record(NULL::incsync.checkpoints, $2::jsonb)) WHERE stream = $1",
 		stream_name(stream), json);
+	adopt_rejections(stream, json, true);
 	catalog_query("DELETE FROM incsync.ranges WHERE stream = $1", stream_name(stream));
 	catalog_query("INSERT INTO incsync.ranges SELECT $1, " RANGE_COLUMNS
 				  " FROM jsonb_populate_recordset(NULL::incsync.ranges, $2::jsonb->'ranges')",
@@ -172,6 +189,7 @@ push_adopt_range(const Stream *stream, int number, const char *token, const char
 		" FROM jsonb_populate_record(NULL::incsync.ranges, $4::jsonb))"
 		" WHERE stream = $1 AND number = $2::integer AND ($4::jsonb->>'pass')::timestamptz = (SELECT pass_started_at FROM incsync.checkpoints WHERE stream = $1)",
 		stream_name(stream), int_to_text(number), token, json);
+	adopt_rejections(stream, json, false);
 }
 
 void

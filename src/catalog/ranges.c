@@ -5,6 +5,7 @@
 
 #include "catalog/access.h"
 #include "catalog/ranges.h"
+#include "catalog/secrets.h"
 
 void
 ranges_delete(const Stream *stream)
@@ -16,10 +17,15 @@ ranges_delete(const Stream *stream)
 void
 ranges_create(const Stream *stream, const List *bounds)
 {
+	const char *secret = stream_secret(stream);
+	List *stored = NIL;
+
+	foreach_ptr (char, bound, bounds)
+		stored = lappend(stored, seal_if_secret(secret, bound));
 	ranges_delete(stream);
 	catalog_query(
 		"INSERT INTO incsync.ranges SELECT $1, n, bounds[n], bounds[n + 1] FROM CAST($2 AS text[]) bounds, generate_series(0, cardinality(bounds)) n",
-		stream_name(stream), list_to_array_text(bounds));
+		stream_name(stream), list_to_array_text(stored));
 }
 
 /* Zero if any has been deleted by hand. */
@@ -61,12 +67,13 @@ range_load(const Stream *stream, int number)
 	TextRows *rows = catalog_query(
 		"SELECT from_key, to_key, pass_order, resume_position, done, rows_read FROM incsync.ranges WHERE stream = $1 AND number = $2::integer",
 		stream_name(stream), int_to_text(number));
+	const char *secret = stream_secret(stream);
 
 	return (Range){number,
-				   rows_text(rows, 0, 0),
-				   rows_text(rows, 0, 1),
+				   unseal_if_secret(secret, rows_text(rows, 0, 0)),
+				   unseal_if_secret(secret, rows_text(rows, 0, 1)),
 				   rows_text(rows, 0, 2),
-				   list_from_array_text(rows_text(rows, 0, 3)),
+				   unseal_position(secret, rows_text(rows, 0, 3)),
 				   rows_bool(rows, 0, 4),
 				   rows_int(rows, 0, 5)};
 }
@@ -78,6 +85,6 @@ range_save(const Stream *stream, const Range *range)
 		"UPDATE incsync.ranges SET pass_order = $3, resume_position = $4::text[], done = $5::boolean, rows_read = $6::bigint, destination_has_rows = $7::boolean"
 		" WHERE stream = $1 AND number = $2::integer",
 		stream_name(stream), int_to_text(range->number), range->order,
-		range->position ? list_to_array_text(range->position) : NULL, bool_to_text(range->is_done),
+		seal_position(stream_secret(stream), range->position), bool_to_text(range->is_done),
 		int_to_text(range->rows_read), bool_to_text(range->destination_has_rows));
 }

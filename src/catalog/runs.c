@@ -13,7 +13,10 @@
 #include "common/excerpt.h"
 #include "common/settings.h"
 
-#define CHANNEL "incsync"
+#define RUNS_OF_CROWDED_HOUR 60
+
+/* For a server without the scheduler. */
+#define FOLD_EVERY_RUNS 509
 
 #define FINISH_NOW \
 	"(finished_at, duration) = (SELECT t, t - started_at FROM clock_timestamp() t)," \
@@ -24,11 +27,35 @@
 	"clock_timestamp() + least(2 ^ least(c.consecutive_failures + 1, 9), 300)" \
 	" * (0.5 + random() / 2) * interval '1 second'"
 
-/* Any role may LISTEN, so it has nothing that could quote a row. */
-#define NOTIFICATION \
-	"json_build_object('stream', run.stream, 'run_id', run_id, 'status', status," \
-	" 'rows_inserted', rows_inserted, 'rows_updated', rows_updated, 'rows_deleted', rows_deleted," \
-	" 'error_code', error_code)"
+/* clang-format off */
+/* Successful runs that are alike, of each crowded hour but the last two, become the last of their records. */
+static const char fold_statement[] =
+	"WITH crowd AS (SELECT max(run_id) AS last, array_agg(run_id) AS ids FROM incsync.runs WHERE stream = $1 AND status = 'succeeded' AND runs = 1 AND verification IS NULL AND NOT is_backfill"
+	" AND started_at < date_trunc('hour', statement_timestamp() - interval '1 hour') GROUP BY date_trunc('hour', started_at), started_by, warnings, transform_revision, refresh HAVING count(*) > $2::integer LIMIT 200),"
+	" gone AS (DELETE FROM incsync.runs r USING (SELECT last, unnest(ids) AS id FROM crowd) c WHERE run_id = id AND id <> last RETURNING last, r.*),"
+	" total AS (SELECT last, count(*) AS runs, sum(rows_read) AS read, sum(rows_inserted) AS inserted, sum(rows_updated) AS updated, sum(rows_unchanged) AS unchanged, sum(rows_deleted) AS deleted,"
+	" sum(rows_rejected) AS rejected, sum(chunks) AS chunks, sum(duration) AS duration, min(started_at) AS started_at, (array_agg(cursor_from ORDER BY run_id))[1] AS cursor_from FROM gone GROUP BY last)"
+	" UPDATE incsync.runs r SET runs = r.runs + t.runs, rows_read = rows_read + read, rows_inserted = rows_inserted + inserted, rows_updated = rows_updated + updated,"
+	" rows_unchanged = rows_unchanged + unchanged, rows_deleted = rows_deleted + deleted, rows_rejected = rows_rejected + rejected, chunks = r.chunks + t.chunks,"
+	" duration = r.duration + t.duration, started_at = least(r.started_at, t.started_at), cursor_from = t.cursor_from FROM total t WHERE run_id = last";
+/* clang-format on */
+
+/* Of one stream, or of all for NULL. Looking at two recent hours spares those that run seldom a
+ * look at the rest. */
+static void
+fold_records(const char *stream)
+{
+	const TextRows *names =
+		config_run_retention() == NULL
+			? NULL
+			: catalog_query(
+				  "SELECT stream FROM incsync.checkpoints c WHERE stream = coalesce($1, stream) AND EXISTS (SELECT FROM incsync.runs WHERE stream = c.stream"
+				  " AND started_at >= statement_timestamp() - interval '4 hours' AND started_at < date_trunc('hour', statement_timestamp() - interval '1 hour') OFFSET 3 * $2::integer)",
+				  stream, int_to_text(RUNS_OF_CROWDED_HOUR));
+
+	for (int row = 0; names != NULL && row < names->nrows; row++)
+		catalog_query(fold_statement, rows_text(names, row, 0), int_to_text(RUNS_OF_CROWDED_HOUR));
+}
 
 /* Of one stream, or of all for NULL.  The last record of each stays. */
 void
@@ -55,6 +82,7 @@ run_records_prune(const Stream *stream)
 		retention);
 	for (int row = 0; row < names->nrows; row++)
 		catalog_query(sql, rows_text(names, row, 0), retention);
+	fold_records(NULL);
 }
 
 /*
@@ -82,6 +110,8 @@ run_record_start(const Stream *stream, const char *started_by, const RunMode *mo
 		bool_to_text(mode->is_backfill));
 
 	run_records_prune(stream);
+	if (rows_int(rows, 0, 0) % FOLD_EVERY_RUNS == 0)
+		fold_records(stream_name(stream));
 	return rows_int(rows, 0, 0);
 }
 
@@ -114,14 +144,16 @@ run_records_add_idle(const List *streams, const List *modes, const char *started
 		"  FROM unnest($1::text[], $2::bigint[]) g(stream, seen), time WHERE c.stream = g.stream RETURNING c.stream, checkpoint, t, share),"
 		" run AS (INSERT INTO incsync.runs (stream, status, started_by, started_at, finished_at, duration, checkpoint, cursor_from, cursor_to, transform_revision)"
 		"  SELECT stream, 'succeeded', $3, t - share, t, share, checkpoint, checkpoint, checkpoint, (SELECT transform_revision FROM incsync.streams WHERE name = stream) FROM health RETURNING *)"
-		" SELECT run_id, " NOTIFICATION
+		" SELECT run_id, " RUN_NOTIFICATION
 		" FROM unnest($1::text[]) WITH ORDINALITY g(stream, place) LEFT JOIN run USING (stream) ORDER BY place",
 		names, list_to_array_text(seen), started_by,
 		value_to_fixed_text(TimestampTzGetDatum(started_at), TIMESTAMPTZOID));
 	for (int row = 0; row < rows->nrows; row++)
 	{
 		ids = lappend(ids, rows_required(rows, row, 0));
-		Async_Notify(CHANNEL, rows_required(rows, row, 1));
+		Async_Notify(RUN_CHANNEL, rows_required(rows, row, 1));
+		if (rows_int(rows, row, 0) % FOLD_EVERY_RUNS == 0)
+			fold_records(stream_name(list_nth(streams, row)));
 	}
 	return ids;
 }
@@ -151,16 +183,17 @@ static char *
 step_as_array(const RunRecord *record, const RunCounts *step)
 {
 	/* A transform may make several rows of one. */
-	int64 unchanged = Max(step->read - step->removals_read - step->inserted - step->updated, 0);
+	int64 unchanged =
+		Max(step->read - step->removals_read - step->rejected - step->inserted - step->updated, 0);
 
-	return list_to_array_text(
-		list_concat(list_make4(int_to_text(record->id), int_to_text(step->read),
-							   int_to_text(step->inserted), int_to_text(step->updated)),
-					list_concat(list_make3(int_to_text(step->deleted), int_to_text(step->chunks),
-										   int_to_text(unchanged)),
-								list_make4(record->cursor_from, record->cursor_to,
-										   record->warnings ? warnings_to_store(record) : NULL,
-										   unconstify(char *, record->refresh)))));
+	return list_to_array_text(list_concat(
+		list_make4(int_to_text(record->id), int_to_text(step->read), int_to_text(step->inserted),
+				   int_to_text(step->updated)),
+		list_concat(list_make3(int_to_text(step->deleted), int_to_text(step->chunks),
+							   int_to_text(unchanged)),
+					list_make5(record->cursor_from, record->cursor_to,
+							   record->warnings ? warnings_to_store(record) : NULL,
+							   unconstify(char *, record->refresh), int_to_text(step->rejected)))));
 }
 
 /* Adds the counts of a step to each, and takes the totals: the helpers of a parallel run add theirs
@@ -177,17 +210,17 @@ run_records_add(const List *records, const List *steps)
 	rows = catalog_query(
 		"UPDATE incsync.runs SET rows_read = rows_read + s[2]::bigint, rows_inserted = rows_inserted + s[3]::bigint, rows_updated = rows_updated + s[4]::bigint,"
 		" rows_deleted = rows_deleted + s[5]::bigint, chunks = chunks + s[6]::bigint, rows_unchanged = rows_unchanged + s[7]::bigint,"
-		" cursor_from = coalesce(s[8], cursor_from), cursor_to = coalesce(s[9], cursor_to), warnings = coalesce(s[10]::text[], warnings), refresh = s[11]"
+		" cursor_from = coalesce(s[8], cursor_from), cursor_to = coalesce(s[9], cursor_to), warnings = coalesce(s[10]::text[], warnings), refresh = s[11], rows_rejected = rows_rejected + s[12]::bigint"
 		" FROM (SELECT step::text[], place FROM unnest($1::text[]) WITH ORDINALITY g(step, place) OFFSET 0) g(s, place)"
-		" WHERE run_id = s[1]::bigint RETURNING rows_read, rows_inserted, rows_updated, rows_deleted, chunks, rows_unchanged, place",
+		" WHERE run_id = s[1]::bigint RETURNING rows_read, rows_inserted, rows_updated, rows_deleted, chunks, rows_unchanged, place, rows_rejected",
 		list_to_array_text(given));
 	for (int row = 0; row < list_length(records); row++)
 	{
 		RunRecord *record = list_nth(records, (int) rows_int(rows, row, 6) - 1);
 
-		record->counts =
-			(RunCounts){rows_int(rows, row, 0), rows_int(rows, row, 1), rows_int(rows, row, 2),
-						rows_int(rows, row, 3), rows_int(rows, row, 4)};
+		record->counts = (RunCounts){rows_int(rows, row, 0), rows_int(rows, row, 1),
+									 rows_int(rows, row, 2), rows_int(rows, row, 3),
+									 rows_int(rows, row, 4), .rejected = rows_int(rows, row, 7)};
 		record->unchanged = rows_int(rows, row, 5);
 	}
 }
@@ -203,7 +236,7 @@ char *
 run_record_succeed(const RunRecord *record, bool has_read)
 {
 	TextRows *rows = catalog_query(
-		"WITH run AS (UPDATE incsync.runs r SET status = 'succeeded', (cursor_from, cursor_to) = (SELECT coalesce(r.cursor_from, max(c.checkpoint)), coalesce(r.cursor_to, max(c.checkpoint))"
+		"WITH run AS (UPDATE incsync.runs r SET status = 'succeeded', warnings = coalesce(NULLIF($3::text[], '{}'), warnings), (cursor_from, cursor_to) = (SELECT coalesce(r.cursor_from, max(c.checkpoint)), coalesce(r.cursor_to, max(c.checkpoint))"
 		"  FROM incsync.checkpoints c WHERE c.stream = r.stream AND $2::boolean AND r.rows_read = 0 AND r.cursor_to IS NULL AND NOT r.is_backfill), " FINISH_NOW
 		"  WHERE run_id = $1::bigint RETURNING *),"
 		" health AS (UPDATE incsync.checkpoints c SET last_status = status, last_finished_at = finished_at,"
@@ -213,11 +246,11 @@ run_record_succeed(const RunRecord *record, bool has_read)
 		"  wants_run = wants_run AND $2::boolean AND pass_started_at IS NOT NULL"
 		"  FROM run WHERE c.stream = run.stream AND NOT is_backfill)"
 		" SELECT ROW(run_id, stream, status, rows_read, rows_inserted, rows_updated,"
-		"  rows_unchanged, rows_deleted, checkpoint, duration, error_message), " NOTIFICATION
+		"  rows_unchanged, rows_deleted, checkpoint, duration, error_message), " RUN_NOTIFICATION
 		" FROM run",
-		int_to_text(record->id), bool_to_text(has_read));
+		int_to_text(record->id), bool_to_text(has_read), warnings_to_store(record));
 
-	Async_Notify(CHANNEL, rows_required(rows, 0, 1));
+	Async_Notify(RUN_CHANNEL, rows_required(rows, 0, 1));
 	return rows_required(rows, 0, 0);
 }
 
@@ -235,12 +268,12 @@ run_record_fail(const RunRecord *record, const char *status, int sqlstate, const
 		"  consecutive_failures = consecutive_failures + (counts AND $2 <> 'cancelled')::integer,"
 		"  retry_at = " AFTER_BACKOFF ", wants_run = wants_run AND $2 <> 'cancelled'"
 		" FROM run, LATERAL (SELECT $2 = 'failed' OR NOT is_group FROM incsync.streams WHERE name = run.stream) s(counts)"
-		" WHERE c.stream = run.stream AND NOT is_backfill) SELECT " NOTIFICATION " FROM run",
+		" WHERE c.stream = run.stream AND NOT is_backfill) SELECT " RUN_NOTIFICATION " FROM run",
 		int_to_text(record->id), status, pstrdup(unpack_sql_state(sqlstate)), message,
 		record->cursor_from, record->cursor_to, warnings_to_store(record));
 
 	if (rows->nrows > 0)
-		Async_Notify(CHANNEL, rows_required(rows, 0, 0));
+		Async_Notify(RUN_CHANNEL, rows_required(rows, 0, 0));
 }
 
 /*
@@ -261,4 +294,16 @@ run_records_sum(const Stream *stream, int64 run_id, const List *run_ids, const c
 		bool_to_text(stream->is_group));
 
 	return rows_required(rows, 0, 0);
+}
+
+/* They may quote a value that is now masked. */
+void
+run_records_forget_data_errors(const Stream *stream)
+{
+	catalog_query(
+		"UPDATE incsync.runs SET error_message = CASE WHEN left(error_code, 2) = ANY ($2::text[]) THEN $3 ELSE error_message END, verification = verification - 'sample_keys',"
+		" warnings = ARRAY(SELECT w FROM unnest(warnings) w WHERE w NOT LIKE '%since one has failed:%')"
+		" WHERE stream = $1 AND (left(error_code, 2) = ANY ($2::text[]) OR warnings <> '{}' OR verification ? 'sample_keys')",
+		stream_name(stream), "{21,22,23,44,54,P0}",
+		"the message was removed when option mask changed");
 }

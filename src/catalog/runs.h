@@ -16,6 +16,7 @@ typedef struct RunCounts
 	int64 deleted;
 	int64 chunks;
 	int64 removals_read; /* events of the log that bring no row */
+	int64 rejected;
 } RunCounts;
 
 /* What a run is for.  It is copied between processes. */
@@ -62,5 +63,6 @@ extern char *run_records_sum(const Stream *stream, int64 run_id, const List *run
 							 const char *error_message);
 extern int64 run_record_find_stale(const char *stream);
 extern void run_records_prune(const Stream *stream);
+extern void run_records_forget_data_errors(const Stream *stream);
 
 #endif

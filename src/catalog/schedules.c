@@ -21,9 +21,10 @@
 	" fresh_as_of, retry_at, rediscover_at, consecutive_failures, successes, upstream_seen," \
 	" pass_started_at IS NOT NULL, fresh_as_of IS NULL OR overwriting OR (pass_started_at IS NOT NULL AND checkpoint IS NULL)," \
 	" overwriting, pass_awaits_parents, deletes_pending, wants_run, table_missing," \
-	" own.schedule IS NOT NULL, s.options->>'consistent', in_step, NOT gapless, s.options->>'deletes' = 'ignore' AND s.options->>'write_mode' IS DISTINCT FROM 'append', consistent_at" \
+	" own.schedule IS NOT NULL, s.options->>'consistent', in_step, NOT gapless, s.options->>'deletes' = 'ignore' AND s.options->>'write_mode' IS DISTINCT FROM 'append', consistent_at," \
+	" (SELECT count(*) FROM incsync.rejections WHERE stream = s.name), s.options->>'verify_schedule', v.scheduled_at, v.last_active_at, v.verified_at, v.problem" \
 	" FROM incsync.streams s LEFT JOIN incsync.checkpoints c ON c.stream = s.name" \
-	" LEFT JOIN incsync.released r ON r.stream = s.name" \
+	" LEFT JOIN incsync.released r ON r.stream = s.name LEFT JOIN incsync.verifications v ON v.stream = s.name" \
 	" LEFT JOIN incsync.schedules own ON own.stream = s.name" \
 	" LEFT JOIN incsync.streams g ON g.id = s.group_id" \
 	" LEFT JOIN incsync.schedules shared ON shared.stream = g.name "
@@ -54,7 +55,13 @@ read_last_runs(StreamHealth *health, const TextRows *rows, int row, int column)
 	health->is_in_step = rows_bool(rows, row, column++);
 	health->has_gaps = rows_bool(rows, row, column++);
 	health->keeps_deleted_rows = rows_bool(rows, row, column++);
-	health->consistent_at = rows_time(rows, row, column);
+	health->consistent_at = rows_time(rows, row, column++);
+	health->rejected_rows = rows_int(rows, row, column++);
+	health->verify_schedule = rows_text(rows, row, column++);
+	health->verify_scheduled_at = rows_time(rows, row, column++);
+	health->verify_active_at = rows_time(rows, row, column++);
+	health->verified_at = rows_time(rows, row, column++);
+	health->verify_problem = rows_text(rows, row, column);
 }
 
 static StreamHealth *

@@ -52,6 +52,14 @@ typedef struct StreamHealth
 	bool has_gaps;			 /* gapless is false */
 	bool keeps_deleted_rows; /* though it is consistent */
 	TimestampTz consistent_at;
+	int64 rejected_rows; /* not set for a group */
+
+	/* Of option verify_schedule. incsync.verifications describes the rest. */
+	char *verify_schedule;
+	TimestampTz verify_scheduled_at;
+	TimestampTz verify_active_at;
+	TimestampTz verified_at;
+	char *verify_problem;
 } StreamHealth;
 
 extern List *health_of_all_streams(void);

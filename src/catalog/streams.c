@@ -15,6 +15,7 @@
 
 #include "catalog/access.h"
 #include "catalog/locks.h"
+#include "catalog/secrets.h"
 #include "catalog/streams.h"
 #include "common/compat.h"
 
@@ -50,7 +51,9 @@ static const char *const dependent_tables[] = {"incsync.checkpoints",	 "incsync.
 											   "incsync.dynamic_tables", "incsync.slots",
 											   "incsync.ranges",		 "incsync.known_tables",
 											   "incsync.mirrors",		 "incsync.mirrored_objects",
-											   "incsync.pushes",		 "incsync.pushed_ranges"};
+											   "incsync.pushes",		 "incsync.pushed_ranges",
+											   "incsync.secrets",		 "incsync.rejections",
+											   "incsync.verifications"};
 
 static void
 load_transform(Stream *stream, const char *name, int32 number)
@@ -512,6 +515,8 @@ stream_insert(Stream *stream)
 	catalog_query("INSERT INTO incsync.checkpoints (stream) VALUES ($1)", stream_name(stream));
 	if (stream->transform != NULL)
 		revision_insert(stream_name(stream), stream->transform);
+
+	secret_provide(stream);
 
 	/* A member of a group that is held is held too. */
 	catalog_query(

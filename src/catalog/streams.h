@@ -52,10 +52,21 @@ typedef struct Stream
 	bool is_cut_over;  /* only stream_save_cut_over saves it */
 
 	bool is_group;
-	int32 group_id;	  /* of a member's group, else 0 */
-	List *overridden; /* the names of a member's own options */
-	Reload reload;	  /* for a transform that is being published; not saved */
+	int32 group_id;		 /* of a member's group, else 0 */
+	List *overridden;	 /* the names of a member's own options */
+	Reload reload;		 /* for a transform that is being published; not saved */
+	bool is_one_of_many; /* members, for which its group sums up what is routine; not saved */
 } Stream;
+
+/* More members than this are summed up. */
+#define FEW_MEMBERS 3
+
+/* For a message that its group may sum up. */
+static inline int
+stream_notice_level(const Stream *stream)
+{
+	return stream->is_one_of_many ? DEBUG1 : NOTICE;
+}
 
 static inline const char *
 stream_option(const Stream *stream, OptionId id)

@@ -23,9 +23,15 @@ text_to_json(const char *text)
 }
 
 char *
+document_json_member(const char *key, const char *json)
+{
+	return psprintf("%s: %s", text_to_json(key), json);
+}
+
+char *
 document_text_member(const char *key, const char *text)
 {
-	return psprintf("%s: %s", text_to_json(key), text_to_json(text));
+	return document_json_member(key, text_to_json(text));
 }
 
 char *

@@ -10,6 +10,7 @@ typedef struct JsonbContainer Document;
 
 /* Writing: each returns JSON.  An object is a list of members. */
 extern char *document_text_member(const char *key, const char *text);
+extern char *document_json_member(const char *key, const char *json);
 extern char *document_texts_member(const char *key, const List *texts);
 extern char *document_objects_member(const char *key, const List *objects);
 extern char *document_object(const List *members);

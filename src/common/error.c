@@ -71,6 +71,29 @@ error_is_cancel(const ErrorData *error)
 		   !error_is(error, ERROR_FROM_DESTINATION) && !error_is(error, ERROR_TIMEOUT);
 }
 
+/* Whether the values of some row may have caused it: in a cast, a constraint, a trigger, or an
+ * index that they are too large for. */
+bool
+error_is_of_data(const ErrorData *error)
+{
+	int category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
+
+	return category == ERRCODE_DATA_EXCEPTION ||
+		   category == ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION ||
+		   category == ERRCODE_CARDINALITY_VIOLATION || category == ERRCODE_PLPGSQL_ERROR ||
+		   category == ERRCODE_WITH_CHECK_OPTION_VIOLATION ||
+		   error->sqlerrcode == ERRCODE_PROGRAM_LIMIT_EXCEEDED;
+}
+
+/* Such a one depends on other rows too. */
+bool
+error_is_conflict(const ErrorData *error)
+{
+	return error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION ||
+		   error->sqlerrcode == ERRCODE_EXCLUSION_VIOLATION ||
+		   error->sqlerrcode == ERRCODE_FOREIGN_KEY_VIOLATION;
+}
+
 /* For PostgreSQL's own errors, which we cannot mark, in any message language. */
 bool
 error_raised_by(const ErrorData *error, const char *core_function)

@@ -24,13 +24,16 @@
 #define ERROR_TIMEOUT "incsync-timeout"				 /* of a run, which is no cancel */
 #define ERROR_MISSING_TABLE "incsync-no-table"		 /* at the source */
 #define ERROR_SCHEMA_BEHIND "incsync-behind" /* option copy_schema has a change to follow first */
-#define ERROR_MISSING_KEY "incsync-no-key"	 /* in a definition */
-#define ERROR_NOT_INCREMENTAL "incsync-construct" /* in the query of a dynamic table */
+#define ERROR_TOO_MANY_REJECTED "incsync-rejected" /* with the SQLSTATE of the last row */
+#define ERROR_MISSING_KEY "incsync-no-key"		   /* in a definition */
+#define ERROR_NOT_INCREMENTAL "incsync-construct"  /* in the query of a dynamic table */
 
 extern ErrorData *catch_error(void (*work)(void *), void *argument);
 extern ErrorData *catch_all_but_cancel(void (*work)(void *), void *argument);
 extern bool error_is(const ErrorData *error, const char *kind);
 extern bool error_is_cancel(const ErrorData *error);
+extern bool error_is_of_data(const ErrorData *error);
+extern bool error_is_conflict(const ErrorData *error);
 extern bool error_raised_by(const ErrorData *error, const char *core_function);
 extern char *error_summary(const ErrorData *error);
 

@@ -36,6 +36,8 @@ static const OptionSpec specs[OPTION_COUNT] = {
 	[OPT_COLUMNS] = {"columns", TYPE_LIST, CHANGES_READING},
 	[OPT_EXCLUDE_COLUMNS] = {"exclude_columns", TYPE_LIST, CHANGES_READING},
 	[OPT_WHERE] = {"where", TYPE_FILLED_TEXT, CHANGES_READING},
+	[OPT_MASK] = {"mask", TYPE_OBJECT, CHANGES_READING, NULL,
+				  "{\"ssn\": \"null\", \"*_email\": \"hash\"}"},
 	[OPT_WRITE_MODE] = {"write_mode", TYPE_KEYWORD, CHANGES_READING, "merge",
 						"merge, append, scd2"},
 	[OPT_DESTINATION_SERVER] = {"destination_server", TYPE_FILLED_TEXT, CHANGES_READING},
@@ -43,6 +45,10 @@ static const OptionSpec specs[OPTION_COUNT] = {
 	[OPT_RETRIES] = {"retries", TYPE_RETRY_COUNT, ALSO_DYNAMIC | PER_RUN | STANDS_ALONE, "3"},
 	[OPT_TIMEOUT] = {"timeout", TYPE_DURATION, ALSO_DYNAMIC | PER_RUN | STANDS_ALONE, "none",
 					 "none"},
+	[OPT_ON_ERROR] = {"on_error", TYPE_KEYWORD, 0, "fail", "fail, quarantine"},
+	[OPT_MAX_REJECTED] = {"max_rejected", TYPE_REJECTION_COUNT, PER_RUN | STANDS_ALONE, "1000"},
+	[OPT_VERIFY_SCHEDULE] = {"verify_schedule", TYPE_FILLED_TEXT, STANDS_ALONE},
+	[OPT_VERIFY_REPAIR] = {"verify_repair", TYPE_BOOL, STANDS_ALONE, "false"},
 	[OPT_DELETES] = {"deletes", TYPE_KEYWORD, PER_RUN, "ignore", "ignore, hard, soft"},
 	[OPT_DELETE_INTERVAL] = {"delete_interval", TYPE_DURATION, PER_RUN | STANDS_ALONE, "auto",
 							 "auto"},
@@ -72,7 +78,8 @@ static const OptionSpec specs[OPTION_COUNT] = {
 	[OPT_DELIMITER] = {"delimiter", TYPE_DELIMITER, OF_FILES, ","},
 	[OPT_HEADER] = {"header", TYPE_BOOL, OF_FILES, "true"},
 	[OPT_ESCAPE_FORMULAS] = {"escape_formulas", TYPE_BOOL, OF_FILES, "false"},
-	[OPT_COLUMN_TYPES] = {"column_types", TYPE_OBJECT, OF_FILES},
+	[OPT_COLUMN_TYPES] = {"column_types", TYPE_OBJECT, OF_FILES, NULL,
+						  "{\"price\": \"decimal(18,4)\"}"},
 	[OPT_ADOPT_FILES] = {"adopt_files", TYPE_BOOL, OF_FILES | PER_RUN, "false"},
 	[OPT_SLOT] = {"slot", TYPE_SLOT_NAME, OF_LOG},
 	[OPT_PUBLICATION] = {"publication", TYPE_FILLED_TEXT, OF_LOG},
@@ -93,6 +100,9 @@ static const OptionSpec specs[OPTION_COUNT] = {
 	[OPT_WINDOW_STOP] = {"window_stop", TYPE_TEXT, OF_SCHEDULE | STANDS_ALONE},
 	[OPT_WINDOW_DAYS] = {"window_days", TYPE_LIST, OF_SCHEDULE | STANDS_ALONE},
 	[OPT_OUTSIDE_WINDOW] = {"outside_window", TYPE_TEXT, OF_SCHEDULE | STANDS_ALONE},
+	[OPT_IF_EXISTS] = {"if_exists", TYPE_KEYWORD, OF_CALL, "error", "error, skip, update"},
+	[OPT_TRANSFORM_SEARCH_PATH] = {"transform_search_path", TYPE_TEXT, OF_CALL},
+	[OPT_TRANSFORM_TIMEZONE] = {"transform_timezone", TYPE_FILLED_TEXT, OF_CALL},
 };
 
 /* A NULL value resets the option. */
@@ -210,17 +220,35 @@ options_to_json(const Options *options, OptionScope scope)
 	initStringInfo(&json);
 	for (OptionId id = 0; id < OPTION_COUNT; id++)
 	{
-		if (!is_in_options_of(id, scope) || options->values[id] == NULL)
+		if ((scope != SCOPE_ALL && !is_in_options_of(id, scope)) || options->values[id] == NULL)
 			continue;
 		appendStringInfo(&json, "%s\"%s\": ", json.len > 0 ? ", " : "", specs[id].name);
 		if (specs[id].type == TYPE_ROW_COUNT || specs[id].type == TYPE_RETRY_COUNT ||
-			specs[id].type == TYPE_FRACTION || specs[id].type == TYPE_BYTE_COUNT ||
-			specs[id].type == TYPE_OBJECT || specs[id].type == TYPE_BOOL)
+			specs[id].type == TYPE_REJECTION_COUNT || specs[id].type == TYPE_FRACTION ||
+			specs[id].type == TYPE_BYTE_COUNT || specs[id].type == TYPE_OBJECT ||
+			specs[id].type == TYPE_BOOL)
 			appendStringInfoString(&json, options->values[id]);
 		else
 			escape_json(&json, options->values[id]);
 	}
 	return psprintf("{%s}", json.data);
+}
+
+/* Moves those that are only for this call to the result. */
+Options
+options_take_call(Options *options)
+{
+	Options call = {0};
+
+	for (OptionId id = 0; id < OPTION_COUNT; id++)
+	{
+		if (!option_has(id, OF_CALL))
+			continue;
+		call.values[id] = options->values[id];
+		options->values[id] = NULL;
+		options->given[id] = false;
+	}
+	return call;
 }
 
 /* The name of a changed option that voids the checkpoint, or NULL. */

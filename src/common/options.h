@@ -29,10 +29,15 @@ typedef enum OptionId
 	OPT_COLUMNS,
 	OPT_EXCLUDE_COLUMNS,
 	OPT_WHERE,
+	OPT_MASK,
 	OPT_WRITE_MODE,
 	OPT_SOURCE_TAG,
 	OPT_RETRIES,
 	OPT_TIMEOUT,
+	OPT_ON_ERROR,
+	OPT_MAX_REJECTED,
+	OPT_VERIFY_SCHEDULE,
+	OPT_VERIFY_REPAIR,
 	OPT_DELETES,
 	OPT_DELETE_INTERVAL,
 	OPT_MAX_DELETE_FRACTION,
@@ -72,6 +77,9 @@ typedef enum OptionId
 	OPT_WINDOW_STOP,
 	OPT_WINDOW_DAYS,
 	OPT_OUTSIDE_WINDOW,
+	OPT_IF_EXISTS,
+	OPT_TRANSFORM_SEARCH_PATH,
+	OPT_TRANSFORM_TIMEZONE,
 	OPTION_COUNT
 } OptionId;
 
@@ -85,7 +93,8 @@ typedef enum OptionId
 #define OF_FILES 0x40		 /* refused for a table */
 #define OF_DYNAMIC 0x80		 /* for a dynamic table only */
 #define ALSO_DYNAMIC 0x100
-#define OF_LOG 0x200 /* for mode log only */
+#define OF_LOG 0x200  /* for mode log only */
+#define OF_CALL 0x400 /* says how to define a stream, and is not stored with it */
 
 typedef struct Options
 
@@ -98,12 +107,14 @@ typedef enum OptionScope
 {
 	SCOPE_STREAM,
 	SCOPE_ONE_RUN,
-	SCOPE_SCHEDULE
+	SCOPE_SCHEDULE,
+	SCOPE_ALL /* for options_to_json */
 } OptionScope;
 
 extern void options_set(Options *options, OptionId id, const char *value);
 extern void options_apply(Options *options, const char *json, OptionScope scope);
 extern char *options_to_json(const Options *options, OptionScope scope);
+extern Options options_take_call(Options *options);
 extern bool options_any_given(const Options *options, OptionScope scope);
 extern bool options_stand_alone(const Options *options);
 extern const char *options_changed_reading(const Options *before, const Options *after);

@@ -14,6 +14,7 @@
 #define MAX_VALUE_BYTES 65536
 #define MAX_STREAM_NAME_BYTES 255
 #define MAX_RETRIES 1000
+#define MAX_REJECTIONS 100000
 #define MAX_WORKERS 64
 #define SHORTEST_REDISCOVERY_MS (INT64CONST(1000) * SECS_PER_MINUTE)
 #define LONGEST_REDISCOVERY_MS (INT64CONST(1000) * SECS_PER_HOUR * 8760)
@@ -159,7 +160,7 @@ check_object(const OptionSpec *spec, const char *value)
 {
 	if (trim_spaces(value)[0] != '{')
 		report_invalid(spec->name, value,
-					   "Give a JSON object, as in {\"price\": \"decimal(18,4)\"}.");
+					   psprintf("Give a JSON object, as in %s.", spec->keywords));
 	return value_to_text(value_from_text(value, JSONBOID), JSONBOID);
 }
 
@@ -335,6 +336,8 @@ option_check_value(const OptionSpec *spec, const char *value)
 			return check_object(spec, value);
 		case TYPE_RETRY_COUNT:
 			return check_small_count(spec, value, 0, MAX_RETRIES);
+		case TYPE_REJECTION_COUNT:
+			return check_small_count(spec, value, 0, MAX_REJECTIONS);
 		case TYPE_WORKER_COUNT:
 			return option_find_keyword(spec, value)
 					   ? option_find_keyword(spec, value)

@@ -18,8 +18,9 @@ typedef enum OptionType
 	TYPE_ROW_COUNT,
 	TYPE_BYTE_COUNT,
 	TYPE_DELIMITER,
-	TYPE_OBJECT,
+	TYPE_OBJECT, /* whose keywords are an example */
 	TYPE_RETRY_COUNT,
+	TYPE_REJECTION_COUNT,
 	TYPE_WORKER_COUNT, /* or one of the keywords */
 	TYPE_FRACTION,
 	TYPE_DURATION, /* or one of the keywords */

@@ -60,6 +60,8 @@ exclusion_by_stream(const SchemaObject *object, const Counterpart *counterpart)
 		return psprintf("stream \"%s\" does not copy it as it is", stream_name(stream));
 	if (counterpart->is_reshaped && !fits_any_rows(object))
 		return psprintf("stream \"%s\" reshapes the rows", stream_name(stream));
+	if (object->is_broken_by_mask)
+		return psprintf("stream \"%s\" masks a column that it is about", stream_name(stream));
 	if (is_unique(object) && marks_deleted_rows(counterpart) &&
 		!object_is_key_on(object, stream->key_columns))
 		return psprintf("stream \"%s\" keeps deleted rows, whose values may come again",
@@ -215,6 +217,9 @@ exclude_originals(Mirror *mirror)
 	foreach_ptr (SchemaObject, object, mirror->originals->objects)
 	{
 		CHECK_FOR_INTERRUPTS();
+		mask_original(object);
+		object->is_broken_by_mask =
+			counterpart_of(object) != NULL && !fits_any_rows(object) && mask_breaks(object);
 		object->exclusion = why_left_out(mirror, object);
 		object->is_left_out = object->exclusion != NULL;
 		object->exclusion =

@@ -124,6 +124,10 @@ extern bool is_table_of_stream(const SchemaObject *object, const Stream *stream)
 /* In exclusions.c. */
 extern void exclude_originals(Mirror *mirror);
 
+/* In masks.c. */
+extern void mask_original(SchemaObject *original);
+extern bool mask_breaks(const SchemaObject *original);
+
 /* In naming.c. */
 extern void choose_schemas(Mirror *mirror);
 extern TableName name_by_template(const Mirror *mirror, const char *schema, const char *name);

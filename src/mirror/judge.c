@@ -310,7 +310,7 @@ judge(Mirror *mirror, SchemaObject *original)
 		copy->entry->alike = digest_of_pair(original);
 	}
 	original->verdict.is_equal =
-		copy != NULL &&
+		copy != NULL && !original->is_broken_by_mask &&
 		(original->is_passive ||
 		 (original->kind == KIND_COLUMN && (counterpart == NULL || counterpart->is_reshaped)) ||
 		 definitions_are_equal(original));

@@ -23,6 +23,7 @@ typedef struct Counterpart
 	bool is_reshaped; /* its rows are not the source's, so that they may break its constraints */
 	bool selects_columns;
 	List *columns; /* then the names of those that it passes on as they are */
+	List *masked;  /* its SourceColumns that have a mask */
 } Counterpart;
 
 typedef struct MirrorRequest MirrorRequest;

@@ -136,6 +136,7 @@ struct SchemaObject
 	char *source_type;				 /* of a column */
 	struct Counterpart *counterpart; /* of a table that a stream copies, or a partition of one */
 	const char *exclusion;			 /* why it has no place here; or NULL */
+	bool is_broken_by_mask;			 /* so that even an equal copy must go */
 	bool is_left_out;				 /* then by the streams */
 	bool is_passive;				 /* others may need it, but it is not ours to compare */
 	int steps;						 /* that have made or changed its copy */

@@ -33,8 +33,10 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "catalog/dependencies.h"
 #include "catalog/locks.h"
 #include "catalog/ranges.h"
+#include "catalog/rejections.h"
 #include "catalog/schedules.h"
 #include "common/pause.h"
 #include "common/settings.h"
@@ -45,6 +47,7 @@
 #include "run/helpers.h"
 #include "run/joint.h"
 #include "run/members.h"
+#include "run/quarantine.h"
 #include "run/quiet.h"
 #include "run/schema.h"
 
@@ -115,8 +118,10 @@ run_save_checkpoint(Attempt *attempt)
 void
 run_succeed(Run *run)
 {
-	if (run->record->result == NULL)
-		run->record->result = run_keep_text(run, run_record_succeed(run->record, run->has_read));
+	if (run->record->result != NULL)
+		return;
+	quarantine_report(run);
+	run->record->result = run_keep_text(run, run_record_succeed(run->record, run->has_read));
 }
 
 /* A helper has only its range. */
@@ -159,6 +164,8 @@ save_and_commit(const Chunk *chunk)
 	commit(run, chunk->must_be_durable);
 	if (chunk->is_progress)
 		run->faults = 0;
+	if (chunk->is_progress && run->joint == NULL && (chunk->pass != NULL || !run->sifts_pass))
+		run->sifting = SIFT_NOTHING;
 	if (run->round != NULL && GetCurrentTimestamp() >= run->round->copy_state_ends_at)
 		round_forget_copy_state(run->round);
 }
@@ -182,6 +189,7 @@ try_step(void (*work)(Chunk *), Chunk *chunk)
 	ErrorData *error;
 
 	attempt->focus = (RowFocus){0};
+	attempt->may_sift = false;
 	if (is_in_kept_batch(attempt->run))
 	{
 		work_as_owner(&(Step){work, chunk});
@@ -226,8 +234,11 @@ open_step(Chunk *chunk)
 		chunk->next = request->update_definition(attempt);
 	if (chunk->next == NEXT_CHUNK && attempt->run->assignment == NULL && recover_position(attempt))
 		chunk->next = NEXT_ATTEMPT;
-	if (chunk->next == NEXT_CHUNK)
-		chunk->next = capture_of(attempt->stream)->open(attempt);
+	if (chunk->next != NEXT_CHUNK)
+		return;
+	attempt->has_rejections =
+		destination_of(attempt->stream)->compares_rows && rejections_count(attempt->stream) > 0;
+	chunk->next = capture_of(attempt->stream)->open(attempt);
 }
 
 static void
@@ -238,6 +249,8 @@ write_chunk(void *argument)
 	capture_of(chunk->attempt->stream)->next_chunk(chunk);
 	if (chunk->destination != NULL)
 		chunk_finish_writing(chunk);
+	if (chunk->pass != NULL && chunk->is_last && chunk->range == NULL)
+		quarantine_end_pass(chunk);
 	chunk->counts.chunks |= chunk->counts.read > 0;
 }
 
@@ -392,6 +405,22 @@ wait_for_table(Attempt *attempt)
 	schedule_next_rediscovery(stream);
 }
 
+/* A joint decides for its members. Those in a cycle of foreign keys get one if they fail. */
+static bool
+sifts_rows_next(const Attempt *attempt, const ErrorData *error)
+{
+	Run *run = attempt->run;
+
+	if (run->joint != NULL || !attempt->may_sift ||
+		(run->assignment != NULL && error_is_conflict(error)))
+		return false;
+	if (error->sqlerrcode == ERRCODE_FOREIGN_KEY_VIOLATION && round_is_of_group(run->round) &&
+		stream_is_in_cycle(run->stream))
+		return false;
+	run->sifts_pass = attempt->checkpoint->pass != NULL;
+	return quarantine_escalate(run, error);
+}
+
 /* Returns NEXT_FAILURE for an error that is worth another attempt after a pause. */
 static Next
 deal_with_error(Attempt *attempt, ErrorData *error)
@@ -401,14 +430,17 @@ deal_with_error(Attempt *attempt, ErrorData *error)
 	Next next;
 
 	/* Its leader takes the range over, and meets the same error. */
-	if (run->assignment != NULL)
+	if (run->assignment != NULL && !sifts_rows_next(attempt, error))
 		ReThrowError(error);
+	if (run->assignment != NULL)
+		return NEXT_ATTEMPT;
 
 	if (run->conflict_hint != NULL && (error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION ||
 									   error->sqlerrcode == ERRCODE_EXCLUSION_VIOLATION))
 		error->hint = run->conflict_hint;
 	next = capture->work_around ? capture->work_around(attempt, error) : NEXT_FAILURE;
-	if (next == NEXT_FAILURE && run->joint == NULL && schema_mend(run->round, run->stream, error))
+	if (next == NEXT_FAILURE && run->joint == NULL &&
+		(schema_mend(run->round, run->stream, error) || sifts_rows_next(attempt, error)))
 		return NEXT_ATTEMPT;
 	if (error_is(error, ERROR_MISSING_TABLE) && stream_waits_for_table(run->stream) &&
 		!run->request->mode.is_backfill)
@@ -477,11 +509,13 @@ report_summary(const Stream *stream, const RunRecord *record, bool is_at_limit)
 	const RunCounts *counts = &record->counts;
 
 	ereport(
-		NOTICE,
-		(errmsg("stream \"%s\": %lld read, %lld inserted, %lld updated, %lld unchanged%s",
+		stream_notice_level(stream),
+		(errmsg("stream \"%s\": %lld read, %lld inserted, %lld updated, %lld unchanged%s%s",
 				stream_name(stream), (long long) counts->read, (long long) counts->inserted,
 				(long long) counts->updated, (long long) record->unchanged,
-				counts->deleted > 0 ? psprintf(", " INT64_FORMAT " deleted", counts->deleted) : ""),
+				counts->deleted > 0 ? psprintf(", " INT64_FORMAT " deleted", counts->deleted) : "",
+				counts->rejected > 0 ? psprintf(", " INT64_FORMAT " rejected", counts->rejected)
+									 : ""),
 		 is_at_limit
 			 ? errdetail("The run stopped at max_run_rows. The next one goes on from there.")
 			 : 0));
@@ -494,6 +528,7 @@ use_stream(Run *run, const Stream *stored)
 	Stream *stream = palloc(sizeof(Stream));
 
 	*stream = *stored;
+	stream->is_one_of_many = run->request->is_one_of_many;
 	if (!run->request->mode.is_backfill && strcmp(run->request->options, "{}") != 0)
 		options_apply(&stream->options, run->request->options, SCOPE_ONE_RUN);
 	run->stream = stream;
@@ -752,7 +787,8 @@ run_end(Run *run)
 	*run->record = (RunRecord){0};
 }
 
-/* For a helper, while its leader holds the stream's lock.  It makes one attempt. */
+/* For a helper, while its leader holds the stream's lock.  It makes another attempt only to sift
+ * rows. */
 void
 run_help(const Stream *stream, const RunHost *host, const char *assignment)
 {
@@ -768,6 +804,7 @@ run_help(const Stream *stream, const RunHost *host, const char *assignment)
 					PGC_S_SESSION);
 	run_prepare(&run, stream, &request, &record);
 	run.assignment = work;
+	run.sifting = (Sifting) document_number(work, "sifting");
 	run.memory = CurrentMemoryContext;
 	host->announce(stream);
 	stream_context_push(&callback, stream_name(stream));

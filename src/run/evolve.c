@@ -146,7 +146,7 @@ definition_reshapes_rows(const Stream *stream)
 	const bool *given = stream->options.given;
 
 	return given[OPT_QUERY] || given[OPT_COLUMNS] || given[OPT_EXCLUDE_COLUMNS] ||
-		   given[OPT_TRANSFORM];
+		   given[OPT_TRANSFORM] || given[OPT_MASK];
 }
 
 /* Act on any changes as the stream's policy says.  Returns whether that has changed the stream. */

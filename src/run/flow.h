@@ -14,6 +14,18 @@ struct Gate
 	Sink *(*open)(Gate *gate, ScanRequest *request, Sink *next, RowFocus *focus);
 };
 
+/* Stands in for a sink where rows are sifted, since each try needs one of its own. It has their
+ * counts. */
+typedef struct SinkMaker SinkMaker;
+
+struct SinkMaker
+{
+	Sink totals;
+	Sink *(*open)(SinkMaker *maker);
+	bool needs_all_rows; /* of a chunk in one sink */
+	Quarantine *quarantine;
+};
+
 typedef struct Flow
 {
 	Scan *scan;
@@ -33,11 +45,16 @@ struct FlowRequest
 	Sink *sink;
 	RowFocus *focus;
 	bool skips_transform;
+	SinkMaker *maker;	 /* in place of the sink; or NULL */
+	bool skips_bad_rows; /* that cannot be converted or transformed */
 };
 
 extern Flow *flow_open(const FlowRequest *request);
 extern bool flow_move_batch(Flow *flow);
 extern Flow *flow_move_all(const FlowRequest *request);
+/* In sifter.c. It takes over the transform, and changes the request for the rows that it needs. */
+extern Sink *sifter_open(const FlowRequest *request, ScanRequest *scan, int64 *rows_made);
+
 extern SourceColumn *computed_column(const char *name, Oid type, char *expression);
 extern void request_add_columns(ScanRequest *request, const List *columns);
 

@@ -21,6 +21,7 @@
 #include "utils/timestamp.h"
 
 #include "catalog/checkpoints.h"
+#include "catalog/rejections.h"
 #include "common/namemap.h"
 #include "common/pause.h"
 #include "run/continuous.h"
@@ -28,6 +29,7 @@
 #include "run/failure.h"
 #include "run/joint.h"
 #include "run/members.h"
+#include "run/quarantine.h"
 #include "run/quiet.h"
 #include "run/schema.h"
 
@@ -187,6 +189,14 @@ save_steps(Joint *joint, Company *company)
 			joining = lappend(joining, member);
 		else if (!member->is_in_step && member->standing.is_in_step)
 			leaving = lappend(leaving, member);
+
+	/* Their rows may refer to rejected ones. */
+	if (joining != NIL && rejections_count(joint->round->head->stream) > 0)
+	{
+		foreach_ptr (Member, member, joining)
+			member->is_in_step = false;
+		joining = NIL;
+	}
 	if (joining != NIL)
 		destination_of(company->stream)
 			->check_references(&company->together, members_streams(joining));
@@ -221,7 +231,9 @@ write_batch(void *argument)
 
 	if (joint->methods->begin != NULL)
 		joint->methods->begin(joint);
-	if (company != NULL)
+	if (company != NULL && joint->round->puts_off_nothing)
+		write_members(joint);
+	else if (company != NULL)
 		destination_of(company->stream)->write_together(&company->together, write_members, joint);
 	joint->methods->save(joint);
 	if (joint->methods->keeps_attempts)
@@ -247,9 +259,10 @@ commit_batch(Joint *joint)
 	round->head->faults = 0;
 	if (round->is_second_try)
 		((Session *) joint)->company = NULL;
-	round->is_second_try = false;
+	round->is_second_try = round->puts_off_nothing = false;
 	foreach_ptr (Member, member, joint->members)
 	{
+		member->run.sifting = SIFT_NOTHING;
 		member->standing.is_in_step = member->is_in_step;
 		member->has_uncommitted_record = member->has_work = false;
 		member->is_done |= joint->fresh_as_of != 0;
@@ -399,6 +412,25 @@ open_joint(Round *round, const List *members, bool is_endless)
 	return joint;
 }
 
+/* Beginning again is dear, so all members look for rows that fail by themselves. culprit may be
+ * NULL. */
+static bool
+sift_rows_next(Round *round, const List *members, const Member *culprit, const ErrorData *error)
+{
+	bool has_escalated = false;
+
+	foreach_ptr (Member, member, members)
+		if (!member->is_out && (culprit == NULL || member == culprit))
+			has_escalated |= quarantine_escalate(&member->run, error);
+	foreach_ptr (Member, member, has_escalated ? members : NIL)
+	{
+		round->puts_off_nothing |= member->run.sifting == SIFT_CONFLICTS;
+		if (stream_quarantines(member_stream(member)))
+			member->run.sifting = Max(member->run.sifting, SIFT_OWN_FAULTS);
+	}
+	return has_escalated;
+}
+
 /* Returns whether the joint is to begin again. */
 static bool
 deal_with_error(Round *round, const List *members, Member *culprit, ErrorData *error)
@@ -422,6 +454,9 @@ deal_with_error(Round *round, const List *members, Member *culprit, ErrorData *e
 	round->is_second_try = false;
 	if (schema_mend(round, culprit ? member_stream(culprit) : round->head->stream, error))
 		return true;
+	if ((is_consistent || !follows_log) && sift_rows_next(round, members, culprit, error))
+		return true;
+	round->puts_off_nothing = false;
 	if (is_consistent || !follows_log || error_is(error, ERROR_LOGIN_REFUSED))
 	{
 		if (culprit != NULL && is_consistent)

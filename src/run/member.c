@@ -21,7 +21,8 @@
 #include "source/state.h"
 
 static const OptionId hiding_options[] = {OPT_QUERY,		   OPT_TRANSFORM, OPT_COLUMNS,
-										  OPT_EXCLUDE_COLUMNS, OPT_WHERE,	  OPT_ROW_SECURITY};
+										  OPT_EXCLUDE_COLUMNS, OPT_WHERE,	  OPT_MASK,
+										  OPT_ROW_SECURITY};
 
 static List *
 schedule_members(const Stream *member)
@@ -58,7 +59,8 @@ member_settings(const Stream *member)
 				document_text_member("transform_timezone", member->transform->time_zone)));
 	if (member->excluded_columns != NIL)
 		members = list_concat(
-			members, list_make2(document_texts_member("excluded_columns", member->excluded_columns),
+			members, list_make3(document_texts_member("excluded_columns", member->excluded_columns),
+								document_text_member("masked_by", stream_option(member, OPT_MASK)),
 								document_text_member("excluded_by",
 													 stream_option(member, OPT_EXCLUDE_COLUMNS))));
 	return members ? document_object(members) : NULL;
@@ -146,13 +148,16 @@ bool
 member_take_exclusions(Stream *member, const char *settings)
 {
 	Document *document = document_parse(settings);
+	List *exclusions = document_texts(document, "excluded_columns");
 
-	if (document_text(document, "excluded_by") == NULL ||
-		!same_text(document_text(document, "excluded_by"),
+	if (!same_text(document_text(document, "excluded_by"),
 				   stream_option(member, OPT_EXCLUDE_COLUMNS)))
-		return false;
-	member->excluded_columns = document_texts(document, "excluded_columns");
-	return true;
+		exclusions = selection_forget(exclusions, false);
+	if (!same_text(document_text(document, "masked_by"), stream_option(member, OPT_MASK)))
+		exclusions = selection_forget(exclusions, true);
+	if (exclusions != NIL)
+		member->excluded_columns = exclusions;
+	return exclusions != NIL;
 }
 
 /* Once it is stored. */

@@ -99,6 +99,17 @@ member_begin_record(Member *member)
 	member->changes_at_turn = member->changes_at_tick = 0;
 }
 
+static void
+add_to_totals(RunRecord *totals, const RunRecord *record)
+{
+	totals->counts.read += record->counts.read;
+	totals->counts.inserted += record->counts.inserted;
+	totals->counts.updated += record->counts.updated;
+	totals->counts.deleted += record->counts.deleted;
+	totals->counts.rejected += record->counts.rejected;
+	totals->unchanged += record->unchanged;
+}
+
 /* For one that has succeeded. */
 void
 member_end_record(Member *member)
@@ -107,6 +118,7 @@ member_end_record(Member *member)
 	Round *round = member->round;
 
 	run_succeed(run);
+	add_to_totals(&round->totals, run->record);
 	if (run->has_read)
 		report_summary(run->stream, run->record,
 					   run->ending == NEXT_RUN && run_rows_left(run) <= 0);

@@ -9,6 +9,7 @@
 #ifndef INCSYNC_RUN_METHODS_H
 #define INCSYNC_RUN_METHODS_H
 
+#include "run/suspects.h"
 #include "storage/lockdefs.h"
 
 #include "catalog/streams.h"
@@ -23,7 +24,9 @@ typedef struct ColumnChange ColumnChange;
 typedef struct Destination Destination;
 typedef struct FlowRequest FlowRequest;
 typedef struct Joint Joint;
+typedef struct Quarantine Quarantine;
 typedef struct Quiet Quiet;
+typedef struct Run Run;
 typedef struct Survey Survey;
 
 /* What the driver is to do once it has saved a step. */
@@ -141,9 +144,18 @@ typedef struct CompareRequest
 	bool skips_missing; /* and different */
 	bool skips_extra;
 	const char *left_out; /* SQL for source rows that count as neither missing nor different */
+	const char *rejected; /* the same, for those in the quarantine */
+	Suspects *suspects;	  /* NULL if every difference counts */
 	bool repairs;		  /* missing and different rows */
 	bool removes_extra;
 } CompareRequest;
+
+/* An output whose stored values are to get the mask of its origin. */
+typedef struct Remasking
+{
+	const char *name;
+	const SourceColumn *origin;
+} Remasking;
 
 /* The result of incsync_verify. */
 typedef struct Verification
@@ -155,6 +167,7 @@ typedef struct Verification
 	int64 different;
 	int64 repaired;
 	List *sample_keys;
+	int64 rejected; /* of the missing ones */
 } Verification;
 
 /* What a destination's table is to the streams that are being written. */
@@ -212,6 +225,9 @@ typedef struct DestinationMethods
 	 */
 	void (*resolve)(Stream *stream, StreamPlan *plan);
 	void (*complete)(Stream *stream, StreamPlan *plan);
+
+	/* For a definition that is stored with another mask. Takes a list of Remasking. */
+	void (*mask_stored)(const StreamPlan *plan, const List *changes);
 
 	/* Follows a change of the source's columns, or else says what comes of ignoring it. */
 	Warning *(*change_column)(const StreamPlan *plan, const ColumnChange *change, bool follows);
@@ -282,6 +298,9 @@ typedef struct DestinationMethods
 	/* Whether the error is of a constraint among its own rows, which a chunk that writes_at_once
 	 * may meet. */
 	bool (*rows_depend_on_each_other)(const Stream *stream, const ErrorData *error);
+
+	/* Raises the errors of the rows so far that would otherwise wait for the commit. */
+	void (*check_rows)(const Destination *destination, const Run *run);
 
 	/* The sink for a capture that delivers events. */
 	EventSink *(*open_events)(Destination *destination, Chunk *chunk);

@@ -6,10 +6,12 @@
 
 #include "catalog/pg_class.h"
 
+#include "catalog/secrets.h"
 #include "run/methods.h"
 #include "run/plan.h"
 #include "source/definitions.h"
 #include "source/describe.h"
+#include "source/mask.h"
 #include "source/query.h"
 #include "source/selection.h"
 #include "source/state.h"
@@ -82,6 +84,14 @@ children_copied_elsewhere(const StreamPlan *plan)
 	return names;
 }
 
+TableName
+plan_table_name(const StreamPlan *plan)
+{
+	const char *name = OidIsValid(plan->table->oid) ? plan->table->sql_name : NULL;
+
+	return name ? *(TableName *) linitial(table_name_spellings(name)) : (TableName){0};
+}
+
 void
 plan_describe_source(StreamPlan *plan)
 {
@@ -91,8 +101,14 @@ plan_describe_source(StreamPlan *plan)
 			? describe_query(plan)
 			: source_table_describe(plan->reader, stream_option(stream, OPT_SOURCE_TABLE),
 									children_copied_elsewhere(plan));
+	TableName name;
 
-	plan->table = plan->output = source_select(plan->reader, whole, &stream->options);
+	plan->table = source_select(plan->reader, whole, &stream->options);
+	plan->secret = stream_secret(stream);
+	name = plan_table_name(plan);
+	mask_columns(plan->reader, plan->table, &name,
+				 mask_rules_parse(stream_option(stream, OPT_MASK), plan->secret));
+	plan->output = masked_table(plan->table);
 	selection_require_exclusions_hold(plan->table, stream->excluded_columns);
 
 	/* What SQL computes, such as a day, should be what the source's users see. */
@@ -142,13 +158,14 @@ plan_analyze_transform(StreamPlan *plan)
 			source_table_over(reader_open(NULL, false), plan->transform->relations)->relations;
 }
 
-/* The source's column whose values an output has, or NULL. */
+/* The source's column whose values an output has, but for any mask; or NULL. */
 SourceColumn *
 plan_origin(const StreamPlan *plan, const char *output_name)
 {
 	SourceColumn *output = source_column_find(plan->output, output_name);
 
-	return output != NULL && plan->transform != NULL ? output->origin : output;
+	return output != NULL && (plan->transform != NULL || output->origin != NULL) ? output->origin
+																				 : output;
 }
 
 /* What must be read to write rows of that shape. */
@@ -202,6 +219,7 @@ plan_choose_cursor(StreamPlan *plan)
 	List *ordered;
 
 	plan->cursor = plan_create_cursor(plan);
+	require_unmasked(plan->cursor->column, "the cursor", "The checkpoint has its values.");
 
 	if (cursor_has_values(plan->cursor))
 		plan->setter = cursor_find_setter(plan->cursor);

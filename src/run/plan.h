@@ -31,6 +31,7 @@ typedef struct StreamPlan
 {
 	const Stream *stream;
 	Reader *reader;
+	const char *secret; /* of option mask, or NULL */
 	SourceTable *table;
 	Transform *transform; /* may be NULL */
 	SourceTable *output;  /* the columns and keys that reach the destination */
@@ -39,6 +40,7 @@ typedef struct StreamPlan
 	CursorSetter setter;
 	Provenance provenance;
 	KnownDestination *known_destination;
+	bool skips_bad_rows; /* in comparisons, since the stream rejects those */
 } StreamPlan;
 
 /* plan_open takes these four steps; a check takes them one by one. */
@@ -49,6 +51,9 @@ extern void plan_choose_cursor(StreamPlan *plan);
 extern StreamPlan *plan_open(const Stream *stream);
 extern StreamPlan *plan_open_for_pass(const Stream *stream);
 extern void plan_close(StreamPlan *plan);
+
+/* By which the rules of a mask find the table. */
+extern TableName plan_table_name(const StreamPlan *plan);
 
 extern Cursor *plan_create_cursor(const StreamPlan *plan);
 extern List *plan_source_key(const StreamPlan *plan);

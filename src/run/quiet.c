@@ -349,8 +349,9 @@ quiet_draft(const Attempt *attempt)
 	if (member->survey == NULL || member->source_version == NULL ||
 		member->destination_version == NULL || !member_can_be_quiet(member) ||
 		!is_worth_a_note(member, was_busy) || list_length(run->record->warnings) > 0 ||
-		checkpoint->deletes_pending || checkpoint->overwriting || run->has_disturbed_itself ||
-		depends_on_more_than_table(attempt->plan) ||
+		checkpoint->deletes_pending || checkpoint->overwriting ||
+		(attempt->has_rejections && !capture_of(run->stream)->delivers_events) ||
+		run->has_disturbed_itself || depends_on_more_than_table(attempt->plan) ||
 		!capture_of(run->stream)->describe_quiet(attempt, &quiet))
 		return;
 

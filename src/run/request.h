@@ -41,8 +41,9 @@ typedef struct RunRequest
 	bool only_lasting; /* those that cannot run in its transaction */
 
 	/* Set by the round. */
-	bool is_impatient; /* others wait for it, so that it does not wait long for a lock */
-	bool leaves_log;   /* after a copy, to a joint */
+	bool is_impatient;	 /* others wait for it, so that it does not wait long for a lock */
+	bool is_one_of_many; /* as in Stream */
+	bool leaves_log;	 /* after a copy, to a joint */
 } RunRequest;
 
 /* How one run of a round has ended.  It is copied between processes. */

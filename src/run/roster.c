@@ -136,6 +136,7 @@ take_locks(Round *round, const List *members)
 		member->is_locked = is_locked && round->request->host != NULL;
 		if (is_locked && stream != NULL)
 		{
+			member->request.is_one_of_many = list_length(members) > FEW_MEMBERS;
 			run_prepare(&member->run, stream, &member->request, &member->record);
 			member->run.round = round;
 			member->run.member = member;

@@ -534,6 +534,8 @@ run_group(Round *round)
 		ereport(LOG, (errcode(error->sqlerrcode),
 					  errmsg("incsync stream \"%s\" failed: %s", stream_name(own->stream),
 							 error_summary(error))));
+	if (round->members != NIL && ((Member *) linitial(round->members))->request.is_one_of_many)
+		report_summary(own->stream, &round->totals, false);
 	run_record_add(own->record, &(RunCounts){0});
 	if (error != NULL)
 		run_record_fail(own->record, "failed", error->sqlerrcode, error_summary(error));

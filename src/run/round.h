@@ -60,6 +60,8 @@ struct Round
 	List *members; /* parents first */
 	bool is_continuous;
 	bool is_second_try;		 /* of a joint's batch, as in Together */
+	bool puts_off_nothing;	 /* in that batch, so that a sieve sees what each row does to the
+								constraints */
 	int mendings;			 /* see run/schema.c */
 	bool hands_off_copies;	 /* to the scheduler, as jobs of their own */
 	TimestampTz fresh_as_of; /* when the last survey began that has found members done */
@@ -73,8 +75,9 @@ struct Round
 	/* For run/continuous.c. */
 	struct Watch *watch;
 
-	List *reports; /* of RunReport, unless it is scheduled */
-	char *result;  /* for a stream by itself, as in RunRecord */
+	RunRecord totals; /* of the members that have succeeded */
+	List *reports;	  /* of RunReport, unless it is scheduled */
+	char *result;	  /* for a stream by itself, as in RunRecord */
 };
 
 static inline const Stream *

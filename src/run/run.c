@@ -5,6 +5,7 @@
 
 #include "storage/proc.h"
 
+#include "run/quarantine.h"
 #include "run/round.h"
 #include "run/run.h"
 
@@ -20,7 +21,7 @@ run_report(Run *run, const Warning *warning)
 	context = MemoryContextSwitchTo(run->memory);
 	run->record->warnings = lappend(run->record->warnings, pstrdup(warning->message));
 	MemoryContextSwitchTo(context);
-	ereport(warning->is_routine ? NOTICE : WARNING,
+	ereport(warning->is_routine ? stream_notice_level(run->stream) : WARNING,
 			(errmsg("stream \"%s\": %s", stream_name(run->stream), warning->message),
 			 warning->hint ? errhint("%s", warning->hint) : 0));
 }
@@ -84,7 +85,9 @@ run_start_helpers(const Run *run, int count, List *assignment)
 	run->request->host->start_helpers(
 		run->stream, count,
 		document_object(
-			list_concat(list_make3(document_text_member("run_id", int_to_text(run->record->id)),
+			list_concat(list_make4(document_text_member(
+									   "sifting", int_to_text(Min(run->sifting, SIFT_OWN_FAULTS))),
+								   document_text_member("run_id", int_to_text(run->record->id)),
 								   document_text_member("options", run->request->options),
 								   document_text_member("lock_timeout", int_to_text(LockTimeout))),
 						assignment)));
@@ -113,7 +116,9 @@ chunk_move_rows(Chunk *chunk, Sink *sink)
 	flow = flow_open(&chunk->rows);
 	while (flow_move_batch(flow))
 		chunk_note_batch(chunk, flow->rows_read);
-	chunk->counts = (RunCounts){flow->rows_read, sink->inserted, sink->updated};
+	chunk->counts =
+		(RunCounts){flow->rows_read, sink->inserted, sink->updated,
+					.rejected = chunk->rows.maker ? chunk->rows.maker->quarantine->rejected : 0};
 	chunk->position = scan_position(flow->scan);
 	chunk->is_last = scan_reached_end(flow->scan);
 }

@@ -11,8 +11,16 @@
 #include "run/progress.h"
 #include "run/request.h"
 
+/* Which rows a chunk takes out that fail: see run/quarantine.c. */
+typedef enum Sifting
+{
+	SIFT_NOTHING,
+	SIFT_OWN_FAULTS,
+	SIFT_CONFLICTS /* with other rows too */
+} Sifting;
+
 /* Of one stream, from the start of its record to the end. */
-typedef struct Run
+struct Run
 {
 	const Stream *stream; /* with the options of this run */
 	const RunRequest *request;
@@ -24,6 +32,8 @@ typedef struct Run
 	bool has_held_back;		   /* rows without a key, for the rows that they refer to */
 	char *conflict_hint;	   /* for a unique violation that ends it; or NULL */
 	bool must_overwrite;	   /* until the checkpoint says so */
+	Sifting sifting;		   /* until the next progress */
+	bool sifts_pass;		   /* so that the events before a copy are no such progress */
 	int faults;				   /* since the last progress */
 	TimestampTz began_at;	   /* from which its timeout counts */
 	Attempt *attempt;		   /* that is open, or has failed; else NULL */
@@ -44,7 +54,7 @@ typedef struct Run
 	MemoryContext memory;		  /* NULL unless its record is open */
 	MemoryContext lasting_memory; /* of its round */
 	void *state; /* the capture's, in a context of its own: what earlier attempts have learnt */
-} Run;
+};
 
 /* From reading the catalog until an error or a change of the stream.  It owns the connections. */
 struct Attempt
@@ -55,6 +65,8 @@ struct Attempt
 	Checkpoint *checkpoint;			/* saved with each chunk */
 	SourceFacts *facts;				/* to be saved with the next, or NULL */
 	bool has_destinations_position; /* the catalog */
+	bool has_rejections;			/* its stream may have */
+	bool may_sift;					/* the rows of the step that it is in */
 	bool has_searched;				/* for deleted rows */
 	int64 source_rows;				/* as counted since the pass began, for deletes; else -1 */
 	bool is_closed;

@@ -82,8 +82,8 @@ describe_counterpart(Counterpart *counterpart)
 							   stream_option(stream, OPT_SOURCE_TAG) != NULL ||
 							   stream_option(stream, OPT_QUERY) != NULL ||
 							   !option_is(&stream->options, OPT_WRITE_MODE, "merge");
-	if (stream->transform == NULL && stream_option(stream, OPT_QUERY) == NULL &&
-		stream_option(stream, OPT_COLUMNS) == NULL &&
+	if (stream->transform == NULL && stream_option(stream, OPT_MASK) == NULL &&
+		stream_option(stream, OPT_QUERY) == NULL && stream_option(stream, OPT_COLUMNS) == NULL &&
 		stream_option(stream, OPT_EXCLUDE_COLUMNS) == NULL)
 		return;
 	plan = plan_connect(stream);
@@ -99,6 +99,9 @@ describe_counterpart(Counterpart *counterpart)
 		else
 			counterpart->is_reshaped = true;
 	}
+	foreach_ptr (SourceColumn, column, plan->table->columns)
+		if (column->mask != NULL)
+			counterpart->masked = lappend(counterpart->masked, column);
 	counterpart->selects_columns = counterpart->is_reshaped || plan->table->unselected != NIL;
 }
 
@@ -331,7 +334,7 @@ schema_require_seen(const StreamPlan *plan, const SourceColumn *column)
 		stream_option(stream, OPT_COLUMNS) != NULL ||
 		(plan->table->kind != RELKIND_RELATION && plan->table->kind != RELKIND_PARTITIONED_TABLE) ||
 		mirror_has_seen_column(stream, plan->table->oid, column->number, column->name,
-							   column->type_label))
+							   (column->origin ? column->origin : column)->type_label))
 		return;
 	ereport_domain(
 		ERROR, ERROR_SCHEMA_BEHIND,

@@ -17,6 +17,11 @@
 /* So that a continuous job that ends at once does not spin. */
 #define RESTART_CONTINUOUS_AFTER USECS_PER_SEC
 
+#define LOOK_AT_CONTINUOUS_AFTER (2 * USECS_PER_SEC)
+
+/* How long a stream may wait for a worker before those that read it are told. */
+#define STALE_AFTER USECS_PER_MINUTE
+
 static void
 parse_schedule(void *argument)
 {
@@ -235,6 +240,83 @@ find_parent_to_wait_for(const AgendaItem *item, TimestampTz now)
 	return NULL;
 }
 
+static void
+plan_verification(void *argument)
+{
+	AgendaItem *item = argument;
+	const StreamHealth *health = item->health;
+	const Timetable *timetable = timetable_in_zone_of(health->verify_schedule, item->timetable);
+	TimestampTz last = Max(health->verify_scheduled_at, health->verify_active_at);
+
+	if (timetable_is_continuous(timetable))
+		item->verify_due = last + RESTART_CONTINUOUS_AFTER;
+	else if (timetable_follows_upstream(timetable))
+		item->verify_due = health->fresh_as_of > last ? health->fresh_as_of : NEVER;
+	else
+		item->verify_due = timetable_next(timetable, health->verify_scheduled_at, last);
+}
+
+/* It keeps to the window of the stream's runs, which says when the source may be read. */
+static void
+find_verify_time(AgendaItem *item, TimestampTz now)
+{
+	const StreamHealth *health = item->health;
+
+	item->verify_due = NEVER;
+	if (health->verify_schedule == NULL || health->verify_scheduled_at == DT_NOBEGIN ||
+		health->table_missing)
+		return;
+
+	/* Only a row that was edited by hand has a bad one. */
+	if (!health->in_first_copy)
+		(void) catch_all_but_cancel(plan_verification, item);
+
+	/* A continuous job has no end that would bring a new plan. */
+	if (item->verify_due == NEVER && item->is_continuous)
+		item->verify_due = now + LOOK_AT_CONTINUOUS_AFTER;
+	if (item->verify_due != NEVER && item->timetable != NULL &&
+		timetable_is_closed(item->timetable, Max(item->verify_due, now)))
+		item->verify_due = timetable_next_open(item->timetable, Max(item->verify_due, now));
+}
+
+const char *
+agenda_staleness(const AgendaItem *item, TimestampTz now)
+{
+	const StreamHealth *health = item->health;
+
+	if (health->failures > 0 || item->was_cut_off)
+		return "is failing";
+	if (item->is_running || (item->is_in_round && item->head->is_running))
+		return NULL;
+	if (item->is_in_round && item->head->health->failures > 0)
+		return "is in a failing group";
+	if (health->is_paused || (health->is_held && health->schedule != NULL))
+		return health->is_paused ? "is paused" : "is held";
+	if (health->table_missing)
+		return "waits for its source table";
+	if (item->timetable == NULL)
+		return "has no schedule";
+	return item->due < now - STALE_AFTER ? "is overdue" : NULL;
+}
+
+/* One without a schedule is no news to another that has none. */
+static void
+find_stale_upstream(AgendaItem *item, TimestampTz now)
+{
+	foreach_ptr (const AgendaItem, feeder, item->node.feeders)
+	{
+		bool is_stale =
+			agenda_staleness(feeder, now) != NULL &&
+			(item->timetable != NULL || feeder->timetable != NULL || feeder->health->failures > 0);
+
+		if (item->stale_upstream == NULL)
+			item->stale_upstream = is_stale ? feeder : feeder->stale_upstream;
+	}
+	if (item->head->stale_upstream == NULL && item->stale_upstream != NULL &&
+		item->stale_upstream->head != item->head)
+		item->head->stale_upstream = item->stale_upstream;
+}
+
 /* NULL if it gives no cause to doubt that its group is consistent. */
 static char *
 find_inconsistency(const StreamHealth *health)
@@ -245,6 +327,8 @@ find_inconsistency(const StreamHealth *health)
 		return NULL;
 	if (health->keeps_deleted_rows)
 		return psprintf("stream \"%s\" keeps deleted rows", name);
+	if (health->rejected_rows > 0)
+		return psprintf("stream \"%s\" has rejected rows", name);
 	if (health->has_gaps)
 		return psprintf("stream \"%s\" may miss rows: see incsync_check_cursor", name);
 	if (health->in_first_copy)
@@ -323,6 +407,8 @@ agenda_load(TimestampTz now)
 			item->due = Max(item->due, item->head->health->retry_at);
 		if (!item->is_continuous && !(item->is_in_round && item->health->is_consistent))
 			item->waits_for = find_parent_to_wait_for(item, now);
+		find_verify_time(item, now);
+		find_stale_upstream(item, now);
 	}
 	return items;
 }

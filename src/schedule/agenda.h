@@ -25,6 +25,11 @@ typedef struct AgendaItem
 	bool is_in_round;		 /* it runs in its group's, and is no job of its own */
 	bool is_continuous;		 /* at this time */
 
+	TimestampTz verify_due; /* like due, for option verify_schedule */
+
+	/* The first stream that feeds it, also through others, and is not being kept fresh; or NULL. */
+	const struct AgendaItem *stale_upstream;
+
 	/* Of a head. */
 	bool has_copied_member;
 	char *inconsistency; /* why option consistent does not hold now; or NULL */
@@ -38,5 +43,8 @@ agenda_is_due(const AgendaItem *item, TimestampTz now)
 
 extern List *agenda_load(TimestampTz now);
 extern List *agenda_of_round(const List *agenda, int32 head_id, TimestampTz now);
+
+/* What keeps it from being fresh, to follow its name; or NULL. */
+extern const char *agenda_staleness(const AgendaItem *item, TimestampTz now);
 
 #endif

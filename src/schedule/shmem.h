@@ -31,8 +31,10 @@ typedef struct Job
 	NameData started_by;
 	TransactionId after_commit_of; /* for JOB_STARTED; may be invalid */
 	TimestampTz
-		last_started_at; /* for JOB_SCHEDULED, which is void once the stream has run again */
-	uint32 ticket;		 /* for JOB_SCHEDULED: by which the launcher knows it */
+		last_started_at;  /* for JOB_SCHEDULED, which is void once the stream has run again */
+	uint32 ticket;		  /* for JOB_SCHEDULED: by which the launcher knows it */
+	bool is_verification; /* for JOB_SCHEDULED, whose last_started_at is then that of verifications
+						   */
 } Job;
 
 typedef struct PlannedJob

@@ -3,6 +3,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_authid.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
 
@@ -37,7 +38,8 @@ is_failing(const AgendaItem *item)
 static bool
 is_held(const AgendaItem *item)
 {
-	return item->health->is_held && (item->health->schedule != NULL || item->due != NEVER);
+	return item->health->is_held && (item->health->schedule != NULL ||
+									 item->health->verify_schedule != NULL || item->due != NEVER);
 }
 
 /* Its last run could read nothing from the log. */
@@ -94,6 +96,16 @@ reason_not_started(const AgendaItem *item, TimestampTz now)
 	return psprintf("it is due, and waits for stream \"%s\"", item->waits_for->health->name);
 }
 
+static char *
+describe_upstream(const AgendaItem *upstream, TimestampTz now)
+{
+	if (!has_privs_of_role(GetUserId(), upstream->health->owner) &&
+		!has_privs_of_role(GetUserId(), ROLE_PG_MONITOR))
+		return psprintf("another role's upstream stream %s", agenda_staleness(upstream, now));
+	return psprintf("upstream stream \"%s\" %s", upstream->health->name,
+					agenda_staleness(upstream, now));
+}
+
 static List *
 own_reasons(const AgendaItem *item, TimestampTz now)
 {
@@ -115,6 +127,8 @@ own_reasons(const AgendaItem *item, TimestampTz now)
 		reasons = lappend(reasons, "its next changes need newer rows of a referenced table");
 	if (health->deletes_pending)
 		reasons = lappend(reasons, "deleted rows stay while another stream's rows refer to them");
+	if (item->stale_upstream != NULL)
+		reasons = lappend(reasons, describe_upstream(item->stale_upstream, now));
 	if (item->head->inconsistency != NULL)
 		reasons =
 			lappend(reasons, psprintf("it is not consistent, since %s", item->head->inconsistency));
@@ -161,19 +175,55 @@ add_members(const AgendaItem *group, const List *agenda, State state, List **rea
 	return state;
 }
 
+/* Those of a stream, or of a group's members. */
+static void
+add_findings(StreamStatus *status, const AgendaItem *item, const List *agenda, List **reasons)
+{
+	const StreamHealth *unverified = NULL;
+	TimestampTz verified_at = DT_NOEND;
+
+	foreach_ptr (const AgendaItem, member,
+				 item->health->is_group ? agenda : list_make1(unconstify(AgendaItem *, item)))
+	{
+		const StreamHealth *health = member->health;
+
+		if ((member != item && member->head != item) || health->is_group)
+			continue;
+		status->rejected_rows += health->rejected_rows;
+		if (!health->table_missing)
+			verified_at = Min(verified_at, health->verified_at);
+		if (unverified == NULL && health->verify_problem != NULL)
+			unverified = health;
+	}
+	status->verified_at = verified_at == DT_NOEND ? DT_NOBEGIN : verified_at;
+	if (status->rejected_rows > 0)
+		*reasons = lappend(
+			*reasons, psprintf(INT64_FORMAT " of its rows %s rejected: see incsync.rejected",
+							   status->rejected_rows, status->rejected_rows == 1 ? "is" : "are"));
+	if (unverified != NULL)
+		*reasons =
+			lappend(*reasons,
+					psprintf("the last verification%s has failed: %s",
+							 item->health->is_group ? psprintf(" of \"%s\"", unverified->name) : "",
+							 unverified->verify_problem));
+}
+
 StreamStatus
 stream_status(const AgendaItem *item, const List *agenda, TimestampTz now)
 {
 	List *reasons = own_reasons(item, now);
 	State state = own_state(item);
 	bool is_stopped = item->health->is_paused || item->health->is_held;
+	StreamStatus status;
 
 	if (item->health->is_group)
 		state = add_members(item, agenda, state, &reasons, now);
-	return (StreamStatus){state_names[state], is_stopped ? NEVER : item->due,
-						  item->health->is_consistent && !item->health->table_missing &&
-								  item->head->inconsistency == NULL
-							  ? item->head->health->consistent_at
-							  : DT_NOBEGIN,
-						  reasons ? join_strings(reasons, "; ") : NULL};
+	status = (StreamStatus){state_names[state], is_stopped ? NEVER : item->due,
+							item->health->is_consistent && !item->health->table_missing &&
+									item->head->inconsistency == NULL
+								? item->head->health->consistent_at
+								: DT_NOBEGIN};
+	add_findings(&status, item, agenda, &reasons);
+	status.reason = reasons ? join_strings(reasons, "; ") : NULL;
+	return status;
 }

@@ -11,7 +11,9 @@ typedef struct StreamStatus
 	const char *state;
 	TimestampTz next_run_at;
 	TimestampTz consistent_at; /* DT_NOBEGIN unless that holds */
-	char *reason;			   /* NULL if all is well */
+	int64 rejected_rows;
+	TimestampTz verified_at; /* DT_NOBEGIN unless all have been */
+	char *reason;			 /* NULL if all is well */
 } StreamStatus;
 
 extern StreamStatus stream_status(const AgendaItem *item, const List *agenda, TimestampTz now);

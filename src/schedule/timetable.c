@@ -133,6 +133,17 @@ timetable_parse(const char *schedule, const char *options_json)
 	return timetable;
 }
 
+/* One without a window. other may be NULL. */
+Timetable *
+timetable_in_zone_of(const char *schedule, const Timetable *other)
+{
+	Timetable *timetable = timetable_parse(schedule, "{}");
+
+	if (other != NULL)
+		timetable->zone = other->zone;
+	return timetable;
+}
+
 bool
 timetable_follows_upstream(const Timetable *timetable)
 {

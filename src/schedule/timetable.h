@@ -11,6 +11,7 @@
 typedef struct Timetable Timetable;
 
 extern Timetable *timetable_parse(const char *schedule, const char *options_json);
+extern Timetable *timetable_in_zone_of(const char *schedule, const Timetable *other);
 extern void timetable_require_firing(const Timetable *timetable);
 extern bool timetable_follows_upstream(const Timetable *timetable);
 extern bool timetable_is_continuous(const Timetable *timetable);

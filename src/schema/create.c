@@ -143,7 +143,7 @@ destination_create(Stream *stream, const char *typed, const List *columns, const
 	if (key_names == NIL)
 		site_alter(server, psprintf("ALTER TABLE %s REPLICA IDENTITY FULL", table_sql_name(name)));
 	ereport(
-		NOTICE,
+		stream_notice_level(stream),
 		(errmsg("created table %s%s", table_sql_name(name),
 				key_names ? psprintf(" with primary key (%s)", join_identifiers(key_names)) : "")));
 	stream->options.values[OPT_DESTINATION] = table_sql_name(name);

@@ -3,10 +3,14 @@
  */
 #include "postgres.h"
 
+#include "catalog/namespace.h"
 #include "catalog/pg_type.h"
+#include "mb/pg_wchar.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 
 #include "source/convert.h"
+#include "source/mask.h"
 
 /*
  * One input for each column, with the key first, so that an error in any other
@@ -38,8 +42,10 @@ column_inputs_create(const ScanLayout *layout, bool from_binary)
 		input->column = place;
 		input->from_text = field->as_text;
 		input->delimiters = delimiter_change_for(field->column, attribute->atttypid);
-		input->takes_any_text = attribute->atttypid == TEXTOID ||
-								(attribute->atttypid == VARCHAROID && attribute->atttypmod < 0);
+		input->masked = field->is_masked ? field->column : NULL;
+		input->takes_any_text =
+			!field->is_masked && (attribute->atttypid == TEXTOID ||
+								  (attribute->atttypid == VARCHAROID && attribute->atttypmod < 0));
 		input->typmod = attribute->atttypmod;
 		input->name = NameStr(attribute->attname);
 		input->completes_key = foreach_current_index(place) == key_length - 1;
@@ -55,10 +61,32 @@ column_inputs_create(const ScanLayout *layout, bool from_binary)
 	return inputs;
 }
 
-/* It takes NULL too, since a domain may refuse that. */
+/* It takes NULL too, since a domain may refuse that, and a mask replace it. */
 Datum
-column_input_from_text(ColumnInput *input, char *text)
+column_input_from_text(ColumnInput *input, char *text, bool *isnull)
 {
-	return InputFunctionCall(&input->function, delimiter_change_apply(input->delimiters, text),
-							 input->io_param, input->typmod);
+	text = input->masked ? mask_value(input->masked, text)
+						 : delimiter_change_apply(input->delimiters, text);
+	*isnull = text == NULL;
+	return InputFunctionCall(&input->function, text, input->io_param, input->typmod);
+}
+
+char *
+decode_text(const char *data, int length, int encoding, bool may_fail)
+{
+	int own = GetDatabaseEncoding();
+	Size room = Min((Size) length * MAX_CONVERSION_GROWTH + 1, MaxAllocSize);
+	unsigned char *text;
+	char *result;
+
+	if (encoding == own || encoding == PG_SQL_ASCII || own == PG_SQL_ASCII)
+		return pg_verifymbstr(data, length, may_fail) ? pnstrdup(data, length) : NULL;
+	text = palloc(room);
+	result = pg_do_encoding_conversion_buf(FindDefaultConversionProc(encoding, own), encoding, own,
+										   (unsigned char *) unconstify(char *, data), length, text,
+										   (int) room, may_fail) == length
+				 ? pstrdup((char *) text)
+				 : NULL;
+	pfree(text);
+	return result;
 }

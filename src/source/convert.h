@@ -17,12 +17,17 @@ typedef struct ColumnInput
 	Oid io_param;
 	int32 typmod;
 	DelimiterChange delimiters;
+	const SourceColumn *masked; /* the column, if it is to be masked */
 	const char *name;
 	bool completes_key;
 } ColumnInput;
 
 extern ColumnInput *column_inputs_create(const ScanLayout *layout, bool from_binary);
-extern Datum column_input_from_text(ColumnInput *input, char *text);
+extern Datum column_input_from_text(ColumnInput *input, char *text, bool *isnull);
+
+/* From the encoding of a source to that of this database. With may_fail, what that cannot hold is
+ * NULL. */
+extern char *decode_text(const char *data, int length, int encoding, bool may_fail);
 
 /* Call around the conversion of each value, so that an error can say where it is. */
 static inline void

@@ -98,14 +98,20 @@ deparse_null_test(const SourceColumn *column, bool is_null)
 	return psprintf("%s IS %sDISTINCT FROM NULL", deparse_column(column), is_null ? "NOT " : "");
 }
 
-/* concat() calls the output function, where a user's cast to text might do anything. */
+/* As its type prints it, and so as the log has it. */
+char *
+deparse_printed(const char *expression)
+{
+	return psprintf("CASE WHEN %1$s IS DISTINCT FROM NULL THEN pg_catalog.concat(%1$s) END",
+					expression);
+}
+
+/* A user's cast to text might do anything. */
 char *
 deparse_as_text(const SourceColumn *column, const char *expression)
 {
-	if (type_is_built_in(column->base_type))
-		return psprintf("%s::pg_catalog.text", expression);
-	return psprintf("CASE WHEN %s IS DISTINCT FROM NULL THEN pg_catalog.concat(%s) END", expression,
-					expression);
+	return type_is_built_in(column->base_type) ? psprintf("%s::pg_catalog.text", expression)
+											   : deparse_printed(expression);
 }
 
 /*

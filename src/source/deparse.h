@@ -14,6 +14,7 @@ extern char *deparse_operator(const SourceColumn *column, const char *name);
 extern char *deparse_compare(const SourceColumn *column, const char *name, const char *right);
 extern char *deparse_null_test(const SourceColumn *column, bool is_null);
 extern char *deparse_as_text(const SourceColumn *column, const char *expression);
+extern char *deparse_printed(const char *expression);
 extern char *deparse_conversion(const SourceColumn *column, Oid wanted, const char *time_zone);
 
 extern char *deparse_exists(const SourceTable *table, const List *conditions);

@@ -6,6 +6,7 @@
 #include "access/detoast.h"
 #include "access/xact.h"
 #include "executor/spi.h"
+#include "mb/pg_wchar.h"
 #include "nodes/nodeFuncs.h"
 #include "tcop/pquery.h"
 #include "utils/builtins.h"
@@ -175,10 +176,10 @@ remember_position(LocalReader *reader, const TupleTableSlot *slot)
 }
 
 static Datum
-parse_value(ColumnInput *input, Datum printed, bool isnull)
+parse_value(ColumnInput *input, Datum printed, bool *isnull)
 {
-	char *string = isnull ? NULL : TextDatumGetCString(printed);
-	Datum value = column_input_from_text(input, string);
+	char *string = *isnull ? NULL : TextDatumGetCString(printed);
+	Datum value = column_input_from_text(input, string, isnull);
 
 	if (string != NULL)
 		pfree(string);
@@ -202,7 +203,7 @@ convert_row(const LocalReader *reader, const TupleTableSlot *slot, Batch *batch)
 		focus_enter_column(batch, input);
 		nulls[column] = slot->tts_isnull[column];
 		if (input->from_text && !input->takes_any_text)
-			values[column] = parse_value(input, value, nulls[column]);
+			values[column] = parse_value(input, value, &nulls[column]);
 		else
 			values[column] = nulls[column] ? (Datum) 0 : copy_value(value, attribute);
 		focus_leave_column(batch, input);
@@ -311,6 +312,7 @@ local_reader_open(void)
 	LocalReader *reader = palloc0(sizeof(LocalReader));
 
 	reader->base.methods = &local_methods;
+	reader->base.encoding = GetDatabaseEncoding();
 	reader->base.server_version = PG_VERSION_NUM;
 	reader->base.time_zone = pstrdup(GetConfigOptionResetString("TimeZone"));
 	return &reader->base;

@@ -3,6 +3,7 @@
  */
 #include "postgres.h"
 
+#include "common/error.h"
 #include "source/reader.h"
 
 typedef struct EarlyQuery
@@ -11,6 +12,14 @@ typedef struct EarlyQuery
 	char *sql;
 	TextRows *answer; /* NULL until it has been sent */
 } EarlyQuery;
+
+typedef struct Inquiry
+{
+	Reader *reader;
+	QueryKind kind;
+	List *statements;
+	List *results;
+} Inquiry;
 
 /* As the current user.  The reader lives as long as the current memory context. */
 Reader *
@@ -38,25 +47,77 @@ reader_ask_early(Reader *reader, QueryKind kind, char *sql)
 		reader->early_queries = lappend(reader->early_queries, query);
 }
 
+/* The SQL of a scan has its position, and the source's own errors may quote any value. That of a
+ * conversion here has only its column's. */
+static void
+throw_without_values(ErrorData *error, const RowFocus *focus)
+{
+	bool is_of_conversion = focus != NULL && focus->column != NULL;
+
+	error->context = error->internalquery = NULL;
+	if (!is_of_conversion && error_is_of_data(error))
+	{
+		error->message = psprintf("the source has failed on a row, with SQLSTATE %s",
+								  unpack_sql_state(error->sqlerrcode));
+		error->detail = "Its message is left out, since it may quote a masked value.";
+		error->hint =
+			"To see it, read the rows at the source with the SQL that incsync_explain shows.";
+	}
+	ThrowErrorData(error);
+}
+
+/* For work that reads rows. focus may be NULL. */
+void
+reader_work(Reader *reader, const RowFocus *focus, void (*work)(void *), void *argument)
+{
+	MemoryContext context = CurrentMemoryContext;
+
+	PG_TRY();
+	{
+		work(argument);
+	}
+	PG_CATCH();
+	{
+		ErrorData *error;
+
+		if (!reader->hides_values)
+			PG_RE_THROW();
+		MemoryContextSwitchTo(context);
+		error = CopyErrorData();
+		FlushErrorState();
+		throw_without_values(error, focus);
+	}
+	PG_END_TRY();
+}
+
+static void
+ask(void *argument)
+{
+	Inquiry *inquiry = argument;
+
+	inquiry->results =
+		inquiry->reader->methods->query(inquiry->reader, inquiry->kind, inquiry->statements);
+}
+
 /* As ReaderMethods.query. */
 List *
 reader_query_each(Reader *reader, QueryKind kind, const List *statements)
 {
-	List *all = list_copy(statements);
+	Inquiry inquiry = {reader, kind, list_copy(statements)};
 	List *riders = NIL;
-	List *results;
 
 	foreach_ptr (EarlyQuery, query, reader->early_queries)
 	{
 		if (query->answer != NULL || query->kind != kind)
 			continue;
 		riders = lappend(riders, query);
-		all = lappend(all, query->sql);
+		inquiry.statements = lappend(inquiry.statements, query->sql);
 	}
-	results = reader->methods->query(reader, kind, all);
+	reader_work(reader, NULL, ask, &inquiry);
 	foreach_ptr (EarlyQuery, query, riders)
-		query->answer = list_nth(results, list_length(statements) + foreach_current_index(query));
-	return list_truncate(results, list_length(statements));
+		query->answer =
+			list_nth(inquiry.results, list_length(statements) + foreach_current_index(query));
+	return list_truncate(inquiry.results, list_length(statements));
 }
 
 TextRows *

@@ -33,6 +33,7 @@ typedef struct ScanField
 	const SourceColumn *column;
 	bool as_text;			/* else in its own type */
 	const char *conversion; /* SQL to send in place of the column, or NULL */
+	bool is_masked;			/* on arrival */
 } ScanField;
 
 /* What a scan returns: the columns that shape reads, then any that only give the position. */
@@ -82,6 +83,8 @@ struct Reader
 	const char *writers_zone; /* of its timestamps without time zone */
 	bool uses_own_zone;		  /* queries run in time_zone, not UTC */
 	List *early_queries;	  /* see reader_ask_early */
+	int encoding;			  /* of its database */
+	bool hides_values;		  /* so that its errors must quote none */
 	bool holds_snapshot;	  /* one for all queries */
 	bool backslash_escapes;	  /* in all strings, so that SQL with one reads otherwise there */
 };
@@ -100,6 +103,8 @@ extern TextRows *reader_query(Reader *reader, QueryKind kind, const char *sql);
 extern List *reader_query_each(Reader *reader, QueryKind kind, const List *statements);
 extern void reader_ask_early(Reader *reader, QueryKind kind, char *sql);
 extern void reader_forget_early_queries(Reader *reader);
+extern void reader_work(Reader *reader, const RowFocus *focus, void (*work)(void *),
+						void *argument);
 extern char *reader_label(const Reader *reader);
 extern void reader_require_same_reading(const Reader *reader, const char *what, const char *sql);
 

@@ -231,14 +231,15 @@ split_row(RemoteReader *reader, WireValue message)
 
 /* Input functions see NULL too, since a domain may refuse it. */
 static Datum
-decode_value(const RemoteReader *reader, ColumnInput *input, WireValue value)
+decode_value(const RemoteReader *reader, ColumnInput *input, WireValue value, bool *isnull)
 {
 	StringInfoData buffer = {.data = value.data, .len = value.length, .maxlen = value.length + 1};
 	Datum result;
 
+	*isnull = value.data == NULL;
 	if (value.data == NULL)
 		return input->from_text
-				   ? column_input_from_text(input, NULL)
+				   ? column_input_from_text(input, NULL, isnull)
 				   : ReceiveFunctionCall(&input->function, NULL, input->io_param, input->typmod);
 
 	if (input->takes_any_text)
@@ -253,7 +254,7 @@ decode_value(const RemoteReader *reader, ColumnInput *input, WireValue value)
 	if (input->from_text)
 	{
 		(void) pg_verifymbstr(value.data, value.length, false);
-		return column_input_from_text(input, value.data);
+		return column_input_from_text(input, value.data, isnull);
 	}
 
 	result = ReceiveFunctionCall(&input->function, &buffer, input->io_param, input->typmod);
@@ -274,8 +275,7 @@ decode_row(RemoteReader *reader, Batch *batch)
 		WireValue value = reader->row[input->column];
 
 		focus_enter_column(batch, input);
-		values[input->column] = decode_value(reader, input, value);
-		nulls[input->column] = value.data == NULL;
+		values[input->column] = decode_value(reader, input, value, &nulls[input->column]);
 		focus_leave_column(batch, input);
 	}
 	batch_finish_row(batch);
@@ -443,11 +443,15 @@ remote_reader_open(const char *source)
 {
 	RemoteReader *reader = palloc0(sizeof(RemoteReader));
 	const char *time_zone;
+	const char *encoding;
 
 	reader->connection = connection_open(source);
+	encoding = PQparameterStatus(connection_libpq(reader->connection), "server_encoding");
 	time_zone = PQparameterStatus(connection_libpq(reader->connection), "TimeZone");
 
 	reader->base.methods = &remote_methods;
+	reader->base.encoding =
+		encoding ? Max(pg_char_to_encoding(encoding), PG_SQL_ASCII) : GetDatabaseEncoding();
 	reader->base.holds_snapshot = connection_holds_snapshot(reader->connection);
 	reader->base.server_version = PQserverVersion(connection_libpq(reader->connection));
 	reader->base.time_zone = pstrdup(time_zone ? time_zone : "UTC");

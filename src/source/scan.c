@@ -3,10 +3,12 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
 #include "source/deparse.h"
+#include "source/mask.h"
 #include "source/scan.h"
 
 struct Scan
@@ -20,6 +22,7 @@ struct Scan
 	int64 rows;
 	int64 rows_before_query;
 	List *position;
+	Batch *batch; /* that is being filled */
 };
 
 static ScanField *
@@ -45,10 +48,41 @@ find_or_add_field(ScanLayout *layout, const SourceColumn *column)
 }
 
 static void
+add_typed_field(Scan *scan, const SourceColumn *column, const FormData_pg_attribute *wanted)
+{
+	bool is_direct = column->mask == NULL && scan->reader->methods->sends_directly(
+												 column, wanted->atttypid, wanted->atttypmod);
+	ScanField *field = add_field(&scan->layout, column, !is_direct);
+
+	field->is_masked = column->mask != NULL;
+	field->conversion =
+		column_is_replaced(column) ? "NULL::pg_catalog.text"
+		: column_is_hashed(column)
+			? deparse_printed(deparse_column(column))
+			: deparse_conversion(column, getBaseType(wanted->atttypid), scan->reader->writers_zone);
+}
+
+/* Has the text of the last field come as it is, or as its bytes. */
+static void
+leave_field_raw(const Scan *scan, bool as_bytes)
+{
+	ScanField *field = llast(scan->layout.fields);
+	const char *value = field->conversion ? field->conversion : deparse_column(field->column);
+	const char *text =
+		field->as_text ? deparse_as_text(field->column, value) : deparse_printed(value);
+
+	*field = (ScanField){
+		field->column, !as_bytes,
+		as_bytes ? psprintf("pg_catalog.convert_to(%s, pg_catalog.getdatabaseencoding())", text)
+				 : text};
+}
+
+static void
 build_layout(Scan *scan)
 {
 	const ScanRequest *request = &scan->request;
 	ScanLayout *layout = &scan->layout;
+	int nraw = request->raw_for ? request->raw_for->nread : 0;
 
 	layout->shape = request->shape;
 	layout->from_clause = deparse_from(request->table);
@@ -57,11 +91,16 @@ build_layout(Scan *scan)
 	{
 		Form_pg_attribute wanted = TupleDescAttr(request->shape->columns, i);
 		const SourceColumn *column = source_column_find(request->table, NameStr(wanted->attname));
-		bool direct =
-			scan->reader->methods->sends_directly(column, wanted->atttypid, wanted->atttypmod);
 
-		add_field(layout, column, !direct)->conversion =
-			deparse_conversion(column, getBaseType(wanted->atttypid), scan->reader->writers_zone);
+		if (i < nraw)
+		{
+			add_typed_field(scan, column, TupleDescAttr(request->raw_for->columns, i));
+			leave_field_raw(scan, wanted->atttypid == BYTEAOID);
+		}
+		else if (i < nraw + request->nprinted)
+			add_field(layout, column, true)->conversion = deparse_printed(deparse_column(column));
+		else
+			add_typed_field(scan, column, wanted);
 	}
 
 	foreach_ptr (const SourceColumn, candidate, request->order)
@@ -137,9 +176,13 @@ sql_with_ordered_ties(const Scan *scan)
 	char *inner;
 
 	foreach_ptr (const char, name, shape_read_names(request->shape))
-		content = lappend(content, source_column_find(request->table, name));
-	foreach_ptr (const SourceColumn, column, list_concat_copy(order, content))
-		if (!names_contain(outputs, deparse_column(column)))
+		if (source_column_find(request->table, name)->expression == NULL)
+			content = lappend(content, source_column_find(request->table, name));
+	foreach_ptr (const SourceColumn, column,
+				 list_concat(list_concat_copy(order, content),
+							 request->nprinted > 0 ? request->table->columns : NIL))
+		if ((column->expression == NULL || list_member_ptr(order, column)) &&
+			!names_contain(outputs, deparse_column(column)))
 			outputs = lappend(outputs, deparse_column(column));
 	inner = limited_rows(
 		scan, psprintf("SELECT %s FROM %s", join_strings(outputs, ", "), scan->layout.from_clause));
@@ -157,31 +200,53 @@ scan_sql(const Scan *scan)
 	return limited_rows(scan, deparse_select(&scan->layout, scan->layout.from_clause));
 }
 
-/* Refill batch.  Returns false when there are no more rows. */
-bool
-scan_next_batch(Scan *scan, Batch *batch)
+static void
+fill_batch(void *argument)
 {
+	Scan *scan = argument;
 	const ReaderMethods *methods = scan->reader->methods;
 
-	batch_clear(batch);
-	while (batch->nrows == 0)
+	while (scan->batch->nrows == 0)
 	{
 		if (!scan->query_is_open)
 		{
 			if (scan->steps == NIL || scan->rows >= scan->request.max_rows)
-				return false;
+				return;
 			methods->start_scan(scan->reader, &scan->layout, scan_sql(scan));
 			scan->steps = list_delete_first(scan->steps);
 			scan->is_in_tie = false;
 			scan->rows_before_query = scan->rows;
 		}
-
-		scan->query_is_open = methods->read_batch(scan->reader, batch);
-		scan->rows += batch->nrows;
+		scan->query_is_open = methods->read_batch(scan->reader, scan->batch);
+		scan->rows += scan->batch->nrows;
 		if (!scan->query_is_open && scan->rows > scan->rows_before_query)
 			scan->position = methods->last_position(scan->reader);
 	}
-	return true;
+}
+
+/* Refill batch. Returns false when there are no more rows. */
+bool
+scan_next_batch(Scan *scan, Batch *batch)
+{
+	batch_clear(batch);
+	scan->batch = batch;
+	reader_work(scan->reader, batch->focus, fill_batch, scan);
+	return batch->nrows > 0;
+}
+
+ScanLayout *
+scan_layout_of_texts(const SourceTable *table, const RowShape *shape)
+{
+	ScanLayout *layout = palloc(sizeof(ScanLayout));
+
+	*layout = (ScanLayout){shape};
+	foreach_ptr (const char, name, shape_read_names(shape))
+	{
+		const SourceColumn *column = source_column_find(table, name);
+
+		add_field(layout, column, true)->is_masked = column->mask != NULL;
+	}
+	return layout;
 }
 
 /* After the last batch: whether it was the slice that ended, not max_rows. */

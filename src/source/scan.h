@@ -20,6 +20,11 @@ typedef struct ScanRequest
 	List *tie_order;  /* of SourceColumn */
 	bool walks_tie; /* reads the rows that share the first value of after by the index of the other
 					   columns */
+
+	/* Unless NULL, the shape begins with the columns that this one reads, as their unmasked text or
+	 * its bytes in the source's encoding. Then come so many that are as their types print them. */
+	const RowShape *raw_for;
+	int nprinted;
 } ScanRequest;
 
 typedef struct Scan Scan;
@@ -28,6 +33,9 @@ extern Scan *scan_create(Reader *reader, const ScanRequest *request);
 extern bool scan_next_batch(Scan *scan, Batch *batch);
 extern bool scan_reached_end(const Scan *scan);
 extern List *scan_position(const Scan *scan);
+
+/* Of the columns that a shape reads, when they come as text. */
+extern ScanLayout *scan_layout_of_texts(const SourceTable *table, const RowShape *shape);
 
 extern char *scan_sql(const Scan *scan);
 extern const ScanLayout *scan_layout(const Scan *scan);

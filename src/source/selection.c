@@ -12,6 +12,7 @@
 #include "source/selection.h"
 
 #define FILTER "where option"
+#define MASKED "masked "
 
 static List *
 listed_items(const char *typed)
@@ -205,55 +206,113 @@ source_select(Reader *reader, SourceTable *table, const Options *options)
 
 /* A query may give the same column under two names. */
 static bool
-is_selected(const SourceTable *table, ColumnPlace place)
+is_selected(const SourceTable *table, ColumnPlace place, bool only_in_clear)
 {
 	foreach_ptr (const SourceColumn, column, table->columns)
-		if (source_column_place(table, column).table == place.table &&
+		if ((column->mask == NULL || !only_in_clear) &&
+			source_column_place(table, column).table == place.table &&
 			source_column_place(table, column).number == place.number)
 			return true;
 	return false;
 }
 
-/* "table number name" for each column that exclude_columns matches. */
+static char *
+describe_place(const SourceTable *table, const SourceColumn *column, const char *prefix)
+{
+	ColumnPlace place = source_column_place(table, column);
+
+	return psprintf("%s%u %d %s", prefix, place.table, place.number, column->name);
+}
+
+/* "table number name" for each column that exclude_columns matches, and after MASKED for each that
+ * has a mask. */
 List *
 selection_exclusions(const SourceTable *table)
 {
 	List *entries = NIL;
 
 	foreach_ptr (const SourceColumn, column, table->excluded)
-	{
-		ColumnPlace place = source_column_place(table, column);
-
-		if (!is_selected(table, place))
-			entries =
-				lappend(entries, psprintf("%u %d %s", place.table, place.number, column->name));
-	}
+		if (!is_selected(table, source_column_place(table, column), false))
+			entries = lappend(entries, describe_place(table, column, ""));
+	foreach_ptr (const SourceColumn, column, table->columns)
+		if (column->mask != NULL && !is_selected(table, source_column_place(table, column), true))
+			entries = lappend(entries, describe_place(table, column, MASKED));
 	return entries;
 }
 
+typedef struct Exclusion
+{
+	bool is_mask;
+	ColumnPlace place;
+	char *name;
+} Exclusion;
+
+static Exclusion
+parse_exclusion(const char *entry)
+{
+	Exclusion exclusion = {strncmp(entry, MASKED, strlen(MASKED)) == 0};
+
+	exclusion.place.table =
+		(Oid) strtoul(entry + (exclusion.is_mask ? strlen(MASKED) : 0), &exclusion.name, 10);
+	exclusion.place.number = (AttrNumber) strtol(exclusion.name, &exclusion.name, 10);
+	exclusion.name += *exclusion.name == ' ';
+	return exclusion;
+}
+
 /* In a restored table, or a query's result, numbers may shift, and so the name must be gone too. */
+static bool
+has_place_of(const SourceTable *table, const SourceColumn *column, const Exclusion *exclusion)
+{
+	ColumnPlace place = source_column_place(table, column);
+
+	return place.number == exclusion->place.number &&
+		   ((OidIsValid(place.table) && place.table == exclusion->place.table) ||
+			!names_contain(
+				source_column_names(exclusion->is_mask ? table->columns : table->excluded),
+				exclusion->name));
+}
+
 static void
 require_exclusion_holds(const SourceTable *table, const char *entry)
 {
-	char *name;
-	Oid was_in = (Oid) strtoul(entry, &name, 10);
-	long number = strtol(name, &name, 10);
-	bool name_is_gone;
+	Exclusion exclusion = parse_exclusion(entry);
 
-	name += *name == ' ';
-	name_is_gone = !names_contain(source_column_names(table->excluded), name);
 	foreach_ptr (const SourceColumn, column, table->columns)
-	{
-		ColumnPlace place = source_column_place(table, column);
-
-		if (place.number == number &&
-			(name_is_gone || (OidIsValid(was_in) && place.table == was_in)))
+		if (column->mask == NULL && has_place_of(table, column, &exclusion))
 			ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-							errmsg("column \"%s\" has the place of excluded column \"%s\"",
-								   column->original_name, name),
-							errdetail("If that was renamed, its values would now be copied."),
-							errhint("Set option exclude_columns anew with incsync_alter_stream.")));
+							errmsg("column \"%s\" has the place of %s column \"%s\"",
+								   column->original_name, exclusion.is_mask ? "masked" : "excluded",
+								   exclusion.name),
+							errdetail("If that was renamed, %sits values would now be copied.",
+									  exclusion.is_mask ? "or its table, " : ""),
+							errhint("Set option %s anew with incsync_alter_stream.",
+									exclusion.is_mask ? "mask" : "exclude_columns")));
+}
+
+/* The name under which it was masked, or NULL if it was not. */
+const char *
+selection_masked_as(const SourceTable *table, const SourceColumn *column, const List *exclusions)
+{
+	foreach_ptr (const char, entry, exclusions)
+	{
+		Exclusion exclusion = parse_exclusion(entry);
+
+		if (exclusion.is_mask && has_place_of(table, column, &exclusion))
+			return exclusion.name;
 	}
+	return NULL;
+}
+
+/* Without those of masks, or else without the others. */
+List *
+selection_forget(const List *exclusions, bool masks)
+{
+	List *kept = NIL;
+
+	foreach_ptr (char, entry, exclusions)
+		if (parse_exclusion(entry).is_mask != masks)
+			kept = lappend(kept, entry);
+	return kept;
 }
 
 /* A secret must not begin to flow because its column was renamed. */

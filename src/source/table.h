@@ -42,9 +42,12 @@ struct SourceColumn
 	char *original_name;		/* before any alias */
 	char *expression;			/* SQL to read in its place, or NULL */
 
-	/* For what a transform makes. */
-	bool is_local;		  /* its OIDs are those of this database */
-	SourceColumn *origin; /* the column that it passes on, at most cast to a wider type, or NULL */
+	const struct Mask *mask; /* NULL if its values are kept */
+
+	/* For what a transform or a mask makes. */
+	bool is_local; /* its OIDs are those of this database */
+	SourceColumn
+		*origin; /* the column that it passes on, at most masked or cast to a wider type, or NULL */
 };
 
 typedef enum FromGap

@@ -8,10 +8,12 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_collation.h"
 #include "catalog/pg_type.h"
+#include "common/string.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "parser/parse_coerce.h"
 #include "utils/builtins.h"
+#include "utils/formatting.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
@@ -289,4 +291,30 @@ column_can_be_assigned(const SourceColumn *column, Oid type)
 	if (!type_is_built_in(source_type) && !column->is_local)
 		return TypeCategory(type) == TYPCATEGORY_ARRAY;
 	return can_coerce_type(1, &source_type, &type, COERCION_ASSIGNMENT);
+}
+
+static char *
+without_trailing(const char *text, char padding)
+{
+	size_t length = strlen(text);
+
+	while (length > 0 && text[length - 1] == padding)
+		length--;
+	return pnstrdup(text, length);
+}
+
+/* A view prints an instant in its own time zone. */
+char *
+column_canonical_text(const SourceColumn *column, char *printed)
+{
+	if (column->base_type == NUMERICOID && strchr(printed, '.') != NULL)
+		return without_trailing(without_trailing(printed, '0'), '.');
+	if (column->base_type == BPCHAROID)
+		return without_trailing(printed, ' ');
+	if (column->base_type == TIMESTAMPTZOID && !pg_str_endswith(printed, "+00"))
+		return value_to_fixed_text(value_from_text(printed, TIMESTAMPTZOID), TIMESTAMPTZOID);
+	if (column->base_type >= FirstNormalObjectId &&
+		same_text(column->base_type_name.table, "citext"))
+		return str_tolower(printed, strlen(printed), DEFAULT_COLLATION_OID);
+	return printed;
 }

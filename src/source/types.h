@@ -29,4 +29,7 @@ extern LocalType type_at_server(Reader *reader, const SourceColumn *column, Read
 extern Oid local_collation_of(const SourceColumn *column);
 extern SourceColumn *make_local_column(const char *name, Oid type, int32 typmod, Oid collation);
 
+/* Takes a value as its type prints it, and spells alike those that the type takes for equal. */
+extern char *column_canonical_text(const SourceColumn *column, char *printed);
+
 #endif

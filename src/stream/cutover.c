@@ -13,6 +13,7 @@
 #include "common/string.h"
 #include "utils/builtins.h"
 
+#include "catalog/rejections.h"
 #include "catalog/schedules.h"
 #include "catalog/slots.h"
 #include "common/document.h"
@@ -148,7 +149,8 @@ static bool
 leaves_out_rows(const Stream *stream)
 {
 	return stream_option(stream, OPT_WHERE) != NULL || stream_option(stream, OPT_QUERY) != NULL ||
-		   stream->transform != NULL || option_bool(&stream->options, OPT_ROW_SECURITY);
+		   stream->transform != NULL || stream_option(stream, OPT_MASK) != NULL ||
+		   option_bool(&stream->options, OPT_ROW_SECURITY);
 }
 
 static char *
@@ -157,6 +159,16 @@ compare_rows(Cutover *cutover)
 	List *differing = NIL;
 	List *shaped = NIL;
 	int64 total = 0;
+	int64 rejected = rejections_count(cutover->head);
+
+	if (rejected > 0)
+		return refuse(
+			cutover,
+			psprintf(
+				INT64_FORMAT
+				" %s rejected: see incsync.rejected. Mend the cause, and run: SELECT incsync_retry(%s);",
+				rejected, rejected == 1 ? "row is" : "rows are",
+				quote_literal_cstr(stream_name(cutover->head))));
 
 	/* The run may have found other tables. */
 	writers_watch(cutover->watch, cutover->streams);

@@ -55,13 +55,10 @@ require_fitting_options(const Stream *stream)
 static void
 report_members(const Stream *group, bool adopts_tables)
 {
-	foreach_ptr (const Discovery, discovery, rediscover(group, adopts_tables))
-	{
-		const Warning *warning = discovery_warning(discovery);
-
+	foreach_ptr (const Warning, warning, discovery_warnings(rediscover(group, adopts_tables)))
 		ereport(warning->is_routine ? NOTICE : WARNING,
-				(errmsg("stream \"%s\": %s", stream_name(group), warning->message)));
-	}
+				(errmsg("stream \"%s\": %s", stream_name(group), warning->message),
+				 warning->hint ? errhint("%s", warning->hint) : 0));
 	if (streams_of_group(group) == NIL)
 		ereport(WARNING, (errmsg("group \"%s\" has no member yet", stream_name(group)),
 						  errhint("incsync_discover lists the tables of its source.")));
@@ -69,11 +66,15 @@ report_members(const Stream *group, bool adopts_tables)
 
 /* Given as an option, a transform is a new revision that is published at once. */
 static void
-revise_transform(Stream *stream)
+revise_transform(Stream *stream, const Options *call)
 {
 	const char *sql = stream_option(stream, OPT_TRANSFORM);
 	Revision *revision = sql ? revision_of_session(sql) : NULL;
 
+	if (revision != NULL && call->values[OPT_TRANSFORM_SEARCH_PATH] != NULL)
+		revision->search_path = call->values[OPT_TRANSFORM_SEARCH_PATH];
+	if (revision != NULL && call->values[OPT_TRANSFORM_TIMEZONE] != NULL)
+		revision->time_zone = call->values[OPT_TRANSFORM_TIMEZONE];
 	if (stream->options.given[OPT_TRANSFORM] &&
 		!(revision && stream->transform && revisions_are_alike(revision, stream->transform)))
 		stream->transform = revision;
@@ -83,12 +84,13 @@ void
 define_stream(const Options *options)
 {
 	Stream stream = {.options = *options};
+	Options call = options_take_call(&stream.options);
 
 	memset(stream.options.given, true, sizeof(stream.options.given));
 	stream.options.given[OPT_SEARCH_PATH] = options->given[OPT_SEARCH_PATH];
 	stream.is_group = reads_pattern(&stream);
 	require_fitting_options(&stream);
-	revise_transform(&stream);
+	revise_transform(&stream, &call);
 
 	store_new_stream(&stream);
 	if (stream.is_group)
@@ -137,19 +139,25 @@ pass_on_to_members(const Stream *group)
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "incsync member", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext context = MemoryContextSwitchTo(scratch);
+	int resets = 0;
 
 	foreach_ptr (const Stream, before, members)
 	{
 		Stream after = *before;
 
 		member_inherit(&after, group, member_columns(before, tables), group->options.given);
+		after.is_one_of_many = list_length(members) > FEW_MEMBERS;
 		if (options_any_given(&after.options, SCOPE_STREAM) ||
 			!options_any_given(&group->options, SCOPE_STREAM))
-			store_changed_stream(before, &after);
+			resets += store_changed_stream(before, &after);
 		MemoryContextReset(scratch);
 	}
 	MemoryContextSwitchTo(context);
 	MemoryContextDelete(scratch);
+	if (resets > 0 && list_length(members) > FEW_MEMBERS)
+		ereport(NOTICE, (errmsg("stream \"%s\": the checkpoints of %d of its %d members were reset",
+								stream_name(group), resets, list_length(members)),
+						 errdetail("Their next runs read all rows again.")));
 }
 
 static void
@@ -172,7 +180,7 @@ apply_change(const Stream *before, Stream *after)
 						member_columns(after, tables_if_needed(group, &after->options)));
 	}
 
-	store_changed_stream(before, after);
+	(void) store_changed_stream(before, after);
 	if (after->is_group && !is_only_schedule)
 		pass_on_to_members(after);
 	if (after->is_group && !options_stand_alone(&after->options))
@@ -182,19 +190,26 @@ apply_change(const Stream *before, Stream *after)
 }
 
 /*
- * changes is a JSON object.  The caller holds the stream's lock.  Returns whether it must run the
+ *   The caller holds the stream's lock.  Returns whether it must run the
  * stream with overwrite in this transaction, so that no one sees new columns before they are
  * filled.
  */
 bool
-redefine_stream(const Stream *before, const char *changes)
+redefine_stream(const Stream *before, const Options *changes)
 {
 	Stream after = *before;
 	bool is_filled_anew;
+	Options call;
 
-	options_apply(&after.options, changes, SCOPE_STREAM);
+	for (OptionId id = 0; id < OPTION_COUNT; id++)
+	{
+		after.options.given[id] = changes->given[id];
+		if (changes->given[id])
+			after.options.values[id] = changes->values[id];
+	}
+	call = options_take_call(&after.options);
 	is_filled_anew = stream_is_dynamic(before) && !options_stand_alone(&after.options);
-	revise_transform(&after);
+	revise_transform(&after, &call);
 	apply_change(before, &after);
 	return is_filled_anew;
 }

@@ -118,6 +118,7 @@ dynamic_define(const Options *options)
 	Stream stream = {.options = *options};
 	Query *query;
 
+	(void) options_take_call(&stream.options);
 	resolve_options(&stream);
 	stream.options.values[OPT_MODE] = DYNAMIC_MODE;
 	query = parse_as_typed(&stream);

@@ -9,6 +9,7 @@
 #include "capture/log/define.h"
 #include "run/evolve.h"
 #include "run/order.h"
+#include "source/mask.h"
 #include "stream/dynamic.h"
 #include "stream/inspect.h"
 #include "stream/kinds.h"
@@ -80,6 +81,13 @@ describe_chunks(const StreamPlan *plan, const Destination *destination, Pass *pa
 
 	if (pass->split != NULL)
 		lines = list_make1("Resume: each key range from its place in incsync.ranges");
+	else if (request.after != NIL && plan->secret != NULL)
+	{
+		lines = list_make1(psprintf("Resume: after " INT64_FORMAT
+									" rows, at a key that the SQL below leaves out",
+									pass->rows));
+		request.after = NIL;
+	}
 	else if (request.after != NIL)
 		lines = list_make1(psprintf("Resume: after " INT64_FORMAT " rows, at %s", pass->rows,
 									list_to_array_text(request.after)));
@@ -129,6 +137,18 @@ describe_log_run(const StreamPlan *plan, const Checkpoint *checkpoint)
 }
 
 static List *
+describe_masks(const StreamPlan *plan)
+{
+	List *masks = NIL;
+
+	foreach_ptr (const SourceColumn, column, plan->table->columns)
+		if (column->mask != NULL)
+			masks = lappend(masks, psprintf("%s (%s)", quote_identifier(column->name),
+											mask_kind_name(column->mask->kind)));
+	return masks ? list_make1(psprintf("Mask: %s", join_strings(masks, ", "))) : NIL;
+}
+
+static List *
 describe_run(const Stream *stream)
 {
 	StreamPlan *plan = plan_open(stream);
@@ -141,6 +161,7 @@ describe_run(const Stream *stream)
 	if (stream_follows_log(stream))
 		lines = list_concat(lines, describe_log_run(plan, checkpoint));
 
+	lines = list_concat(describe_masks(plan), lines);
 	lines = lcons(psprintf("Source: %s in %s",
 						   plan->table->is_query ? "a query" : plan->table->sql_name,
 						   reader_label(plan->reader)),

@@ -150,6 +150,7 @@ member_has_lost_cursor(const Stream *member, const List *columns)
 void
 member_inherit(Stream *member, const Stream *group, const List *columns, const bool *changed)
 {
+	member->is_one_of_many = group->is_one_of_many;
 	for (OptionId id = 0; id < OPTION_COUNT; id++)
 		if (changed[id] && id != OPT_SOURCE_TABLE && id != OPT_CURSOR_COLUMN &&
 			id != OPT_LOOKBACK && !option_has(id, OF_GROUP | OF_SCHEDULE))

@@ -7,6 +7,7 @@
 #include "utils/tuplestore.h"
 
 #include "run/methods.h"
+#include "source/xids.h"
 
 typedef struct PreviewRequest
 {
@@ -30,6 +31,13 @@ typedef enum Verifying
 	VERIFY_AND_REPAIR
 } Verifying;
 
+/* One of several comparisons beside the runs of a stream. */
+typedef struct Probe
+{
+	Suspects *suspects;
+	const XidSnapshot *delivered; /* all that this sees has been; NULL to go by the checkpoint */
+} Probe;
+
 extern List *explain_stream(const Stream *stream);
 extern void preview_stream(const Stream *stream, const PreviewRequest *request);
 
@@ -41,5 +49,6 @@ extern void require_valid_plan(StreamPlan *plan);
 
 extern Repair stream_repair_method(const Stream *stream);
 extern Verification verify_stream(const Stream *stream, Verifying how);
+extern Verification probe_stream(const Stream *stream, const Probe *probe);
 
 #endif

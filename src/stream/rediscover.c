@@ -70,7 +70,7 @@ make_discovery(const char *stream, const char *table, const char *change, const 
 	return discovery;
 }
 
-Warning *
+static Warning *
 discovery_warning(const Discovery *discovery)
 {
 	Warning *warning = make_warning(
@@ -86,6 +86,52 @@ discovery_warning(const Discovery *discovery)
 						  !same_text(discovery->change, LEFT_OUT) &&
 						  !same_text(discovery->change, FAILED);
 	return warning;
+}
+
+/* NULL if there are too few with that change. */
+static Warning *
+sum_up(const List *discoveries, const char *change, const char *hint)
+{
+	List *tables = NIL;
+	List *remarks = NIL;
+	Warning *warning = NULL;
+
+	foreach_ptr (const Discovery, discovery, discoveries)
+		if (same_text(discovery->change, change))
+		{
+			if (discovery->detail != NULL)
+				remarks = lappend(remarks, psprintf("%s: %s", discovery->table, discovery->detail));
+			tables = lappend(tables, unconstify(char *, discovery->table));
+			warning = discovery_warning(discovery);
+		}
+	if (list_length(tables) <= FEW_MEMBERS)
+		return NULL;
+	warning->message = psprintf("%d tables were %s: %s and %d more", list_length(tables), change,
+								join_strings(list_copy_head(tables, FEW_MEMBERS), ", "),
+								list_length(tables) - FEW_MEMBERS);
+	if (remarks != NIL)
+		warning->message = psprintf("%s; %d with a remark, such as %s", warning->message,
+									list_length(remarks), (char *) linitial(remarks));
+	warning->hint = hint;
+	return warning;
+}
+
+/* Many of a kind become one. */
+List *
+discovery_warnings(const List *discoveries)
+{
+	Warning *added = sum_up(
+		discoveries, ADDED,
+		"incsync.streams has the key and the cursor of each, and incsync_schema_diff what differs in its copy.");
+	Warning *left_out = sum_up(discoveries, LEFT_OUT,
+							   "For the reasons, see the group's left_out in incsync.streams.");
+	List *warnings = list_delete_ptr(list_delete_ptr(list_make2(added, left_out), NULL), NULL);
+
+	foreach_ptr (const Discovery, discovery, discoveries)
+		if (!(added != NULL && same_text(discovery->change, ADDED)) &&
+			!(left_out != NULL && same_text(discovery->change, LEFT_OUT)))
+			warnings = lappend(warnings, discovery_warning(discovery));
+	return warnings;
 }
 
 /* Otherwise anyone who may create a table at the source could overwrite its namesake here. */
@@ -319,7 +365,7 @@ choose_cursor_again(void *argument)
 
 	candidate->member = *before;
 	member_inherit(&candidate->member, candidate->search->group, candidate->table->columns, none);
-	store_changed_stream(before, &candidate->member);
+	(void) store_changed_stream(before, &candidate->member);
 }
 
 /* If there is no other, the member's own runs go on saying what is wrong. */
@@ -349,7 +395,7 @@ hand_on_settings(void *argument)
 
 	candidate->member = *before;
 	if (member_take_settings(&candidate->member, candidate->predecessor->settings))
-		store_changed_stream(before, &candidate->member);
+		(void) store_changed_stream(before, &candidate->member);
 	if (member_take_exclusions(&candidate->member, candidate->predecessor->settings))
 		stream_save_source_columns(&candidate->member);
 	member_take_schedule(&candidate->member, candidate->predecessor->settings);
@@ -478,6 +524,7 @@ rediscover_group(const Stream *group, bool adopts_tables)
 	foreach_ptr (const Stream, stream, search.members)
 		if (name_map_find(found, stream_name(stream)) == NULL)
 			give_up_member(&search, stream);
+	changed.is_one_of_many = list_length(new_tables) > FEW_MEMBERS;
 	foreach_ptr (const BaseTable, table, new_tables)
 		add_member(&search, table);
 
@@ -553,8 +600,8 @@ update_definition_for_run(Attempt *attempt)
 	const Stream *stream = attempt->stream;
 
 	if (stream->is_group && stream_health(stream->id)->rediscover_at <= GetCurrentTimestamp())
-		foreach_ptr (const Discovery, discovery, rediscover(stream_reload(stream->id), false))
-			run_report(attempt->run, discovery_warning(discovery));
+		run_report_each(attempt->run,
+						discovery_warnings(rediscover(stream_reload(stream->id), false)));
 	if (stream->is_group)
 		return NEXT_NOTHING;
 	if (!stream->is_unchecked)

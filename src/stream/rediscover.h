@@ -16,7 +16,7 @@ typedef struct Discovery
 } Discovery;
 
 extern List *rediscover(const Stream *stream, bool adopts_tables);
-extern Warning *discovery_warning(const Discovery *discovery);
+extern List *discovery_warnings(const List *discoveries);
 extern Next update_definition_for_run(Attempt *attempt);
 
 #endif

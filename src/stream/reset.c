@@ -102,7 +102,7 @@ reset_stream(const Stream *stream, const char *typed_value)
 		checkpoint = reset_to_value(stream, typed_value);
 	checkpoint_reset(stream, &checkpoint);
 	launcher_wakeup_at_commit();
-	ereport(NOTICE,
+	ereport(stream_notice_level(stream),
 			(errmsg("stream \"%s\": the next run reads %s", stream_name(stream),
 					checkpoint.value ? psprintf("from %s", checkpoint.value) : "all rows")));
 	stream_context_pop(&callback);

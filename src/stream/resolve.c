@@ -4,7 +4,11 @@
  */
 #include "postgres.h"
 
+#include "catalog/rejections.h"
+#include "catalog/verifications.h"
 #include "miscadmin.h"
+#include "run/quarantine.h"
+#include "stream/remask.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 
@@ -13,6 +17,7 @@
 #include "capture/log/define.h"
 #include "catalog/files.h"
 #include "catalog/schedules.h"
+#include "catalog/secrets.h"
 #include "catalog/standings.h"
 #include "common/compat.h"
 #include "common/pattern.h"
@@ -28,6 +33,7 @@
 #include "schedule/shmem.h"
 #include "source/describe.h"
 #include "source/discover.h"
+#include "source/selection.h"
 #include "stream/coverage.h"
 #include "stream/define.h"
 #include "stream/inspect.h"
@@ -158,12 +164,15 @@ resolve_source_table(Stream *stream, StreamPlan *plan, bool may_wait)
 									 : &(TableName){0});
 
 	if ((given[OPT_SOURCE_TABLE] || given[OPT_EXCLUDE_COLUMNS]) && stream->id != 0)
-		stream->excluded_columns = NIL;
+		stream->excluded_columns = selection_forget(stream->excluded_columns, false);
+	if ((given[OPT_SOURCE_TABLE] || given[OPT_MASK]) && stream->id != 0)
+		stream->excluded_columns = selection_forget(stream->excluded_columns, true);
 
 	plan_describe_source(plan);
 	require_list_matches(stream, plan->table, OPT_EXCLUDE_COLUMNS,
 						 plan->table->unmatched_exclusions);
 	require_list_matches(stream, plan->table, OPT_COLUMNS, plan->table->unmatched);
+	remark_on_mask(plan);
 	plan_analyze_transform(plan);
 	stream->is_unchecked = false;
 	if (definition_accepts_columns(stream))
@@ -277,7 +286,7 @@ report_rows_of_old_shape(const StreamPlan *plan)
 
 	if (stream_keeps_history(stream) && stream->reload != RELOAD_NEVER)
 		ereport(
-			NOTICE,
+			stream_notice_level(stream),
 			(errmsg(
 				 "the transform of stream \"%s\" applies to the versions that are read from now on",
 				 stream_name(stream)),
@@ -298,9 +307,10 @@ report_uncopied_columns(const StreamPlan *plan)
 	Destination *destination = destination_open(plan, AccessShareLock);
 
 	if (destination->lacking != NIL)
-		ereport(NOTICE, (errmsg("stream \"%s\" leaves out source columns that %s lacks: %s",
-								stream_name(plan->stream), destination->name,
-								join_identifiers(destination->lacking))));
+		ereport(stream_notice_level(plan->stream),
+				(errmsg("stream \"%s\" leaves out source columns that %s lacks: %s",
+						stream_name(plan->stream), destination->name,
+						join_identifiers(destination->lacking))));
 	destination_close(destination);
 }
 
@@ -316,6 +326,7 @@ resolve_destination(Stream *stream, StreamPlan *plan)
 	if (methods->complete != NULL)
 		methods->complete(stream, plan);
 	require_valid_plan(plan);
+	quarantine_check_plan(plan);
 	if (stream->options.given[OPT_TRANSFORM] && !stream->options.given[OPT_DESTINATION])
 		report_rows_of_old_shape(plan);
 	if (stream->options.given[OPT_DESTINATION] || stream->options.given[OPT_SOURCE_TAG])
@@ -381,6 +392,16 @@ save_facts(const Stream *stream, const SourceFacts *facts)
 		schedule_next_rediscovery(stream);
 }
 
+/* before is NULL for a new stream. */
+static void
+follow_verify_schedule(const Stream *before, const Stream *after)
+{
+	require_verifiable(after);
+	if (!same_text(before ? stream_option(before, OPT_VERIFY_SCHEDULE) : NULL,
+				   stream_option(after, OPT_VERIFY_SCHEDULE)))
+		verification_reschedule(after);
+}
+
 /* Its options say which of them are given. */
 void
 store_new_stream(Stream *stream)
@@ -389,12 +410,14 @@ store_new_stream(Stream *stream)
 
 	require_free_name(stream);
 	facts = resolve_stream(stream, stream_waits_for_table(stream));
+
 	stream_insert(stream);
 	if (stream->transform != NULL)
 		revision_note_published(stream_name(stream), stream->transform);
 	save_facts(stream, &facts);
 	groups_follow_own_stream(stream, true);
 	log_follow_definition(NULL, stream);
+	follow_verify_schedule(NULL, stream);
 	launcher_wakeup_at_commit();
 }
 
@@ -484,12 +507,15 @@ join_consistent_group(const Stream *stream)
 		standing_save_deletes_pending(stream);
 }
 
-static void
+/* Returns whether it has reset the checkpoint. */
+static bool
 store_change(const Stream *before, Stream *after, bool may_wait)
 {
 	const char *reason;
 
 	require_free_name(after);
+	secret_provide(after);
+
 	consistency_check_options(after);
 	if (stream_is_consistent(after) &&
 		!(stream_is_consistent(before) && stream_removes_rows(before)))
@@ -514,25 +540,31 @@ store_change(const Stream *before, Stream *after, bool may_wait)
 	if (after->options.given[OPT_TRANSFORM] && after->transform != NULL)
 		revision_note_published(stream_name(after), after->transform);
 	warn_of_old_tag(before, after);
+	follow_verify_schedule(before, after);
 	if (reason == NULL && transform_differs(before, after))
 		pass_accept_new_columns(after);
 	if (leaves_its_files(before, after))
 		files_forget_all(after);
 	if (reason == NULL || !was_ever_resolved(before))
-		return;
+		return false;
 	if (!streams_have_same_table(before, after))
 		destinations_forget(list_make1(unconstify(Stream *, before)));
 	checkpoint_reset(after, &(Checkpoint){0});
-	ereport(NOTICE, (errmsg("checkpoint of stream \"%s\" was reset, because its %s changed",
-							stream_name(after), reason),
-					 errdetail("The next run reads all rows again.")));
+	rejections_delete_all(after);
+	ereport(stream_notice_level(after),
+			(errmsg("checkpoint of stream \"%s\" was reset, because its %s changed",
+					stream_name(after), reason),
+			 errdetail("The next run reads all rows again.")));
+	if (!same_text(stream_option(before, OPT_MASK), stream_option(after, OPT_MASK)))
+		mask_stored_rows(before, after);
+	return true;
 }
 
-/* The caller holds the stream's lock. */
-void
+/* The same. The caller holds the stream's lock. */
+bool
 store_changed_stream(const Stream *before, Stream *after)
 {
-	store_change(before, after, stream_waits_for_table(after));
+	return store_change(before, after, stream_waits_for_table(after));
 }
 
 /* The same.  It is an error if its table is still missing. */
@@ -543,5 +575,5 @@ resolve_waiting_stream(const Stream *stream)
 	Stream after = *before;
 
 	after.options.given[OPT_WAIT_FOR_TABLE] = true;
-	store_change(before, &after, false);
+	(void) store_change(before, &after, false);
 }

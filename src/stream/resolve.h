@@ -9,7 +9,7 @@
 extern void require_free_name(const Stream *stream);
 extern void resolve_owner(Stream *stream);
 extern void store_new_stream(Stream *stream);
-extern void store_changed_stream(const Stream *before, Stream *after);
+extern bool store_changed_stream(const Stream *before, Stream *after);
 extern void resolve_waiting_stream(const Stream *stream);
 
 #endif

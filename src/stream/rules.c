@@ -8,7 +8,10 @@
 #include "run/deletes.h"
 #include "run/failure.h"
 #include "run/metadata.h"
+#include "run/quarantine.h"
 #include "run/schema.h"
+#include "schedule/edit.h"
+#include "source/mask.h"
 #include "source/query.h"
 #include "stream/kinds.h"
 #include "stream/rules.h"
@@ -80,9 +83,11 @@ require_sensible_options(const Stream *stream)
 					  "With mode full or cursor xmin, it saves no value of a column.",
 					  "Name a cursor_column, or leave the variable out.");
 	require_options_fit_methods(stream);
+	(void) mask_rules_parse(stream_option(stream, OPT_MASK), NULL);
 	consistency_check_options(stream);
 	schema_check_options(stream);
 	deletes_check_options(stream);
+	quarantine_check_options(stream);
 	if (stream_option(stream, OPT_TRANSFORM) != NULL)
 		transform_check_syntax(stream_option(stream, OPT_TRANSFORM));
 }
@@ -183,4 +188,28 @@ warn_of_lossy_query(const StreamPlan *plan)
 		strstr(folded_name(sql), "greatest") == NULL)
 		warn_of_value(stream, "may return nothing on the first run, when " VALUE " is NULL",
 					  "Add OR " VALUE " IS NULL");
+}
+
+/* For a stream that is stored. */
+void
+require_verifiable(const Stream *stream)
+{
+	const char *schedule = stream_option(stream, OPT_VERIFY_SCHEDULE);
+
+	if (schedule == NULL)
+		return;
+	schedule_check(schedule, "{}");
+	stream_require_worker_owner(stream);
+	if (!destination_of(stream)->compares_rows)
+		refuse_stream(stream, "have option verify_schedule with files",
+					  "While the source is written, a stale file cannot be told from a wrong one.",
+					  "Call incsync_verify after a run.");
+	if (stream_keeping(stream) == KEEP_SNAPSHOTS ||
+		(stream_follows_log(stream) && stream->group_id == 0 && !stream->is_group &&
+		 !stream->is_unchecked && !stream_finds_by_key(stream)))
+		refuse_stream(
+			stream,
+			psprintf("have option verify_schedule with %s",
+					 stream_follows_log(stream) ? "events that have no key" : "snapshots"),
+			"Those do not say what rows the source has now.", "Leave it out.");
 }

@@ -11,5 +11,6 @@ extern void require_steady_outputs(const StreamPlan *plan);
 extern void require_own_history(const Stream *stream);
 extern void require_no_deleting_neighbour(const Stream *stream);
 extern void warn_of_lossy_query(const StreamPlan *plan);
+extern void require_verifiable(const Stream *stream);
 
 #endif

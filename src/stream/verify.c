@@ -5,11 +5,13 @@
 
 #include "capture/cursor/horizon.h"
 #include "capture/cursor/pass.h"
+#include "catalog/rejections.h"
 #include "run/consistency.h"
 #include "run/deletes.h"
 #include "run/failure.h"
 #include "run/key.h"
 #include "run/member.h"
+#include "run/quarantine.h"
 #include "stream/dynamic.h"
 #include "stream/inspect.h"
 #include "stream/kinds.h"
@@ -18,7 +20,8 @@ typedef struct Verifier
 {
 	const Stream *stream;
 	bool repairs;
-	bool is_strict; /* so that the rows which the next run would bring count too */
+	bool is_strict;		/* so that the rows which the next run would bring count too */
+	const Probe *probe; /* NULL if the stream is locked */
 	RowFocus focus;
 	StreamPlan *plan;
 	Verification result;
@@ -74,26 +77,50 @@ open_plan(const Verifier *verifier)
 	return plan_open(stream_reload(verifier->stream->id));
 }
 
+static char *
+rows_left_out(const Verifier *verifier, const Checkpoint *checkpoint)
+{
+	const StreamPlan *plan = verifier->plan;
+
+	if (!destination_of(verifier->stream)->compares_rows || verifier->is_strict)
+		return NULL;
+	if (verifier->probe != NULL && verifier->probe->delivered != NULL && plan->table->shows_xmin)
+		return xids_written_after(plan->reader, verifier->probe->delivered);
+	return undelivered_rows(plan, checkpoint);
+}
+
+/* Whatever the destination has for their keys, it lacks those rows. */
+static void
+count_rejected_rows(const Stream *stream, Verification *result)
+{
+	result->rejected = rejections_count(stream);
+	result->missing += result->rejected;
+	foreach_ptr (const char, key, rejections_sample_keys(stream))
+		result->sample_keys = lappend(result->sample_keys, psprintf("rejected %s", key));
+}
+
 static void
 compare_rows(void *argument)
 {
 	Verifier *verifier = argument;
 	const Stream *stream = verifier->stream;
 	const DestinationMethods *methods = destination_of(stream);
-	const StreamPlan *plan = verifier->plan;
+	StreamPlan *plan = verifier->plan;
 	Checkpoint *checkpoint = checkpoint_load(stream);
+	const char *rejected = rejected_rows_condition(plan);
 	bool removes = verifier->repairs && stream_removes_rows(stream);
 	bool has_logged_history = stream_follows_log(stream) && stream_keeps_history(stream);
 
 	if (removes && !has_logged_history)
 		deletes_check_possible(plan, false);
+	plan->skips_bad_rows = rejected != NULL || stream_quarantines(stream);
 	verifier->result = methods->compare(
-		plan, &(CompareRequest){&verifier->focus,
-								.left_out = methods->compares_rows && !verifier->is_strict
-												? undelivered_rows(plan, checkpoint)
-												: NULL,
+		plan, &(CompareRequest){&verifier->focus, .left_out = rows_left_out(verifier, checkpoint),
+								.rejected = rejected,
+								.suspects = verifier->probe ? verifier->probe->suspects : NULL,
 								.repairs = verifier->repairs,
 								.removes_extra = removes && !has_logged_history});
+	count_rejected_rows(stream, &verifier->result);
 	if (verifier->repairs && verifier->result.extra > 0 && plan->table->left_out != NIL)
 		verifier->result.repaired += methods->remove_misplaced(plan, &verifier->focus);
 	if (removes && has_logged_history && verifier->result.extra > 0)
@@ -117,7 +144,7 @@ compare_and_repair(void *argument)
 	Warning *warning;
 
 	/* A second call raises the error of a stream that the first has found fenced. */
-	if (destination_recover(verifier->stream, &warning))
+	if (verifier->probe == NULL && destination_recover(verifier->stream, &warning))
 		(void) destination_recover(verifier->stream, &warning);
 	verifier->plan = open_plan(verifier);
 	if (verifier->repairs)
@@ -139,13 +166,12 @@ stream_repair_method(const Stream *stream)
 	return destination_of(stream)->compares_rows ? REPAIR_IN_PLACE : REPAIR_BY_RUN;
 }
 
-/* In the caller's transaction.  The caller holds the stream's lock. */
-Verification
-verify_stream(const Stream *stream, Verifying how)
+static Verification
+verify(const Stream *stream, Verifying how, const Probe *probe)
 {
 	bool repair = how == VERIFY_AND_REPAIR;
 	bool compares_rows = destination_of(stream)->compares_rows;
-	Verifier verifier = {stream, repair && compares_rows, how == VERIFY_ALL_ROWS};
+	Verifier verifier = {stream, repair && compares_rows, how == VERIFY_ALL_ROWS, probe};
 	ErrorContextCallback callback;
 	ErrorData *error;
 
@@ -179,4 +205,18 @@ verify_stream(const Stream *stream, Verifying how)
 	}
 	stream_context_pop(&callback);
 	return verifier.result;
+}
+
+/* In the caller's transaction. The caller holds the stream's lock. */
+Verification
+verify_stream(const Stream *stream, Verifying how)
+{
+	return verify(stream, how, NULL);
+}
+
+/* Without that lock, so that a row which is just being written may seem to differ. */
+Verification
+probe_stream(const Stream *stream, const Probe *probe)
+{
+	return verify(stream, VERIFY_DELIVERED_ROWS, probe);
 }

@@ -15,6 +15,7 @@
 
 #include "common/settings.h"
 #include "common/usersql.h"
+#include "source/mask.h"
 #include "source/types.h"
 #include "transform/lineage.h"
 #include "transform/transform.h"
@@ -51,7 +52,8 @@ describe_inputs(Reader *reader, const SourceTable *table)
 {
 	TupleDesc inputs = CreateTemplateTupleDesc(list_length(table->columns));
 
-	foreach_ptr (const SourceColumn, column, table->columns)
+	foreach_ptr (const SourceColumn, column,
+				 masked_table(unconstify(SourceTable *, table))->columns)
 	{
 		AttrNumber attnum = (AttrNumber) (foreach_current_index(column) + 1);
 		LocalType local = local_type_of(reader, column);

@@ -214,6 +214,23 @@ reap_scheduler(void)
 	list_free(connectable);
 }
 
+static int
+count_verifications(void)
+{
+	int count = 0;
+
+	foreach_ptr (const RunningJob, job, running)
+		count += job->planned.job.is_verification;
+	return count;
+}
+
+/* A verification has a place of its own, so that no run waits for it. */
+static int
+count_runs(void)
+{
+	return list_length(running) - count_verifications();
+}
+
 /*
  * Failing streams get half the workers at most, and one source not the last of them.  It supposes
  * that the job without has ended, unless that is NULL.
@@ -224,7 +241,10 @@ may_start(const PlannedJob *candidate, const RunningJob *without)
 	int failing = 0;
 	int of_same_source = 0;
 
-	if (list_length(running) - (without != NULL) >= config_max_workers ||
+	if (candidate->job.is_verification)
+		return without == NULL && count_verifications() == 0 &&
+			   caller_waits_until <= GetCurrentTimestamp();
+	if (count_runs() - (without != NULL) >= config_max_workers ||
 		(candidate->job.mode.is_continuous && caller_waits_until > GetCurrentTimestamp()))
 		return false;
 	foreach_ptr (RunningJob, job, running)
@@ -232,6 +252,8 @@ may_start(const PlannedJob *candidate, const RunningJob *without)
 		const PlannedJob *other = &job->planned;
 		bool same_database = other->job.database == candidate->job.database;
 
+		if (other->job.is_verification)
+			continue;
 		if (same_database && other->job.stream_id == candidate->job.stream_id)
 			return false;
 		if (job == without)
@@ -368,8 +390,7 @@ start_next(TimestampTz now)
 	TimestampTz earliest = NEVER;
 	PlannedJob *job;
 
-	if (!config_scheduler ||
-		(list_length(running) >= config_max_workers && job_to_yield(NULL) == NULL))
+	if (!config_scheduler || (count_runs() >= config_max_workers && job_to_yield(NULL) == NULL))
 		return NEVER;
 
 	foreach_ptr (Database, database, databases)
@@ -390,6 +411,14 @@ start_next(TimestampTz now)
 	job = first_startable_job(chosen);
 	if (job ? start_job(chosen, job, now) : start_scheduler(chosen, now))
 		return now;
+
+	/* It must not keep the database from being planned while the server has no worker to spare. */
+	if (job != NULL && job->job.is_verification)
+	{
+		chosen->queue = list_delete_ptr(chosen->queue, job);
+		chosen->plan_at = Min(chosen->plan_at, now + RETRY_SCHEDULER_AFTER);
+		pfree(job);
+	}
 	if (job == NULL)
 		(void) ask_to_yield(NULL, earliest, now);
 	return now + RETRY_FULL_SLOTS_AFTER;

@@ -413,3 +413,12 @@ run_with_group(const Stream *member, const char *options)
 	raise_first_error(&series);
 	return result_of(entry);
 }
+
+char *
+run_any(const Stream *stream, const char *options)
+{
+	if (stream->is_group)
+		return run_group(stream, false, options);
+	return runs_with_its_group(stream, &(RunMode){0}) ? run_with_group(stream, options)
+													  : run_one(stream, &(RunMode){0}, options);
+}

@@ -12,4 +12,7 @@ extern char *run_group(const Stream *group, bool overwrite, const char *options)
 extern char *run_with_group(const Stream *member, const char *options);
 extern ErrorData *try_to_run(const Stream *stream);
 
+/* As incsync_run does without overwrite. */
+extern char *run_any(const Stream *stream, const char *options);
+
 #endif

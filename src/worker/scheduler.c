@@ -14,6 +14,7 @@
 #include "utils/timestamp.h"
 
 #include "catalog/locks.h"
+#include "catalog/verifications.h"
 #include "catalog/version.h"
 #include "common/error.h"
 #include "common/names.h"
@@ -42,7 +43,12 @@ record_start_failure(void *argument)
 	const StartFailure *failure = argument;
 	RunRecord record = {0};
 
-	if (stream_health_find(failure->job.stream_id) == NULL)
+	if (failure->job.is_verification)
+		verification_record(failure->job.stream_id,
+							&(VerificationRecord){GetCurrentTimestamp(),
+												  .sqlstate = failure->sqlstate,
+												  .problem = failure->message});
+	if (failure->job.is_verification || stream_health_find(failure->job.stream_id) == NULL)
 		return;
 	record.id =
 		run_record_start(stream_reload(failure->job.stream_id), STARTED_BY, &failure->job.mode);
@@ -90,7 +96,9 @@ static void
 record_start_failures(void)
 {
 	foreach_ptr (StartFailure, failure, shmem_take_failures())
-		if (!write_for_stream(failure->job.stream_id, record_start_failure, failure))
+		if (failure->job.is_verification
+				? catch_all_but_cancel(record_start_failure, failure) != NULL
+				: !write_for_stream(failure->job.stream_id, record_start_failure, failure))
 			shmem_post_failure(&failure->job, failure->sqlstate, failure->message);
 }
 
@@ -155,6 +163,25 @@ compare_due_times(const ListCell *left, const ListCell *right)
 								  ((const AgendaItem *) lfirst(right))->due);
 }
 
+/* Only one runs at a time, and its end brings a new plan. */
+static void
+plan_verification(DatabasePlan *plan, const List *agenda, TimestampTz now)
+{
+	const AgendaItem *first = NULL;
+
+	foreach_ptr (const AgendaItem, item, agenda)
+		if (!item->health->is_paused && !item->health->is_held &&
+			(first == NULL || item->verify_due < first->verify_due))
+			first = item;
+	if (first != NULL && first->verify_due > now)
+		plan->next_due = Min(plan->next_due, first->verify_due);
+	else if (first != NULL && plan->njobs < MAX_PLANNED_JOBS)
+		plan->jobs[plan->njobs++] = (PlannedJob){
+			{JOB_SCHEDULED, MyDatabaseId, first->health->owner, first->health->id,
+			 .last_started_at = first->health->verify_active_at, .is_verification = true},
+			first->verify_due};
+}
+
 /* The end of a job brings a new plan, for what did not fit and for what waited for that job. */
 static void
 make_plan(DatabasePlan *plan)
@@ -189,6 +216,7 @@ make_plan(DatabasePlan *plan)
 			add_job(plan, planned);
 		}
 	}
+	plan_verification(plan, agenda, now);
 }
 
 /* A dynamic table that is broken must not stop the others, or the schedules. */

@@ -14,6 +14,7 @@
 #include "storage/proc.h"
 #include "tcop/tcopprot.h"
 #include "utils/memutils.h"
+#include "worker/proof.h"
 
 #include "catalog/locks.h"
 #include "catalog/schedules.h"
@@ -161,7 +162,9 @@ do_job(void)
 
 	MemoryContextSwitchTo(job_memory);
 	exchange_with_caller();
-	if (!job_still_stands())
+	if (job.is_verification)
+		verify_on_schedule(&job);
+	if (job.is_verification || !job_still_stands())
 		return;
 
 	stream_lock(job.stream_id, LOCK_STREAM, true);

@@ -10,8 +10,12 @@
 #include "common/document.h"
 #include "common/settings.h"
 #include "run/order.h"
+#include "run/quarantine.h"
 #include "run/warning.h"
 #include "source/deparse.h"
+#include "source/xids.h"
+
+#define RETRY_MEMBER "retry_as_of"
 
 /* The caller's settings that give a typed value its meaning. */
 static const char *const reading_settings[] = {"TimeZone", "DateStyle"};
@@ -88,14 +92,66 @@ bound_above(const StreamPlan *plan, Pass *pass, List **warnings)
 								   plan_no_namesake_meets(plan, deparse_compare(column, ">=", to)));
 }
 
+char *
+retry_request(const Stream *stream)
+{
+	const char *snapshot = "";
+
+	if (capture_of(stream)->delivers_events)
+	{
+		RoleSwitch caller = stream_act_as_owner(stream);
+		StreamPlan *plan = plan_connect(stream);
+
+		snapshot = rows_required(
+			reader_query(plan->reader, QUERY_CATALOG, "SELECT pg_current_snapshot()"), 0, 0);
+		plan_close(plan);
+		role_leave(caller);
+	}
+	return document_object(list_make1(document_text_member(RETRY_MEMBER, snapshot)));
+}
+
+/*
+ * A row that was written after the snapshot is left to the log, which may still have older versions
+ * of it to bring. Where the transform computes the key, a newer row may have that of a rejected
+ * one, and must come after it.
+ */
+static List *
+rows_to_retry(const StreamPlan *plan, const char *snapshot)
+{
+	const char *rejected = rejected_rows_condition(plan);
+	const SourceColumn *cursor = plan->cursor->column;
+	XidSnapshot xids = {0};
+
+	if (rejected == NULL)
+		return list_make1("false");
+	if (snapshot[0] != '\0' && plan->table->shows_xmin)
+	{
+		xids_parse(&xids, snapshot);
+		return list_make2(pstrdup(rejected),
+						  psprintf("NOT %s", xids_written_after(plan->reader, &xids)));
+	}
+	if (!stream_finds_by_key(plan->stream) || plan_key_is_traced(plan) ||
+		!cursor_has_values(plan->cursor))
+		return list_make1(pstrdup(rejected));
+	return list_make1(psprintf(
+		"(%s OR %s)", rejected,
+		deparse_compare(cursor, ">=",
+						psprintf("(SELECT %1$s FROM %2$s WHERE %3$s ORDER BY 1 LIMIT 1)",
+								 deparse_value(cursor), deparse_from(plan->table), rejected))));
+}
+
 /* One that is never saved. */
 Pass *
 backfill_pass(const StreamPlan *plan, const char *request, List **warnings)
 {
 	const Cursor *cursor = plan->cursor;
 	Pass *pass = palloc0(sizeof(Pass));
+	const char *snapshot = strcmp(request, BACKFILL_ALL_ROWS) == 0
+							   ? NULL
+							   : document_text(document_parse(request), RETRY_MEMBER);
 
-	pass->reads_all = strcmp(request, BACKFILL_ALL_ROWS) == 0;
+	pass->reads_all = strcmp(request, BACKFILL_ALL_ROWS) == 0 || snapshot != NULL;
+	pass->conditions = snapshot ? rows_to_retry(plan, snapshot) : NIL;
 	if (pass->reads_all)
 		return pass;
 

@@ -12,4 +12,8 @@
 extern char *backfill_request(const Stream *stream, const char *from, const char *to);
 extern Pass *backfill_pass(const StreamPlan *plan, const char *request, List **warnings);
 
+/* For the stream's rejected rows. One that follows the log must run between this and the backfill.
+ */
+extern char *retry_request(const Stream *stream);
+
 #endif

@@ -19,6 +19,7 @@
 #include "capture/cursor/capture.h"
 #include "capture/cursor/guarantee.h"
 #include "catalog/dependencies.h"
+#include "common/error.h"
 #include "run/consistency.h"
 #include "run/deletes.h"
 #include "run/evolve.h"
@@ -26,6 +27,7 @@
 #include "run/key.h"
 #include "run/member.h"
 #include "run/order.h"
+#include "run/quarantine.h"
 
 /* A busy source always has something to delete, also where that is not the cause. */
 #define MAX_TRIES_TO_MAKE_ROOM 3
@@ -135,6 +137,7 @@ pass_open(Attempt *attempt, ContinuityCheck check_source)
 	PassAttempt *state = attempt->state;
 
 	attempt->plan = plan_open_for_pass(attempt->stream);
+	attempt->plan->skips_bad_rows = attempt->has_rejections || stream_quarantines(attempt->stream);
 	if (attempt->run->assignment != NULL)
 	{
 		state->has_begun = true;
@@ -488,10 +491,7 @@ pass_work_around(Attempt *attempt, ErrorData *error)
 
 	if (attempt->checkpoint == NULL || attempt->checkpoint->pass == NULL || retries->must_make_room)
 		return NEXT_FAILURE;
-	if ((error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION ||
-		 error->sqlerrcode == ERRCODE_EXCLUSION_VIOLATION ||
-		 error->sqlerrcode == ERRCODE_FOREIGN_KEY_VIOLATION) &&
-		work_around_conflict(attempt, retries, error))
+	if (error_is_conflict(error) && work_around_conflict(attempt, retries, error))
 		return NEXT_ATTEMPT;
 	return error->sqlerrcode == ERRCODE_FOREIGN_KEY_VIOLATION && stop_for_parents(attempt)
 			   ? NEXT_RUN

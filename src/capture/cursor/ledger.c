@@ -25,6 +25,7 @@
 
 #include "capture/cursor/ledger.h"
 #include "catalog/ledgers.h"
+#include "common/secret.h"
 #include "source/deparse.h"
 
 #define FIRST_ROOM 1024
@@ -274,6 +275,15 @@ note_hash(Ledger *ledger, int64 hash)
 	ledger->noted.values[ledger->noted.count++] = hash;
 }
 
+/* Or whoever reads the ledger could try out masked values. */
+static int64
+disguised(const Ledger *ledger, Datum hash)
+{
+	const char *secret = ledger->plan->secret;
+
+	return secret ? keyed_number(secret, DatumGetInt64(hash)) : DatumGetInt64(hash);
+}
+
 static void
 pass_on_unknown_rows(Sink *base, const Batch *batch)
 {
@@ -288,8 +298,8 @@ pass_on_unknown_rows(Sink *base, const Batch *batch)
 		const bool *nulls = batch_nulls(batch, row);
 
 		if (!nulls[noted])
-			note_hash(sink->ledger, DatumGetInt64(values[noted]));
-		if (nulls[known] || !match_known_row(sink->ledger, DatumGetInt64(values[known])))
+			note_hash(sink->ledger, disguised(sink->ledger, values[noted]));
+		if (nulls[known] || !match_known_row(sink->ledger, disguised(sink->ledger, values[known])))
 			batch_add_row(sink->unknown, batch, row);
 	}
 	if (sink->unknown->nrows > 0)

@@ -109,8 +109,9 @@ start_helpers(const Ranges *ranges)
 							   document_text_member("valid_from", provenance->valid_from),
 							   document_text_member("is_first_copy",
 													int_to_text(provenance->is_first_copy)))));
-	ereport(NOTICE, (errmsg("stream \"%s\": reading %d ranges with up to %d workers",
-							stream_name(attempt->stream), ranges->count, ranges->helpers + 1)));
+	ereport(stream_notice_level(attempt->stream),
+			(errmsg("stream \"%s\": reading %d ranges with up to %d workers",
+					stream_name(attempt->stream), ranges->count, ranges->helpers + 1)));
 }
 
 /*

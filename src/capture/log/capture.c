@@ -112,6 +112,13 @@ open_catching_up(Attempt *attempt)
 	log->phase = LOG_CATCHING_UP;
 }
 
+/* A helper or a retry, which has nothing to do with the slot. */
+static bool
+only_copies(const Run *run)
+{
+	return run->assignment != NULL || run->request->mode.is_backfill;
+}
+
 static Next
 open_log(Attempt *attempt)
 {
@@ -119,9 +126,9 @@ open_log(Attempt *attempt)
 	Next next = pass_open(attempt, log_continuity);
 
 	log->plan = attempt->plan;
-	if (attempt->run->assignment != NULL)
+	if (only_copies(attempt->run))
 		log->phase = LOG_COPYING;
-	if (next != NEXT_CHUNK || attempt->run->assignment != NULL)
+	if (next != NEXT_CHUNK || only_copies(attempt->run))
 		return next;
 
 	log_check_source(attempt);
@@ -171,7 +178,7 @@ end_catching_up(Chunk *chunk)
 static void
 catch_up_next(Chunk *chunk)
 {
-	if (chunk->next == NEXT_NOTHING && chunk->attempt->run->assignment == NULL &&
+	if (chunk->next == NEXT_NOTHING && !only_copies(chunk->attempt->run) &&
 		!chunk->attempt->run->request->leaves_log)
 		chunk->next = NEXT_ATTEMPT;
 }
@@ -234,9 +241,7 @@ take_more_care(const Attempt *attempt, const ErrorData *error)
 	bool merges = stream_keeping(attempt->stream) == KEEP_LATEST;
 	Caution next = retries->caution + 1;
 
-	if (error->sqlerrcode != ERRCODE_FOREIGN_KEY_VIOLATION &&
-		error->sqlerrcode != ERRCODE_UNIQUE_VIOLATION &&
-		error->sqlerrcode != ERRCODE_EXCLUSION_VIOLATION)
+	if (!error_is_conflict(error))
 		return false;
 	if (merges && !retries->writes_at_once && rows_depend_on_each_other(attempt->stream, error))
 	{
@@ -272,7 +277,8 @@ work_around(Attempt *attempt, ErrorData *error)
 
 	if (log->setup != NULL)
 		log_explain_limit(log->setup, error);
-	if (log->setup == NULL && !failure_is_transient(error) && !error_is_cancel(error))
+	if (log->setup == NULL && !only_copies(attempt->run) && !failure_is_transient(error) &&
+		!error_is_cancel(error))
 		run_report(attempt->run, log_protect_writers(attempt->stream));
 	if (error->sqlerrcode == ERRCODE_FOREIGN_KEY_VIOLATION && error->constraint_name != NULL &&
 		attempt->run->joint == NULL && stream_is_in_cycle(attempt->stream))

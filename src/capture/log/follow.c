@@ -18,6 +18,7 @@
 #include "capture/log/writers.h"
 #include "run/deletes.h"
 #include "run/joint.h"
+#include "run/quarantine.h"
 #include "source/types.h"
 #include "source/wal/columns.h"
 
@@ -36,6 +37,7 @@ typedef struct Follower
 	Chunk *chunk;
 	LogAttempt *log;
 	Caution caution;
+	Quarantine *quarantine; /* may be NULL */
 	LoggedTransaction transaction;
 	Description other; /* if the last message has described another table */
 
@@ -61,7 +63,8 @@ plan_with_former_columns(const LogAttempt *log)
 	const Stream *stream = plan->stream;
 	List *columns = list_copy(plan->table->columns);
 
-	if (plan->transform != NULL || stream_option(stream, OPT_COLUMNS) != NULL ||
+	if (plan->transform != NULL || stream_option(stream, OPT_MASK) != NULL ||
+		stream_option(stream, OPT_COLUMNS) != NULL ||
 		stream_option(stream, OPT_EXCLUDE_COLUMNS) != NULL)
 		return plan;
 	foreach_ptr (const LoggedColumn, logged, log->logged_columns)
@@ -100,7 +103,7 @@ open_form(Follower *follower)
 	follower->translator = translator_create(&(TranslationRequest){
 		follower->chunk->destination->plan, log->setup, log->logged_columns, follower->sink,
 		log->record->ahead_until, follower->caution == CAUTION_READ_AGAIN,
-		&follower->chunk->attempt->focus, &log->has_guessed});
+		&follower->chunk->attempt->focus, &log->has_guessed, follower->quarantine});
 	MemoryContextSwitchTo(context);
 }
 
@@ -310,6 +313,8 @@ take_change(Follower *follower, const LogMessage *message, const Description *de
 	{
 		write_changes(follower);
 		follower->sink->truncate(follower->sink, follower->transaction.committed_at);
+		if (follower->quarantine != NULL)
+			quarantine_clear_all(follower->quarantine);
 		return;
 	}
 	change = translator_read(follower->translator, message, follower->transaction,
@@ -350,7 +355,8 @@ static void
 write_transactions(Chunk *chunk)
 {
 	const Run *run = chunk->attempt->run;
-	Follower follower = {chunk, chunk->attempt->state, ((LogRun *) run->state)->caution};
+	Follower follower = {chunk, chunk->attempt->state, ((LogRun *) run->state)->caution,
+						 quarantine_open(chunk)};
 	int64 most = run_chunk_rows(run);
 	MemoryContext context;
 	LogMessage message;
@@ -373,6 +379,7 @@ write_transactions(Chunk *chunk)
 	}
 	write_changes(&follower);
 	close_form(&follower);
+	chunk->counts.rejected = follower.quarantine ? follower.quarantine->rejected : 0;
 	MemoryContextSwitchTo(context);
 }
 

@@ -106,14 +106,15 @@ translator_create(const TranslationRequest *request)
 			plan->table->filter != NULL || (plan->transform != NULL && plan->transform->may_filter),
 		.needs_old_rows = log_reason_for_old_rows(plan, request->setup) != NULL,
 		.keys_may_repeat = log_keys_may_repeat(plan, request->setup),
-		.trusts_sink = request->sink->find_unchanged != NULL && plan->transform == NULL &&
-					   !(plan->table->filter != NULL && ignores_deletes),
+		.trusts_sink = request->sink->find_unchanged != NULL && request->quarantine == NULL &&
+					   plan->transform == NULL && !(plan->table->filter != NULL && ignores_deletes),
 		.event_memory =
 			AllocSetContextCreate(CurrentMemoryContext, "incsync events", KEPT_EVENT_MEMORY,
 								  ALLOCSET_DEFAULT_INITSIZE, KEPT_EVENT_MEMORY),
 	};
 	choose_key(translator);
 	prepare_inputs(translator);
+	choose_finding_fields(translator);
 	log_layout_plan_computation(translator->layout);
 	return translator;
 }
@@ -153,8 +154,8 @@ read_value(const Translator *translator, Event *event, int column, char *const *
 		return;
 	}
 	translator->request.focus->column = shape_column_name(shape, column);
-	event->values[column] = value_input_read(&translator->inputs[column], text);
-	event->nulls[column] = text == NULL;
+	event->values[column] =
+		value_input_read(&translator->inputs[column], text, &event->nulls[column]);
 }
 
 /* The key comes first, so that an error in another column can name the row. */
@@ -191,7 +192,8 @@ read_key(const Translator *translator, const Change *change)
 
 		event->nulls[column] = input->field < 0 || values[input->field] == NULL;
 		if (!event->nulls[column])
-			event->values[column] = value_input_read(input, values[input->field]);
+			event->values[column] =
+				value_input_read(input, values[input->field], &event->nulls[column]);
 	}
 	return event;
 }
@@ -264,7 +266,8 @@ awaits_later_change(const Translator *translator, const Change *change)
 static void
 free_texts_if_large(const Translator *translator, const List *changes)
 {
-	if (MemoryContextMemAllocated(translator->event_memory, false) > KEPT_EVENT_MEMORY)
+	if (translator->finding == NIL &&
+		MemoryContextMemAllocated(translator->event_memory, false) > KEPT_EVENT_MEMORY)
 		foreach_ptr (Change, change, changes)
 			change_free_values(translator->layout, change);
 }
@@ -411,8 +414,8 @@ find_unchanged_values(const Translator *translator, const List *events, const Li
 	free_texts_if_large(translator, changes);
 }
 
-static void
-write_changes(const Translator *translator, List *changes)
+void
+write_changes_as_events(const Translator *translator, List *changes)
 {
 	Outcome *outcomes;
 	List *events = NIL;
@@ -433,6 +436,7 @@ write_changes(const Translator *translator, List *changes)
 	settings_pop(level);
 	if (incomplete != NIL)
 		find_unchanged_values(translator, events, incomplete);
+
 	translator->request.sink->write(translator->request.sink, events);
 }
 
@@ -455,7 +459,10 @@ translator_write(Translator *translator, List *changes)
 			part = lappend(part, list_nth(changes, next));
 			bytes += sizes ? sizes[next] : 0;
 		}
-		write_changes(translator, part);
+		if (translator->finding != NIL)
+			sift_changes(translator, part);
+		else
+			write_changes_as_events(translator, part);
 		*translator->request.focus = (RowFocus){0};
 		MemoryContextReset(translator->event_memory);
 	}

@@ -5,6 +5,7 @@
 #define INCSYNC_CAPTURE_LOG_TRANSLATE_H
 
 #include "run/event.h"
+#include "run/methods.h"
 #include "run/plan.h"
 #include "source/wal/refetch.h"
 
@@ -20,7 +21,8 @@ typedef struct TranslationRequest
 	XLogRecPtr ahead_until; /* as in SlotRecord */
 	bool reads_rows_again;	/* from the source, in place of their logged values */
 	RowFocus *focus;
-	bool *has_guessed; /* set once a value from the source may be newer than its change */
+	bool *has_guessed;		/* set once a value from the source may be newer than its change */
+	Quarantine *quarantine; /* NULL unless the changes are to be sifted */
 } TranslationRequest;
 
 typedef struct Translator Translator;

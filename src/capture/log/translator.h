@@ -21,7 +21,17 @@ struct Translator
 	bool keys_may_repeat;
 	bool trusts_sink; /* to have the unchanged values */
 	MemoryContext event_memory;
+
+	/* For sift.c. */
+	List *finding; /* the fields of the quarantine's key; NIL unless it sifts */
 };
+
+/* In translate.c. It changes them. */
+extern void write_changes_as_events(const Translator *translator, List *changes);
+
+/* In sift.c. */
+extern void choose_finding_fields(Translator *translator);
+extern void sift_changes(Translator *translator, const List *changes);
 
 /* In complete.c. */
 extern bool change_moves_key(const Translator *translator, const Change *change);

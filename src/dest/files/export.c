@@ -9,6 +9,7 @@
 #include "common/settings.h"
 #include "dest/files/export.h"
 #include "source/deparse.h"
+#include "source/mask.h"
 
 static void
 find_partition_column(Export *export, const char *typed)
@@ -30,6 +31,8 @@ find_partition_column(Export *export, const char *typed)
 						? output->name
 						: export->column->name;
 
+	require_unmasked(export->column, "the partition column",
+					 "The names of the folders have its values.");
 	type = export->column->base_type;
 	if (type != TIMESTAMPTZOID && type != TIMESTAMPOID && type != DATEOID)
 		ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),

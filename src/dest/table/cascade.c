@@ -142,6 +142,16 @@ cascade_begin(Cascade *cascade)
 	return &cascade->base;
 }
 
+/* Whether a stored key can be looked for at the source. */
+static bool
+can_be_asked(const StreamPlan *plan)
+{
+	foreach_ptr (const SourceColumn, column, plan_source_key(plan))
+		if (column->mask != NULL)
+			return false;
+	return plan_key_is_traced(plan);
+}
+
 static void
 open_plan(void *argument)
 {
@@ -150,7 +160,7 @@ open_plan(void *argument)
 	const StreamPlan *plan = plan_open(asked->stream);
 
 	role_leave(caller);
-	asked->plan = plan_key_is_traced(plan) ? plan : NULL;
+	asked->plan = can_be_asked(plan) ? plan : NULL;
 }
 
 /* NULL if it cannot be asked.  Another role's source is not ours to use. */
@@ -162,7 +172,7 @@ plan_of(Cascade *cascade, const Stream *stream)
 	AskedStream *asked;
 
 	if (stream->id == own->stream->id)
-		return plan_key_is_traced(own) ? own : NULL;
+		return can_be_asked(own) ? own : NULL;
 	foreach_ptr (const AskedStream, known, cascade->asked)
 		if (known->stream->id == stream->id)
 			return known->plan;

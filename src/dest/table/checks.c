@@ -45,7 +45,12 @@ check_types(Validation *validation)
 {
 	Target *target = plan_open_matched_target(validation->plan, AccessShareLock);
 	List *converted = NIL;
+	const Stream *stream = validation->stream;
+	bool awaits_mirror = stream_copies_schema(stream) && stream->options.given[OPT_MASK] &&
+						 stream->id != 0; /* to follow a new mask */
 
+	if (!awaits_mirror)
+		target_check_masks(target);
 	for (int i = 0; i < target->shape.nread; i++)
 	{
 		Form_pg_attribute attribute = target_attribute(target, i);
@@ -55,7 +60,7 @@ check_types(Validation *validation)
 		int32 typmod = attribute->atttypmod;
 		Oid type = getBaseTypeAndTypmod(attribute->atttypid, &typmod);
 
-		if (!column_can_be_assigned(column, type))
+		if (!column_can_be_assigned(column, type) && !(awaits_mirror && column->mask != NULL))
 			ereport(
 				ERROR,
 				(errcode(ERRCODE_DATATYPE_MISMATCH),

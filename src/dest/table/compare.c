@@ -31,6 +31,7 @@
 #include "run/key.h"
 #include "run/order.h"
 #include "source/deparse.h"
+#include "source/mask.h"
 #include "source/types.h"
 
 #define FIRST_SPLIT_BITS 10
@@ -54,8 +55,8 @@ printed_like_copy(const Comparison *comparison, const RowShape *shape, int index
 	const Reader *reader = comparison->plan->reader;
 	char *value;
 
-	if (column == NULL)
-		return NULL;
+	if (column == NULL || column->mask != NULL)
+		return column != NULL && column->mask->kind == MASK_NULL ? "NULL" : NULL;
 	value = deparse_column(column);
 
 	/* Both sides print in UTC, but for a view. */
@@ -126,8 +127,9 @@ digest_content(ChecksumRows *rows, const Target *target)
 	{
 		ListCell *cell = list_nth_cell(rows->content, column);
 
-		lfirst(cell) =
-			checksum_digest(lfirst(cell), getBaseType(target_attribute(target, column)->atttypid));
+		if (strcmp(lfirst(cell), "NULL") != 0)
+			lfirst(cell) = checksum_digest(lfirst(cell),
+										   getBaseType(target_attribute(target, column)->atttypid));
 	}
 }
 
@@ -303,7 +305,8 @@ comparison_read_into(const Comparison *comparison, ScanRequest scan, Sink *sink)
 		list_concat(checksum_conditions(&comparison->source, ranges), scan.conditions);
 	return flow_move_all(&(FlowRequest){comparison->plan, scan, NULL,
 										scan.order != NIL || scan.orders_ties, sink,
-										comparison->focus})
+										comparison->focus,
+										.skips_bad_rows = comparison->plan->skips_bad_rows})
 		->rows_delivered;
 }
 
@@ -329,6 +332,7 @@ comparison_find_extras(Comparison *comparison, bool unmarks_present)
 	int64 keys;
 
 	extras->unmarks_present = unmarks_present;
+	extras->suspects = comparison->suspects;
 	keys = comparison_read_into(comparison, (ScanRequest){.shape = &comparison->key_target->shape},
 								&extras->sink);
 	if (comparison->differing.bits == 0)
@@ -359,14 +363,12 @@ comparison_count_extras(Comparison *comparison)
 	return (RowTally){comparison->stored_rows - (comparison->source_rows - audit.missing.count)};
 }
 
-/*
- * Count the source's rows that are missing or different, but for those that meet left_out,
- * which is SQL or NULL.  Returns how many of them a repair wrote.
- */
+/* Count the source's rows that are missing or different, but for those that the request leaves out.
+ * Returns how many of them a repair wrote. */
 static int64
-comparison_audit(const Comparison *comparison, const char *left_out, bool counts_collapsed,
-				 Audit *audit)
+comparison_audit(const Comparison *comparison, const CompareRequest *request, Audit *audit)
 {
+	const char *left_out = request->left_out;
 	const StreamPlan *plan = comparison->plan;
 	Sink *sink = audit_sink_open(comparison->target, audit, comparison->focus);
 	ScanRequest scan = {.shape = &comparison->target->shape};
@@ -375,11 +377,13 @@ comparison_audit(const Comparison *comparison, const char *left_out, bool counts
 		scan.conditions = list_make1(psprintf("(%s) IS NOT TRUE", left_out));
 	if (left_out != NULL && !plan_key_is_unique(plan) && plan_key_is_traced(plan))
 		scan.conditions = lappend(scan.conditions, plan_no_namesake_meets(plan, left_out));
+	if (request->rejected != NULL)
+		scan.conditions = lappend(scan.conditions, psprintf("(%s) IS NOT TRUE", request->rejected));
 	if (!plan_rows_have_own_keys(plan, &comparison->target->base))
 		(void) plan_order(plan, &comparison->target->base, false, &scan);
 	(void) comparison_read_into(comparison, scan, sink);
 
-	if (counts_collapsed && key_collapses_rows(plan))
+	if (!request->skips_extra && key_collapses_rows(plan))
 		audit->missing.count += sink->superseded;
 	return sink->inserted + sink->updated;
 }
@@ -417,10 +421,11 @@ compare_and_audit(const StreamPlan *plan, const CompareRequest *request)
 						 request->repairs ? RowExclusiveLock : AccessShareLock, request->focus);
 	Remover *remover = NULL;
 	Extras *extras = NULL;
-	Audit audit = {.repairs = request->repairs};
+	Audit audit = {request->repairs, request->suspects};
 	Verification result = {0};
 	RowTally extra = {0};
 
+	comparison->suspects = request->suspects;
 	if (request->removes_extra)
 	{
 		remover = remover_create(comparison->target,
@@ -434,8 +439,7 @@ compare_and_audit(const StreamPlan *plan, const CompareRequest *request)
 		extra = comparison_count_extras(comparison);
 
 	if (!request->skips_missing)
-		result.repaired +=
-			comparison_audit(comparison, request->left_out, !request->skips_extra, &audit);
+		result.repaired += comparison_audit(comparison, request, &audit);
 	if (extras != NULL && remover->has_kept)
 		result.repaired += extras_remove(extras, remover);
 	if (extras != NULL)

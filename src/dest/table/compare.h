@@ -16,6 +16,7 @@ typedef struct Comparison
 	ChecksumRows source;
 	ChecksumRows stored;
 	KeyRanges differing;
+	Suspects *suspects; /* as in CompareRequest */
 
 	/* Where checksums cannot be compared, these are known only once the extra rows are. */
 	int64 source_rows;

@@ -69,7 +69,7 @@ default_key(const StreamPlan *plan, bool destination_exists)
 	List *key = destination_exists ? destination_key(plan) : NIL;
 
 	if (table->primary_key != NIL && list_length(key) > list_length(table->primary_key))
-		ereport(NOTICE,
+		ereport(stream_notice_level(plan->stream),
 				(errmsg("stream \"%s\" merges on (%s), which is more than the source's primary key",
 						stream_name(plan->stream), join_identifiers(key)),
 				 errdetail("A row whose key changes arrives as another row.")));
@@ -132,8 +132,9 @@ copy_of_column(const StreamPlan *plan, const SourceColumn *original)
 
 	if (choose_column(plan, original, true, column) &&
 		!option_includes(&plan->stream->options, OPT_COPY_SCHEMA, "types"))
-		ereport(NOTICE, (errmsg("column \"%s\" of type %s becomes %s", original->name,
-								original->type_label, column_type_label(column))));
+		ereport(stream_notice_level(plan->stream),
+				(errmsg("column \"%s\" of type %s becomes %s", original->name, original->type_label,
+						column_type_label(column))));
 	return column;
 }
 
@@ -268,7 +269,8 @@ add_metadata_column(const Stream *stream, Metadata id, bool is_partitioned)
 	destination_add_column(stream, &column);
 	if (for_stored_rows != NULL)
 		destination_drop_default(stream, column.name);
-	ereport(NOTICE, (errmsg("added column %s to %s", column.name, stream_table_name(stream))));
+	ereport(stream_notice_level(stream),
+			(errmsg("added column %s to %s", column.name, stream_table_name(stream))));
 }
 
 /* Or two tags, such as 1 and 01 in an integer column, could stand for the same rows. */
@@ -342,15 +344,17 @@ add_numbering(const StreamPlan *plan)
 	if (lacks_default)
 	{
 		destination_make_identity(stream, SEQ_COLUMN);
-		ereport(NOTICE, (errmsg("made " SEQ_COLUMN " of %s an identity column", target->sql_name)));
+		ereport(stream_notice_level(stream),
+				(errmsg("made " SEQ_COLUMN " of %s an identity column", target->sql_name)));
 	}
 	if (lacks_index && stream_appends_events(stream))
 		run_as_table_owner(stream, truncate_index_statement(target));
 	if (lacks_index)
 	{
 		destination_add_index(stream, indexed_columns(stream));
-		ereport(NOTICE, (errmsg("created an index on %s (%s)", target->sql_name,
-								join_identifiers(indexed_columns(stream)))));
+		ereport(stream_notice_level(stream),
+				(errmsg("created an index on %s (%s)", target->sql_name,
+						join_identifiers(indexed_columns(stream)))));
 	}
 }
 

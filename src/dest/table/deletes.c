@@ -121,7 +121,7 @@ remove_by_key(Chunk *chunk)
 		attempt->source_rows = comparison->source_rows;
 	extras_close(extras);
 	comparison_end(comparison);
-	check_deferred_constraints(attempt->run, comparison->target);
+	table_check_rows(&comparison->target->base, attempt->run);
 	if (checkpoint->deletes_pending && !has_peers)
 		run_warn(
 			attempt->run,

@@ -18,7 +18,9 @@
 #include "dest/table/fragments.h"
 #include "dest/table/referrers.h"
 #include "dest/table/statements.h"
+#include "dest/table/table.h"
 #include "run/deletes.h"
+#include "run/quarantine.h"
 
 #define IS_SAME_ROW \
 	"here.image OPERATOR(pg_catalog.=) b.image AND here.number OPERATOR(pg_catalog.=) b.number"
@@ -96,7 +98,8 @@ execute(const Tally *tally, const char *sql)
 	"SELECT * FROM here WHERE NOT EXISTS (SELECT FROM there AS b WHERE " IS_SAME_ROW ")"
 
 static Tally *
-tally_begin(const StreamPlan *plan, LOCKMODE lock, RowFocus *focus, int64 *rows_read)
+tally_begin(const StreamPlan *plan, const char *left_out, LOCKMODE lock, RowFocus *focus,
+			int64 *rows_read)
 {
 	Comparison *comparison = comparison_begin(plan, false, lock, focus);
 	Tally *tally = palloc(sizeof(Tally));
@@ -107,7 +110,11 @@ tally_begin(const StreamPlan *plan, LOCKMODE lock, RowFocus *focus, int64 *rows_
 					 stage_create(CurrentMemoryContext),
 					 describe_sides(comparison)};
 	*rows_read = comparison_read_into(
-		comparison, (ScanRequest){.shape = &comparison->target->shape}, &tally->sink);
+		comparison,
+		(ScanRequest){.shape = &comparison->target->shape,
+					  .conditions =
+						  left_out ? list_make1(psprintf("(%s) IS NOT TRUE", left_out)) : NIL},
+		&tally->sink);
 	if (comparison->differing.bits == 0)
 	{
 		comparison->source_rows = *rows_read;
@@ -153,6 +160,22 @@ insert_missing_rows(const Tally *tally, const List *conditions)
 														  false)));
 }
 
+/* It reads the ranges again, and the sink counts their rows against the stored ones. An entry may
+ * be for a row outside them. */
+static void
+sift_missing_rows(const Tally *tally, Chunk *chunk, Quarantine *quarantine)
+{
+	const Comparison *comparison = tally->comparison;
+	const char *rejected = rejected_rows_condition(comparison->plan);
+
+	chunk->rows.scan.conditions = list_make1(
+		psprintf("(%s OR %s)",
+				 join_conditions(checksum_conditions(&comparison->source, &comparison->differing)),
+				 rejected ? rejected : "false"));
+	chunk->writes_at_once = true;
+	table_write_through_sink(chunk->destination, chunk, quarantine);
+}
+
 static void
 guard_deletes(const Tally *tally)
 {
@@ -163,19 +186,25 @@ guard_deletes(const Tally *tally)
 /* The source is ahead of the other streams, and without a cursor there is no stopping short of its
  * newest rows. */
 void
-duplicates_write(Chunk *chunk)
+duplicates_write(Chunk *chunk, Quarantine *quarantine)
 {
 	Attempt *attempt = chunk->attempt;
 	Run *run = attempt->run;
 	const Tally *tally =
-		tally_begin(attempt->plan, RowExclusiveLock, &attempt->focus, &chunk->counts.read);
-	const List *conditions =
-		run->joint == NULL ? parent_conditions(tally->comparison->target) : NIL;
+		tally_begin(attempt->plan, NULL, RowExclusiveLock, &attempt->focus, &chunk->counts.read);
+	const List *conditions = run->joint == NULL && quarantine == NULL
+								 ? parent_conditions(tally->comparison->target)
+								 : NIL;
+	int64 deleted;
 
 	if (!attempt->checkpoint->overwriting)
 		guard_deletes(tally);
-	chunk->counts.deleted = delete_extra_rows(tally);
-	chunk->counts.inserted = insert_missing_rows(tally, conditions);
+	deleted = delete_extra_rows(tally);
+	if (quarantine != NULL)
+		sift_missing_rows(tally, chunk, quarantine);
+	else
+		chunk->counts.inserted = insert_missing_rows(tally, conditions);
+	chunk->counts.deleted = deleted;
 	chunk->is_last = true;
 	attempt->source_rows = tally->comparison->source_rows;
 	attempt->checkpoint->destination_has_rows = false;
@@ -191,8 +220,9 @@ Verification
 duplicates_compare(const StreamPlan *plan, const CompareRequest *request)
 {
 	int64 rows_read;
-	const Tally *tally = tally_begin(plan, request->repairs ? RowExclusiveLock : AccessShareLock,
-									 request->focus, &rows_read);
+	const Tally *tally =
+		tally_begin(plan, request->rejected, request->repairs ? RowExclusiveLock : AccessShareLock,
+					request->focus, &rows_read);
 	Verification result = {tally->comparison->source_rows, tally->comparison->stored_rows,
 						   tally->missing, tally->extra};
 

@@ -6,7 +6,7 @@
 
 #include "run/run.h"
 
-extern void duplicates_write(Chunk *chunk);
+extern void duplicates_write(Chunk *chunk, Quarantine *quarantine);
 extern Verification duplicates_compare(const StreamPlan *plan, const CompareRequest *request);
 
 #endif

@@ -246,7 +246,7 @@ table_evolve_with_definition(Stream *stream, const StreamPlan *plan)
 		if (change->column == NULL && stored != NULL)
 			warn_of_abandoned_column(stream, change->name);
 		else if (outcome != NULL)
-			ereport(NOTICE, (errmsg_internal("%s", outcome->message)));
+			ereport(stream_notice_level(stream), (errmsg_internal("%s", outcome->message)));
 		else if (change->old_type == NULL && stored == NULL)
 			ereport(WARNING, (errmsg("column \"%s\" is not copied, since %s lacks it", change->name,
 									 stream_table_name(stream)),

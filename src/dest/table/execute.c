@@ -6,6 +6,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
 #include "commands/trigger.h"
 #include "dest/table/postpone.h"
 #include "executor/spi.h"
@@ -160,15 +161,15 @@ target_upload_columns(const Target *target)
 }
 
 static int64
-execute_at_server(const Target *target, int flags, Tuplestorestate *stage, TupleDesc descriptor,
-				  const char *sql, DestReceiver *dest)
+execute_at_server(const Target *target, int flags, const List *columns, Tuplestorestate *stage,
+				  TupleDesc descriptor, const char *sql, DestReceiver *dest)
 {
-	Upload *upload = upload_to_stage(target->server, flags | target_prepare_server(target),
-									 target_upload_columns(target), sql);
+	Upload *upload =
+		upload_to_stage(target->server, flags | target_prepare_server(target), columns, sql);
 	TupleTableSlot *slot = MakeSingleTupleTableSlot(descriptor, &TTSOpsMinimalTuple);
 	int level = settings_push_fixed_text();
 
-	if (descriptor->natts != target->shape.columns->natts + 1)
+	if (descriptor->natts != list_length(columns) + 1)
 		elog(ERROR, "a stage is not in the shape of its target");
 	tuplestore_rescan(stage);
 	while (tuplestore_gettupleslot(stage, true, false, slot))
@@ -188,7 +189,8 @@ target_execute(const Target *target, Tuplestorestate *stage, TupleDesc descripto
 			   DestReceiver *dest)
 {
 	if (target->server != NULL)
-		return execute_at_server(target, 0, stage, descriptor, sql, dest);
+		return execute_at_server(target, 0, target_upload_columns(target), stage, descriptor, sql,
+								 dest);
 	return (target->is_distributed ? execute_on_shards : stage_execute)(stage, descriptor, sql,
 																		dest);
 }
@@ -199,11 +201,30 @@ target_execute_printing(const Target *target, Tuplestorestate *stage, TupleDesc 
 {
 	int level = settings_push_fixed_text();
 	int64 processed = target->server
-						  ? execute_at_server(target, SITE_PRINTS, stage, descriptor, sql, dest)
+						  ? execute_at_server(target, SITE_PRINTS, target_upload_columns(target),
+											  stage, descriptor, sql, dest)
 						  : target_execute(target, stage, descriptor, sql, dest);
 
 	settings_pop(level);
 	return processed;
+}
+
+void
+target_execute_over_texts(const Target *target, Tuplestorestate *stage, TupleDesc descriptor,
+						  const char *sql)
+{
+	List *columns = NIL;
+
+	for (int place = 0; place < descriptor->natts - 1; place++)
+	{
+		columns = lappend(columns, palloc(sizeof(UploadColumn)));
+		*(UploadColumn *) llast(columns) =
+			(UploadColumn){place, TEXTOID, .type = "pg_catalog.text"};
+	}
+	if (target->server != NULL)
+		(void) execute_at_server(target, 0, columns, stage, descriptor, sql, NULL);
+	else
+		(void) target_execute(target, stage, descriptor, sql, NULL);
 }
 
 TextRows *

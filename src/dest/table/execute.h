@@ -17,6 +17,10 @@ extern int64 target_execute(const Target *target, Tuplestorestate *stage, TupleD
 extern int64 target_execute_printing(const Target *target, Tuplestorestate *stage,
 									 TupleDesc descriptor, const char *sql, DestReceiver *dest);
 
+/* For a stage whose columns are all text, in place of the target's. */
+extern void target_execute_over_texts(const Target *target, Tuplestorestate *stage,
+									  TupleDesc descriptor, const char *sql);
+
 /* For a statement without a stage.  The first writes no row of the table. */
 extern TextRows *target_query(const Target *target, const char *sql);
 extern void target_write(const Target *target, const char *sql);

@@ -31,6 +31,8 @@ keep_extra_key(TupleTableSlot *slot, DestReceiver *self)
 	KeyReceiver *receiver = (KeyReceiver *) self;
 	Extras *extras = receiver->extras;
 
+	if (!suspects_note(extras->suspects, &extras->target->shape, slot))
+		return true;
 	extras->tally.count++;
 	extras->tally.samples =
 		stage_sample_key(extras->tally.samples, &extras->target->shape, slot, extras->memory);

@@ -15,6 +15,7 @@ typedef struct Extras
 	RowTally tally;
 	bool unmarks_present; /* clear the mark of a soft delete from keys that the source has */
 
+	Suspects *suspects;	  /* as in CompareRequest */
 	const Target *target; /* with a shape of only the key */
 	const Target *whole_target;
 	const List *conditions;

@@ -147,7 +147,8 @@ hash_of_row(const Target *target, bool is_staged)
 	List *values = NIL;
 
 	for (int column = 0; column < target->shape.nread; column++)
-		if (names_contain(target->stream->compared_columns,
+		if (stream_keeping(target->stream) == KEEP_DUPLICATES ||
+			names_contain(target->stream->compared_columns,
 						  shape_column_name(&target->shape, column)))
 			values =
 				lappend(values, is_staged ? staged_value(column) : stored_value(target, column));

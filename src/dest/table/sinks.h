@@ -28,7 +28,8 @@ typedef enum WriteMethod
 
 typedef struct Audit
 {
-	bool repairs; /* else nothing is written */
+	bool repairs;		/* else nothing is written */
+	Suspects *suspects; /* as in CompareRequest */
 	RowTally missing;
 	RowTally different;
 } Audit;

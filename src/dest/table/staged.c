@@ -129,6 +129,8 @@ note_difference(const StagedSink *sink, TupleTableSlot *slot, RowState state)
 {
 	RowTally *tally = state == ROW_NEW ? &sink->audit->missing : &sink->audit->different;
 
+	if (!suspects_note(sink->audit->suspects, &sink->target->shape, slot))
+		return;
 	tally->count++;
 	tally->samples = stage_sample_key(tally->samples, &sink->target->shape, slot,
 									  MemoryContextGetParent(sink->memory));

@@ -18,6 +18,7 @@
 #include "dest/table/table.h"
 #include "run/joint.h"
 #include "run/order.h"
+#include "run/quarantine.h"
 #include "site/site.h"
 #include "source/types.h"
 
@@ -111,6 +112,8 @@ plan_open_target(const StreamPlan *plan, LOCKMODE lock)
 	target = plan_open_matched_target(plan, lock);
 	target_find_key_index(target);
 	target_check_privileges(target);
+	if (target->is_for_writing)
+		target_check_masks(target);
 	target->base.keeps_keys_distinct = key_keeps_distinct(plan, target);
 	target->base.takes_rows_again = stream_finds_by_key(plan->stream);
 	return target;
@@ -144,6 +147,8 @@ target_write_method(const Target *target, const Pass *pass)
 	bool keys_are_unique = plan_rows_have_own_keys(plan, &target->base) &&
 						   !(plan->transform && plan->transform->may_repeat);
 
+	if (stream_keeping(plan->stream) == KEEP_DUPLICATES)
+		return choose_write_method(target, pass->into_empty, false);
 	if (!stream_finds_by_key(plan->stream))
 		return choose_write_method(target, !pass_compares_without_key(plan, pass), false);
 
@@ -154,13 +159,51 @@ target_write_method(const Target *target, const Pass *pass)
 	return choose_write_method(target, pass->into_empty, keys_are_unique);
 }
 
-static void
-write_through_sink(Destination *destination, Chunk *chunk)
+typedef struct TableSinks
 {
-	const Target *target = (Target *) destination;
-	Sink *sink = table_sink_open(
-		target, chunk->writes_at_once ? WRITE_AT_ONCE : target_write_method(target, chunk->pass),
-		chunk->rows.focus);
+	SinkMaker base;
+	const Target *target;
+	WriteMethod method;
+	RowFocus *focus;
+} TableSinks;
+
+static Sink *
+open_another_sink(SinkMaker *maker)
+{
+	const TableSinks *sinks = (TableSinks *) maker;
+
+	return table_sink_open(sinks->target, sinks->method, sinks->focus);
+}
+
+/* Rows that only trade unique values must not be taken for bad ones. */
+static Sink *
+open_sink_of_chunk(const Target *target, Chunk *chunk, Quarantine *quarantine)
+{
+	WriteMethod method =
+		chunk->writes_at_once ? WRITE_AT_ONCE : target_write_method(target, chunk->pass);
+	bool merges = stream_keeping(target->stream) == KEEP_LATEST;
+	TableSinks *sinks;
+
+	if (quarantine == NULL)
+		return table_sink_open(target, method, chunk->rows.focus);
+	sinks = palloc(sizeof(TableSinks));
+	*sinks = (TableSinks){
+		{.open = open_another_sink,
+		 .needs_all_rows = chunk->writes_at_once || target_refers_to_itself(target) ||
+						   (!merges && (method == WRITE_MERGE || method == WRITE_COPY_AND_MERGE)),
+		 .quarantine = quarantine},
+		target,
+		merges && quarantine->takes_conflicts ? WRITE_AT_ONCE : method,
+		chunk->rows.focus};
+	chunk->rows.maker = &sinks->base;
+	return &sinks->base.totals;
+}
+
+/* quarantine may be NULL. */
+void
+table_write_through_sink(Destination *destination, Chunk *chunk, Quarantine *quarantine)
+{
+	Sink *sink = open_sink_of_chunk((Target *) destination, chunk, quarantine);
 	bool has_own_keys = plan_rows_have_own_keys(destination->plan, destination);
 
 	chunk->rows.keeps_order = !has_own_keys;
@@ -176,12 +219,13 @@ void
 table_write_rows(Destination *destination, Chunk *chunk)
 {
 	const Target *target = (Target *) destination;
+	Quarantine *quarantine = quarantine_open(chunk);
 
 	if (stream_keeping(target->stream) == KEEP_DUPLICATES &&
 		(!chunk->pass->into_empty || target_has_foreign_keys(target)))
-		duplicates_write(chunk);
+		duplicates_write(chunk, quarantine);
 	else
-		write_through_sink(destination, chunk);
+		table_write_through_sink(destination, chunk, quarantine);
 }
 
 static bool
@@ -229,7 +273,9 @@ table_open_events(Destination *destination, Chunk *chunk)
 	*sink = (TableEvents){
 		.target = (Target *) destination,
 		.keys_are_unique = plan_rows_have_own_keys(destination->plan, destination),
-		.writes_at_once = chunk->writes_at_once,
+		.writes_at_once =
+			chunk->writes_at_once || (chunk->attempt->run->sifting == SIFT_CONFLICTS &&
+									  stream_keeping(stream) == KEEP_LATEST),
 		.remover = remover_create((Target *) destination,
 								  option_is(&stream->options, OPT_DELETES, "soft"), true),
 		.focus = &chunk->attempt->focus};
@@ -240,11 +286,12 @@ table_open_events(Destination *destination, Chunk *chunk)
 /* At a commit, their errors could be neither explained nor retried. Only a caller's own transaction
  * may leave them for that. */
 void
-check_deferred_constraints(const Run *run, const Target *target)
+table_check_rows(const Destination *destination, const Run *run)
 {
+	const Target *target = (const Target *) destination;
 	bool has_deferrable = false;
 
-	if (run_is_writing_jointly(run))
+	if (run_is_writing_jointly(run) && !run->joint->round->puts_off_nothing)
 		return;
 	foreach_ptr (const RemoteTrigger, trigger, target->remote ? target->remote->triggers : NIL)
 		has_deferrable |= trigger->is_deferrable;
@@ -262,7 +309,7 @@ table_finish_chunk(Destination *destination, Chunk *chunk)
 	Checkpoint *checkpoint = chunk->attempt->checkpoint;
 	bool has_events = chunk->pass == NULL;
 
-	check_deferred_constraints(chunk->attempt->run, target);
+	table_check_rows(destination, chunk->attempt->run);
 	if (target_refers_to_itself(target) &&
 		(target->server != NULL || !foreign_key_is_put_off(target->oid, target->oid)) &&
 		checkpoint_load(target->stream)->actions != checkpoint->actions)

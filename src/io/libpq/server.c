@@ -10,6 +10,7 @@
 #include "catalog/pg_user_mapping.h"
 #include "commands/defrem.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
 #include "tcop/utility.h"
 #include "utils/builtins.h"
 #include "utils/syscache.h"
@@ -270,6 +271,60 @@ server_alter(const ServerKind *kind, const ForeignServer *server, List *options,
 			break;
 		}
 	}
+}
+
+/* Gives it and the current user's mapping exactly these options. It changes nothing that they have
+ * already. */
+void
+server_replace(const ServerKind *kind, const ForeignServer *server, List *options)
+{
+	List *changes = NIL;
+	List *existing;
+	bool has_mapping = find_mapping(server->serverid, GetUserId(), &existing);
+
+	existing = list_concat_copy(server->options, existing);
+	foreach_node (DefElem, option, options)
+		if (!same_text(find_option_value(existing, option->defname), defGetString(option)))
+			changes = lappend(changes, option);
+	foreach_node (DefElem, option, existing)
+		if (find_option_value(options, option->defname) == NULL)
+			changes = lappend(changes, makeDefElem(option->defname, (Node *) makeString(""), -1));
+	if (!server_ownercheck(server->serverid, GetUserId()))
+		aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_FOREIGN_SERVER, server->servername);
+	if (!has_mapping)
+		merge_mapping(kind, server, GetUserId(), NIL);
+	server_alter(kind, server, changes, GetUserId());
+}
+
+/* Unlike one of postgres_fdw. */
+bool
+server_is_ours(const ServerKind *kind, const ForeignServer *server)
+{
+	return uses_wrapper(server, kind->wrapper);
+}
+
+static int
+compare_names(const ListCell *left, const ListCell *right)
+{
+	return strcmp(lfirst_node(DefElem, left)->defname, lfirst_node(DefElem, right)->defname);
+}
+
+/* By name: its own, and the user that the current one connects to a source as. */
+List *
+server_public_options(const ServerKind *kind, const ForeignServer *server)
+{
+	List *options = list_copy(server->options);
+	List *mapping;
+
+	if (kind == &source_kind &&
+		server_aclcheck(server->serverid, GetUserId(), ACL_USAGE) == ACLCHECK_OK &&
+		find_mapping(server->serverid, GetUserId(), &mapping) &&
+		find_option_value(mapping, "user") != NULL)
+		options = lappend(
+			options,
+			makeDefElem("user", (Node *) makeString(find_option_value(mapping, "user")), -1));
+	list_sort(options, compare_names);
+	return options;
 }
 
 void

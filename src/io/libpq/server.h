@@ -27,6 +27,9 @@ extern List *server_connection_options(const ServerKind *kind, const ForeignServ
 extern void server_create(const ServerKind *kind, const char *name, List *options);
 extern void server_alter(const ServerKind *kind, const ForeignServer *server, List *options,
 						 Oid role);
+extern void server_replace(const ServerKind *kind, const ForeignServer *server, List *options);
+extern bool server_is_ours(const ServerKind *kind, const ForeignServer *server);
+extern List *server_public_options(const ServerKind *kind, const ForeignServer *server);
 extern void server_check_droppable(const ServerKind *kind, const ForeignServer *server);
 extern void server_drop(const ForeignServer *server);
 

@@ -364,7 +364,7 @@ feed_read(Feed *feed, const BatchLimits *limits)
 bool
 feed_next(Feed *feed, Subscriber *subscriber, LogMessage *message)
 {
-	return inbox_next(&subscriber->inbox, &feed->overflow, message);
+	return inbox_next(&subscriber->inbox, &feed->overflow, feed->reader->encoding, message);
 }
 
 /* It gets no more messages. */

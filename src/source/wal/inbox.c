@@ -103,7 +103,7 @@ take_next_piece(Inbox *inbox, const Overflow *overflow)
 }
 
 bool
-inbox_next(Inbox *inbox, Overflow *overflow, LogMessage *message)
+inbox_next(Inbox *inbox, Overflow *overflow, int encoding, LogMessage *message)
 {
 	StringInfo reading = &inbox->reading;
 	int length;
@@ -111,7 +111,7 @@ inbox_next(Inbox *inbox, Overflow *overflow, LogMessage *message)
 	if (reading->cursor == reading->len && !take_next_piece(inbox, overflow))
 		return false;
 	memcpy(&length, reading->data + reading->cursor, sizeof(length));
-	*message = pgoutput_decode(reading->data + reading->cursor + sizeof(length), length);
+	*message = pgoutput_decode(reading->data + reading->cursor + sizeof(length), length, encoding);
 	reading->cursor += (int) sizeof(length) + length;
 	return true;
 }

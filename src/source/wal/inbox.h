@@ -31,6 +31,6 @@ typedef struct Inbox
 
 extern void inbox_add(Inbox *inbox, Overflow *overflow, const char *data, int length);
 extern void inbox_spill(Inbox *inbox, Overflow *overflow);
-extern bool inbox_next(Inbox *inbox, Overflow *overflow, LogMessage *message);
+extern bool inbox_next(Inbox *inbox, Overflow *overflow, int encoding, LogMessage *message);
 
 #endif

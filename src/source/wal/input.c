@@ -13,6 +13,7 @@
 #include "common/query.h"
 #include "common/usersql.h"
 #include "source/deparse.h"
+#include "source/mask.h"
 #include "source/types.h"
 #include "source/wal/input.h"
 
@@ -58,31 +59,36 @@ value_input_prepare(ValueInput *input, const LogLayout *layout, const SourceColu
 
 	*input =
 		(ValueInput){log_layout_find(layout, column->original_name), .typmod = wanted->atttypmod};
-	layout->fields[input->field].is_used = true;
+	layout->fields[input->field].is_used |= !column_is_replaced(column);
+	input->masked = column->mask ? column : NULL;
 	getTypeInputInfo(wanted->atttypid, &function, &input->io_param);
 	fmgr_info(function, &input->function);
 
 	/* A column may have had another type when it was logged. */
-	if (layout->fields[input->field].logged_type != column->type &&
-		layout->fields[input->field].generation == NULL)
+	if (column->mask != NULL || (layout->fields[input->field].logged_type != column->type &&
+								 layout->fields[input->field].generation == NULL))
 		return;
 	input->delimiters = delimiter_change_for(column, wanted->atttypid);
 	if (sql != NULL)
 		prepare_conversion(input, sql, column->base_type);
 }
 
-/* Under the fixed text settings. It takes NULL too, since a domain may refuse that. */
+/* Under the fixed text settings. It takes NULL too, since a domain may refuse that, and a mask
+ * replace it. */
 Datum
-value_input_read(ValueInput *input, char *logged)
+value_input_read(ValueInput *input, char *logged, bool *isnull)
 {
-	if (logged != NULL && input->conversion != NULL)
+	if (input->masked == NULL || !column_is_replaced(input->masked))
+		require_decoded(logged);
+	if (input->masked != NULL)
+		logged = mask_value(input->masked, logged);
+	else if (logged != NULL && input->conversion != NULL)
 	{
-		bool isnull;
-
 		input->context->ecxt_param_list_info->params[0] = (ParamExternData){
 			value_from_text(logged, input->source_type), false, 0, input->source_type};
-		logged = TextDatumGetCString(ExecEvalExpr(input->conversion, input->context, &isnull));
+		logged = TextDatumGetCString(ExecEvalExpr(input->conversion, input->context, isnull));
 	}
+	*isnull = logged == NULL;
 	return InputFunctionCall(&input->function, delimiter_change_apply(input->delimiters, logged),
 							 input->io_param, input->typmod);
 }

@@ -17,6 +17,7 @@ typedef struct ValueInput
 	int32 typmod;
 
 	/* Where the text must first become another. */
+	const SourceColumn *masked;
 	DelimiterChange delimiters;
 	ExprState *conversion;
 	ExprContext *context;
@@ -25,6 +26,6 @@ typedef struct ValueInput
 
 extern void value_input_prepare(ValueInput *input, const LogLayout *layout,
 								const SourceColumn *column, const FormData_pg_attribute *wanted);
-extern Datum value_input_read(ValueInput *input, char *logged);
+extern Datum value_input_read(ValueInput *input, char *logged, bool *isnull);
 
 #endif

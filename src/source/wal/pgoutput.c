@@ -7,6 +7,7 @@
 
 #include "access/htup_details.h"
 #include "fmgr.h"
+#include "mb/pg_wchar.h"
 #include "utils/timestamp.h"
 
 #include "common/compat.h"
@@ -14,15 +15,18 @@
 #include "common/query.h"
 #include "common/settings.h"
 #include "io/libpq/connection.h"
+#include "source/convert.h"
 #include "source/wal/pgoutput.h"
 
 typedef struct Input
 {
 	const char *next;
 	int left;
+	int encoding;
 } Input;
 
 char unchanged_value[] = "";
+char undecodable_value[] = "";
 
 PG_FUNCTION_INFO_V1(incsync_decode_log_message);
 
@@ -66,7 +70,7 @@ take_string(Input *input)
 {
 	int length = (int) strnlen(input->next, input->left);
 
-	return checked_text(take_bytes(input, (uint64) length + 1), length);
+	return decode_text(take_bytes(input, (uint64) length + 1), length, input->encoding, false);
 }
 
 static int
@@ -94,13 +98,24 @@ take_value(Input *input)
 {
 	char kind = *take_bytes(input, 1);
 	uint64 length;
+	char *text;
 
 	if (kind == 'n' || kind == 'u')
 		return kind == 'u' ? unchanged_value : NULL;
 	if (kind != 't')
 		report_malformed("A value is of an unknown kind.");
 	length = take_number(input, sizeof(int32));
-	return checked_text(take_bytes(input, length), (int) length);
+	text = decode_text(take_bytes(input, length), (int) length, input->encoding, true);
+	return text ? text : undecodable_value;
+}
+
+void
+require_decoded(const char *value)
+{
+	if (value == undecodable_value)
+		ereport(ERROR, (errcode(ERRCODE_UNTRANSLATABLE_CHARACTER),
+						errmsg("a logged value is no valid text in encoding \"%s\"",
+							   GetDatabaseEncodingName())));
 }
 
 static LoggedRow
@@ -165,9 +180,9 @@ take_truncate(Input *input, LogMessage *message)
 
 /* It keeps no pointer into data. */
 LogMessage
-pgoutput_decode(const char *data, int length)
+pgoutput_decode(const char *data, int length, int encoding)
 {
-	Input input = {data, length};
+	Input input = {data, length, encoding};
 	LogMessage message = {(MessageKind) take_number(&input, 1)};
 
 	switch (message.kind)
@@ -212,13 +227,13 @@ pgoutput_decode(const char *data, int length)
 
 /* Only as much as says whose it is: no row, and no column. */
 LogMessage
-pgoutput_peek(const char *data, int length)
+pgoutput_peek(const char *data, int length, int encoding)
 {
-	Input input = {data, length};
+	Input input = {data, length, encoding};
 	MessageKind kind = (MessageKind) take_number(&input, 1);
 
 	if (kind != LOG_RELATION && kind != LOG_INSERT && kind != LOG_UPDATE && kind != LOG_DELETE)
-		return pgoutput_decode(data, length);
+		return pgoutput_decode(data, length, encoding);
 	return (LogMessage){kind, .table = (Oid) take_number(&input, sizeof(Oid))};
 }
 
@@ -232,6 +247,7 @@ add_row_members(List *members, const char *name, const LoggedRow *row)
 		return members;
 	for (int i = 0; i < row->count; i++)
 	{
+		require_decoded(row->values[i]);
 		values = lappend(values, row->values[i] == unchanged_value ? NULL : row->values[i]);
 		if (row->values[i] == unchanged_value)
 			unchanged = lappend(unchanged, int_to_text(i + 1));
@@ -246,7 +262,8 @@ Datum
 incsync_decode_log_message(PG_FUNCTION_ARGS)
 {
 	const bytea *data = PG_GETARG_BYTEA_PP(0);
-	LogMessage message = pgoutput_decode(VARDATA_ANY(data), (int) VARSIZE_ANY_EXHDR(data));
+	LogMessage message =
+		pgoutput_decode(VARDATA_ANY(data), (int) VARSIZE_ANY_EXHDR(data), GetDatabaseEncoding());
 	List *members = list_make1(document_text_member("kind", psprintf("%c", message.kind)));
 	List *tables = OidIsValid(message.table) ? list_make1(int_to_text(message.table)) : NIL;
 	List *columns = NIL;

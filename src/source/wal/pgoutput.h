@@ -24,6 +24,11 @@ typedef enum MessageKind
 /* Stands for a value that an update left as it was in the TOAST table, and that is not logged. */
 extern char unchanged_value[];
 
+/* Stands for text that this database's encoding cannot hold, which is an error only for whoever
+ * needs it. */
+extern char undecodable_value[];
+extern void require_decoded(const char *value);
+
 typedef struct LoggedColumn
 {
 	char *name;
@@ -56,7 +61,7 @@ typedef struct LogMessage
 	List *truncated; /* OIDs */
 } LogMessage;
 
-extern LogMessage pgoutput_decode(const char *data, int length);
-extern LogMessage pgoutput_peek(const char *data, int length);
+extern LogMessage pgoutput_decode(const char *data, int length, int encoding);
+extern LogMessage pgoutput_peek(const char *data, int length, int encoding);
 
 #endif

@@ -4,6 +4,7 @@
 #include "postgres.h"
 
 #include "libpq/pqformat.h"
+#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
@@ -176,17 +177,26 @@ void
 receiver_start(WalReceiver *receiver, const ReceiverRange *range)
 {
 	List *names = NIL;
+	const char *list;
 
 	foreach_ptr (const char, name, range->publications)
 		names = lappend(names, unconstify(char *, quote_identifier(name)));
 	receiver->slot = range->slot;
 	receiver->position = range->from;
 	receiver->until = range->until;
+	list = join_strings(names, ",");
+
+	/* The source would end the whole log at one value that it cannot convert. */
+	if (receiver->reader->encoding != GetDatabaseEncoding())
+	{
+		run_commands(receiver, "SET client_encoding = 'SQL_ASCII'");
+		list = pg_server_to_any(list, (int) strlen(list), receiver->reader->encoding);
+	}
 	connection_send(
 		receiver->connection,
 		psprintf(
 			"START_REPLICATION SLOT \"%s\" LOGICAL %s (proto_version '1', publication_names %s)",
-			range->slot, lsn_to_text(range->from), replication_literal(join_strings(names, ","))));
+			range->slot, lsn_to_text(range->from), replication_literal(list)));
 	(void) connection_expect(receiver->connection, PGRES_COPY_BOTH);
 	connection_expect_log(receiver->connection);
 }
@@ -285,7 +295,7 @@ take_data(WalReceiver *receiver, char *data, int length, RawMessage *message)
 		report_bad_data(receiver->reader->source);
 	*message = (RawMessage){data + WAL_DATA_HEADER_BYTES, length - WAL_DATA_HEADER_BYTES,
 							pq_getmsgint64(&header)};
-	message->outline = pgoutput_peek(message->data, message->length);
+	message->outline = pgoutput_peek(message->data, message->length, receiver->reader->encoding);
 	receiver->questions_in_vain = 0;
 	receiver->bytes_since_reply += length;
 	if (receiver->bytes_since_reply >= REPLY_EVERY_BYTES)
@@ -338,7 +348,7 @@ receiver_next(WalReceiver *receiver, LogMessage *message)
 
 	if (!receiver_next_raw(receiver, 0, &raw))
 		return false;
-	*message = pgoutput_decode(raw.data, raw.length);
+	*message = pgoutput_decode(raw.data, raw.length, receiver->reader->encoding);
 	connection_free_copy_row(receiver->connection);
 	return true;
 }

@@ -180,7 +180,8 @@ change_from_message(const LogLayout *layout, const LogMessage *message,
 static void
 free_value(ChangedRow *row, int field)
 {
-	if (row->values == NULL || row->values[field] == NULL || row->values[field] == unchanged_value)
+	if (row->values == NULL || row->values[field] == NULL ||
+		row->values[field] == unchanged_value || row->values[field] == undecodable_value)
 		return;
 	pfree(row->values[field]);
 	row->values[field] = NULL;
@@ -219,7 +220,10 @@ rows_as_sql(const LogLayout *layout, const List *fields, const List *rows)
 		List *values = NIL;
 
 		foreach_ptr (const ChangedRow, row, rows)
+		{
+			require_decoded(row->values[place]);
 			values = lappend(values, row->values[place]);
+		}
 		arrays = lappend(arrays, psprintf("pg_catalog.unnest(%s::pg_catalog.text[])",
 										  quote_literal_cstr(list_to_array_text(values))));
 		names = lappend(names, pstrdup(name));
@@ -247,8 +251,7 @@ column_of_alias(const LogField *field, const char *alias)
 static char *
 printed(const LogField *field, const char *alias)
 {
-	return psprintf("CASE WHEN %1$s IS DISTINCT FROM NULL THEN pg_catalog.concat(%1$s) END",
-					column_of_alias(field, alias).expression);
+	return deparse_printed(column_of_alias(field, alias).expression);
 }
 
 static TextRows *
