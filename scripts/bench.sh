@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the benchmarks, each on two throwaway clusters. See docs/benchmarks.md.
-# ONLY=speed, push, files, dynamic, groups, mirror, growth or scheduler runs one of them.
+# ONLY=speed, push, quarantine, files, dynamic, groups, mirror, growth or scheduler runs one of them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -34,6 +34,7 @@ benchmark speed 'wal_level = logical' 'max_wal_size = 8GB' 'checkpoint_timeout =
 	'wal_retrieve_retry_interval = 10ms'
 [ -n "${ROWS:-}${ROUNDS:-}" ] || [ "${ONLY:-speed}" != speed ] || cp docs/benchmarks.svg "$project/docs"
 benchmark push 'autovacuum = off' 'max_wal_size = 8GB' 'checkpoint_timeout = 1h' 'autovacuum = off'
+benchmark quarantine 'wal_level = logical' 'max_wal_size = 8GB' 'checkpoint_timeout = 1h' 'autovacuum = off'
 benchmark files 'autovacuum = off'
 benchmark dynamic 'autovacuum = off' 'autovacuum = off' 'max_wal_size = 8GB'
 benchmark groups "shared_preload_libraries = 'pg_stat_statements'" "shared_preload_libraries = 'incsync'" 'wal_level = logical' \

@@ -21,6 +21,7 @@ library=$root$("$PG_CONFIG" --pkglibdir)/incsync.so
 strip --strip-unneeded "$library"
 install -D -m 644 -t "$root/usr/share/doc/$package" README.md
 install -D -m 644 -t "$root/usr/share/doc/$package/docs" docs/*
+install -D -m 644 -t "$root/usr/share/doc/$package/monitoring" monitoring/*
 install -m 644 LICENSE "$root/usr/share/doc/$package/copyright"
 
 # It wants a source package around it, and warns of the symbols that only the server has.

@@ -83,6 +83,21 @@ install_pgbouncer() {
 	[ ! -d /run/systemd/system ] || as_root systemctl disable --now pgbouncer
 }
 
+# Their packages would start services, so they are only unpacked. Sets PROMETHEUS_BINDIR.
+install_prometheus() {
+	local tools=/var/tmp/incsync-tools-$EUID package
+	local root=$tools/prometheus
+	command -v apt-get >/dev/null && mkdir -p "$tools" && [ -O "$tools" ] || return 1
+	if [ ! -e "$root.complete" ]; then
+		update_package_lists
+		mkdir -p "$root"
+		(cd "$root" && apt-get download -qq prometheus prometheus-postgres-exporter) || return 1
+		for package in "$root"/*.deb; do dpkg-deb -x "$package" "$root" || return 1; done
+		touch "$root.complete"
+	fi
+	export PROMETHEUS_BINDIR=$root/usr/bin
+}
+
 has_file_tools() {
 	command -v minio >/dev/null && command -v duckdb >/dev/null &&
 		"${PYARROW_PYTHON:-python3}" -c 'import pyarrow' 2>/dev/null

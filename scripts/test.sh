@@ -16,6 +16,7 @@ exec 8>build/packages.lock
 flock 8
 install_missing perl libipc-run-perl curl openssl git libnss-wrapper
 install_pgbouncer
+install_prometheus || [ -z "${REQUIRE_ALL_TESTS:-}" ]
 skipped=
 if ! install_file_tools; then
 	skipped='SKIPPED: the tests of files and S3. They need minio, duckdb and pyarrow, or micromamba to install them.'

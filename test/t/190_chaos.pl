@@ -47,6 +47,8 @@ my %streams = (
 	log_merged  => [ "'remote'", 'orders',      undef,        'hard', 'orders' ],
 	log_events  => [ "'remote'", 'orders',      undef,        'hard', 'orders', 'append' ],
 	log_periods => [ "'remote'", 'orders',      undef,        'hard', 'orders', 'scd2' ],
+	sifted      => [ "'remote'", 'orders',      'updated_at', 'hard', 'orders' ],
+	log_sifted  => [ "'remote'", 'orders',      undef,        'hard', 'orders' ],
 	chained     => [ 'NULL',     'by_time',     'updated_at', 'hard', 'orders' ]);
 my @names   = sort keys %streams;
 my %current = (
@@ -65,6 +67,10 @@ for my $name (@names)
 	sql($dst, "SELECT incsync_create_stream('$name', $source, '$table', upsert_key => CASE WHEN '$name' <> 'keyless' THEN 'id' END,
 		options => '{$reading, \"deletes\": \"$deletes\", \"write_mode\": \"$write_mode\", \"chunk_rows\": 500}')");
 }
+
+# One version in fifty is a bad row to these.
+my @sifting = grep { /sifted/ } @names;
+sql($dst, qq{ALTER TABLE $_ ADD CONSTRAINT picky CHECK (amount % 50 <> 0); SELECT incsync_alter_stream('$_', '{"on_error": "quarantine"}')}) for @sifting;
 
 # Each has its table, the path below its folder, and its options.
 my %file_streams = (
@@ -190,6 +196,14 @@ $_->() for @runners;
 $writers->kill_kill;
 wait_for($src, "NOT EXISTS (SELECT FROM pg_stat_activity WHERE application_name = 'pgbench')");
 commit_prepared();
+
+for my $name (@sifting)
+{
+	run_stream($dst, $name);
+	is(sql($dst, "SELECT key->'id' FROM incsync.rejected WHERE stream = '$name' ORDER BY 1"), sql($src, 'SELECT id FROM orders WHERE amount % 50 = 0 ORDER BY 1'),
+		"$name has rejected just the bad rows");
+	sql($dst, "ALTER TABLE $name DROP CONSTRAINT picky; SELECT incsync_retry('$name')");
+}
 
 sql($dst, $recipe);
 for my $name (@names)

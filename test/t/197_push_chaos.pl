@@ -26,6 +26,7 @@ my %streams   = (
 	merged   => { %by_cursor, source_table => '"bank.history"', deletes => '"hard"', max_delete_fraction => 1 },
 	versions => { %by_cursor, %accounts, write_mode => '"append"' },
 	periods  => { %by_cursor, %accounts, write_mode => '"scd2"' },
+	sifted   => { %by_cursor, %accounts, on_error   => '"quarantine"' },
 	readings => { %by_cursor, write_mode => '"append"' },
 	events   => { %accounts, mode => '"log"', write_mode => '"append"' },
 	bank     => { source_table => '"bank.*"', destination => '"bank.{stream_table}"', mode => '"log"', consistent => 'true', copy_schema => '"constraints"' });
@@ -34,6 +35,8 @@ for my $name (sort keys %streams)
 	create_push($name, %{ $streams{$name} });
 	run_stream($pusher, $name) if $streams{$name}{mode};
 }
+
+sql($dst, 'ALTER TABLE dw.sifted ADD CONSTRAINT picky CHECK (balance % 20 <> 1)');
 
 # From here on, a crash of the pushing server takes back its last commits.
 sql($pusher, "ALTER SYSTEM SET synchronous_commit = off; SELECT pg_reload_conf();
@@ -101,6 +104,10 @@ sub equal_rows
 my $columns = 'id, balance, branch, changed_at';
 equal_rows("bank.$_",       "bank.$_",   "$_ of the consistent group equals its source") for qw(branches tellers accounts history);
 equal_rows('bank.history',  'dw.merged', 'so does the merged table');
+is(sql($pusher, "SELECT key->'id' FROM incsync.rejected ORDER BY 1"), sql($src, 'SELECT id FROM bank.accounts WHERE balance % 20 = 1 ORDER BY 1'), 'just the bad rows are rejected');
+sql($dst,    'ALTER TABLE dw.sifted DROP CONSTRAINT picky');
+sql($pusher, "SELECT incsync_retry('sifted')");
+equal_rows('bank.accounts', 'dw.sifted', 'and a retry brings them');
 equal_rows('bank.accounts', "(SELECT DISTINCT ON (id) $columns FROM dw.versions ORDER BY id, _incsync_seq DESC)", 'the last versions');
 equal_rows('bank.accounts', "(SELECT $columns FROM dw.periods WHERE _incsync_valid_to IS NULL)",                  'and the open periods');
 equal_rows('readings',      '(SELECT account, changed_at FROM dw.readings)',                                      'each row without a key was appended once');

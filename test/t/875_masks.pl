@@ -130,6 +130,17 @@ with_modes('a mirror that gets a mask', 'xmin', 'log', sub {
 	is_synced('people orders', 'without the mask again');
 });
 
+with_modes('a mask that comes in the middle of a pass', 'cursor', 'xmin', 'log', sub {
+	make_people();
+	add_stream('people', '"chunk_rows": 2');
+	run_stream($destination, 'people', '"max_run_rows": 4');
+	isnt(sql($destination, "SELECT resume_position FROM incsync.status"), '', 'the pass has a position');
+	sql($destination, "SELECT incsync_alter_stream('people', '{$mask}')");
+	unlike(sql($destination, 'TABLE dst.people; TABLE incsync.checkpoints; TABLE incsync.runs; TABLE incsync.status'), qr/$marker/, 'which goes, like the values');
+	run_stream($destination, 'people');
+	is(verify($destination, 'people'), '0|0|0|0', 'and the next run completes the copy');
+});
+
 with_modes_here('rules', 'cursor', sub {
 	sql($source, 'CREATE TABLE src.t (id int PRIMARY KEY, a text, b_mail text, "B_name" text, n numeric, m int, low text GENERATED ALWAYS AS (lower(a)) STORED, c bigint); INSERT INTO src.t VALUES (1, \'A\', \'b\', \'x\', 1.50, 1, DEFAULT, 1)');
 	sql($destination, 'CREATE TABLE dst.t (id int PRIMARY KEY, a text NOT NULL, b_mail text, "B_name" varchar(9), n text, m int, low text, c bigint)');
