@@ -21,7 +21,8 @@ typedef enum LockKind
 	LOCK_RANGE,			 /* to read a range of a parallel run, or build an index */
 	LOCK_HELPER,		 /* one of the few places for a helper that no one has asked for */
 	LOCK_WORKER,		 /* by pid; while a worker has it, nothing has released the others */
-	LOCK_MIRROR			 /* to change the definitions that a stream or group copies */
+	LOCK_MIRROR,		 /* to change the definitions that a stream or group copies */
+	LOCK_SECRET			 /* to make the secret of an owner */
 } LockKind;
 
 extern LOCKTAG lock_tag(LockKind kind, uint32 first, uint32 second);

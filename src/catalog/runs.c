@@ -306,4 +306,7 @@ run_records_forget_data_errors(const Stream *stream)
 		" WHERE stream = $1 AND (left(error_code, 2) = ANY ($2::text[]) OR warnings <> '{}' OR verification ? 'sample_keys')",
 		stream_name(stream), "{21,22,23,44,54,P0}",
 		"the message was removed when option mask changed");
+	catalog_query(
+		"UPDATE incsync.verifications SET problem = 'see incsync.runs' WHERE stream = $1 AND problem IS NOT NULL",
+		stream_name(stream));
 }

@@ -8,14 +8,21 @@
 #include "postgres.h"
 
 #include "catalog/access.h"
+#include "catalog/locks.h"
 #include "catalog/secrets.h"
 #include "common/secret.h"
 
 void
 secret_provide(const Stream *stream)
 {
+	LOCKTAG tag = lock_tag(LOCK_SECRET, 0, stream->owner);
+
 	if (stream_option(stream, OPT_MASK) == NULL)
 		return;
+	if (catalog_query("SELECT FROM incsync.secrets WHERE owner::oid = $1::oid",
+					  int_to_text(stream->owner))
+			->nrows == 0)
+		lock_acquire(&tag, ExclusiveLock, false);
 	catalog_query(
 		"INSERT INTO incsync.secrets (owner) SELECT $1::oid WHERE NOT EXISTS (SELECT FROM incsync.secrets WHERE owner::oid = $1::oid)",
 		int_to_text(stream->owner));
@@ -85,4 +92,13 @@ unseal_position(const char *secret, const char *array)
 	return secret != NULL && stored != NIL
 			   ? list_from_array_text(unseal_if_secret(secret, linitial(stored)))
 			   : stored;
+}
+
+bool
+stream_has_had_mask(const Stream *stream)
+{
+	return catalog_query(
+			   "SELECT FROM incsync.secrets JOIN incsync.streams ON name = stream WHERE id = $1::integer",
+			   int_to_text(stream_head_id(stream)))
+			   ->nrows > 0;
 }

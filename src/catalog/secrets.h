@@ -20,5 +20,6 @@ extern char *unseal_if_secret(const char *secret, char *text);
 /* The same for a position, which they turn into an array and back. NIL is NULL. */
 extern char *seal_position(const char *secret, const List *position);
 extern List *unseal_position(const char *secret, const char *array);
+extern bool stream_has_had_mask(const Stream *stream);
 
 #endif

@@ -11,10 +11,10 @@
 #include "common/settings.h"
 
 void
-verification_reschedule(const Stream *stream)
+verification_reschedule(const Stream *stream, bool can_be_verified)
 {
 	catalog_query(
-		stream_option(stream, OPT_VERIFY_SCHEDULE) == NULL || stream->is_group
+		stream_option(stream, OPT_VERIFY_SCHEDULE) == NULL || !can_be_verified
 			? "DELETE FROM incsync.verifications WHERE stream = $1"
 			: "INSERT INTO incsync.verifications (stream) VALUES ($1) ON CONFLICT (stream) DO UPDATE SET scheduled_at = excluded.scheduled_at",
 		stream_name(stream));

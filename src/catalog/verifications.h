@@ -18,7 +18,7 @@ typedef struct VerificationRecord
 } VerificationRecord;
 
 /* Its schedule counts from now, or it has none any more. */
-extern void verification_reschedule(const Stream *stream);
+extern void verification_reschedule(const Stream *stream, bool can_be_verified);
 
 extern void verification_note_start(const Stream *stream);
 

@@ -20,7 +20,7 @@ flow_open(const FlowRequest *request)
 	*flow = (Flow){.first_sink = request->sink,
 				   .has_transform = plan->transform != NULL && !request->skips_transform};
 	if (request->maker != NULL || request->skips_bad_rows)
-		flow->first_sink = sifter_open(request, &scan, &flow->rows_delivered);
+		flow->first_sink = sifter_open(request, &scan, flow);
 	else if (flow->has_transform)
 	{
 		scan.shape = plan_read_shape(plan, scan.shape);

@@ -34,6 +34,7 @@ typedef struct Flow
 	bool has_transform;
 	int64 rows_read;
 	int64 rows_delivered; /* to the sink, unless there is a gate */
+	int64 rows_skipped;	  /* with skips_bad_rows */
 } Flow;
 
 struct FlowRequest
@@ -53,7 +54,7 @@ extern Flow *flow_open(const FlowRequest *request);
 extern bool flow_move_batch(Flow *flow);
 extern Flow *flow_move_all(const FlowRequest *request);
 /* In sifter.c. It takes over the transform, and changes the request for the rows that it needs. */
-extern Sink *sifter_open(const FlowRequest *request, ScanRequest *scan, int64 *rows_made);
+extern Sink *sifter_open(const FlowRequest *request, ScanRequest *scan, Flow *flow);
 
 extern SourceColumn *computed_column(const char *name, Oid type, char *expression);
 extern void request_add_columns(ScanRequest *request, const List *columns);

@@ -309,6 +309,45 @@ rejected_rows_condition(const StreamPlan *plan)
 	return keys ? matches_any(quarantine_create(plan), keys) : NULL;
 }
 
+bool
+rejected_rows_are_untraceable(const StreamPlan *plan)
+{
+	const Quarantine *quarantine = quarantine_create(plan);
+
+	foreach_ptr (const char, key, rejections_load_source_keys(plan->stream))
+		if (values_of(quarantine, key) == NIL)
+			return true;
+	return false;
+}
+
+void
+rejected_keys_read(const StreamPlan *plan, const RowShape *key_shape, Sink *sink, RowFocus *focus)
+{
+	char *rejected =
+		plan->transform != NULL && plan->transform->may_filter && plan_key_is_traced(plan)
+			? rejected_rows_condition(plan)
+			: NULL;
+	void (*finish)(Sink *) = sink->finish;
+	StreamPlan untransformed = *plan;
+	RowShape origins = *key_shape;
+
+	if (rejected == NULL)
+		return;
+	untransformed.transform = NULL;
+	origins.columns = CreateTupleDescCopy(key_shape->columns);
+	for (int i = 0; i < origins.nread; i++)
+		namestrcpy(&TupleDescAttr(origins.columns, i)->attname,
+				   plan_origin(plan, shape_column_name(key_shape, i))->name);
+	sink->finish = sink_holds_nothing_back;
+	(void) flow_move_all(
+		&(FlowRequest){&untransformed,
+					   {plan->table, &origins, list_make1(rejected), .max_rows = ALL_ROWS},
+					   .sink = sink,
+					   .focus = focus,
+					   .skips_bad_rows = true});
+	sink->finish = finish;
+}
+
 /* The source_keys of those that the source has. */
 static NameMap *
 find_at_source(const Quarantine *quarantine, const StreamPlan *plan, const List *source_keys)
@@ -343,7 +382,8 @@ quarantine_end_pass(Chunk *chunk)
 	const List *keys = attempt->has_rejections || stream_quarantines(attempt->stream)
 						   ? rejections_load_source_keys(attempt->stream)
 						   : NIL;
-	bool has_read_all = chunk->pass->from == NULL && !attempt->run->request->mode.is_backfill;
+	bool has_read_all = chunk->pass->from == NULL &&
+						(chunk->pass->reads_all || !attempt->run->request->mode.is_backfill);
 	const Quarantine *quarantine = keys ? quarantine_create(attempt->plan) : NULL;
 	NameMap *found = keys ? find_at_source(quarantine, attempt->plan, keys) : NULL;
 

@@ -58,4 +58,15 @@ extern char *rejected_rows_condition(const StreamPlan *plan);
 /* For a run that is about to succeed. */
 extern void quarantine_report(Run *run);
 
+/* Gives the sink their keys, without finishing it, where a transform that fails would hide those.
+ */
+extern void rejected_keys_read(const StreamPlan *plan, const RowShape *key_shape, Sink *sink,
+							   RowFocus *focus);
+
+/* Whether any was rejected when the source had another key, or without one other columns. */
+extern bool rejected_rows_are_untraceable(const StreamPlan *plan);
+
+/* Among the keys of missing rows, for bad ones that have no entry. */
+#define UNWRITABLE_SAMPLE "a row that cannot be converted or transformed"
+
 #endif

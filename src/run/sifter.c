@@ -29,8 +29,7 @@ typedef struct Sifter
 	Sieve sieve;
 	FlowRequest request;
 	Quarantine *quarantine; /* NULL if bad rows are only skipped */
-	int64 *rows_made;
-
+	Flow *flow;
 	TupleDesc descriptor; /* of the texts: the columns of batch, and then the key */
 	bool has_bytes;
 	ColumnInput *inputs;
@@ -213,7 +212,8 @@ pass_good_rows(const Sifter *sifter, ErrorData **errors, int count)
 	for (int row = 0; errors != NULL && row < count; row++)
 		if (errors[row] != NULL)
 			good = bms_del_member(good, row);
-	pass_rows(sifter, good, &relay.base, sifter->rows_made);
+	sifter->flow->rows_skipped += count - bms_num_members(good);
+	pass_rows(sifter, good, &relay.base, &sifter->flow->rows_delivered);
 }
 
 static void
@@ -290,7 +290,7 @@ ask_for_texts(const Sifter *sifter, ScanRequest *scan, const RowShape *read)
 }
 
 Sink *
-sifter_open(const FlowRequest *request, ScanRequest *scan, int64 *rows_made)
+sifter_open(const FlowRequest *request, ScanRequest *scan, Flow *flow)
 {
 	const StreamPlan *plan = request->plan;
 	const RowShape *read = plan_read_shape(plan, scan->shape);
@@ -303,7 +303,7 @@ sifter_open(const FlowRequest *request, ScanRequest *scan, int64 *rows_made)
 							: (Sieve){plan->stream, request->focus, .most_refusals = PG_INT32_MAX},
 				 *request,
 				 quarantine,
-				 rows_made,
+				 flow,
 				 .has_bytes = plan->reader->encoding != GetDatabaseEncoding(),
 				 .inputs = column_inputs_create(scan_layout_of_texts(plan->table, read), false),
 				 .batch = batch_create(read, request->focus),

@@ -190,7 +190,8 @@ add_findings(StreamStatus *status, const AgendaItem *item, const List *agenda, L
 		if ((member != item && member->head != item) || health->is_group)
 			continue;
 		status->rejected_rows += health->rejected_rows;
-		if (!health->table_missing)
+		if (!health->table_missing &&
+			(health->verify_schedule == NULL || health->verify_scheduled_at != DT_NOBEGIN))
 			verified_at = Min(verified_at, health->verified_at);
 		if (unverified == NULL && health->verify_problem != NULL)
 			unverified = health;

@@ -38,7 +38,7 @@ require_rules_for_generated_columns(Reader *reader, const SourceTable *table, co
 		foreach_ptr (const SourceColumn, column,
 					 mask != NULL && mask->kind != MASK_KEEP ? table->columns : NIL)
 			if (same_text(column->original_name, rows_required(rows, row, 0)) &&
-				mask_rule_for(rules, name, column->name, column->original_name) == NULL)
+				!mask_rules_decide(rules, name, column))
 				ereport(
 					ERROR,
 					(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),

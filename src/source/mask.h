@@ -21,6 +21,7 @@ typedef struct Mask
 	const char *pattern;  /* as typed */
 	const char *constant; /* NULL for the other kinds */
 	const char *secret;	  /* may be NULL while no row is read */
+	bool names_column;	  /* without a wildcard */
 } Mask;
 
 /* Raises an error for a rule that makes no sense. json may be NULL. The result is for the next two.
@@ -31,6 +32,10 @@ extern List *mask_rules_parse(const char *json, const char *secret);
  * NULL. */
 extern const Mask *mask_rule_for(const List *rules, const TableName *table, const char *name,
 								 const char *original_name);
+
+/* Whether a rule hides the column, or keeps it by its name. */
+extern bool mask_rules_decide(const List *rules, const TableName *table,
+							  const SourceColumn *column);
 
 /* The patterns without a wildcard that match none of its columns. */
 extern List *mask_rules_unmatched(const List *rules, const TableName *name,

@@ -84,6 +84,7 @@ make_rule(char *pattern, Mask mask, const char *secret)
 				 "Write column, table.column or schema.table.column, and put a part that contains a dot in double quotes.")));
 	mask.pattern = pattern;
 	mask.secret = secret;
+	mask.names_column = unquote(llast(parts)) != NULL || strpbrk(llast(parts), "*?") == NULL;
 	*rule = (Rule){mask, llast(parts), count > 1 ? list_nth(parts, count - 2) : NULL,
 				   count > 2 ? linitial(parts) : NULL};
 	return rule;
@@ -169,6 +170,14 @@ mask_rule_for(const List *rules, const TableName *table, const char *name,
 	return best ? &best->mask : NULL;
 }
 
+bool
+mask_rules_decide(const List *rules, const TableName *table, const SourceColumn *column)
+{
+	const Mask *mask = mask_rule_for(rules, table, column->name, column->original_name);
+
+	return mask != NULL && (mask->kind != MASK_KEEP || mask->names_column);
+}
+
 List *
 mask_rules_unmatched(const List *rules, const TableName *name, const SourceTable *table)
 {
@@ -178,7 +187,7 @@ mask_rules_unmatched(const List *rules, const TableName *name, const SourceTable
 	foreach_ptr (Rule, rule, rules)
 	{
 		const List *only = list_make1(rule);
-		bool is_matched = precision_of(rule->column) != PG_INT32_MAX;
+		bool is_matched = !rule->mask.names_column;
 
 		foreach_ptr (const SourceColumn, column, columns)
 			is_matched = is_matched ||

@@ -272,21 +272,33 @@ has_place_of(const SourceTable *table, const SourceColumn *column, const Exclusi
 				exclusion->name));
 }
 
+void
+report_unmasked_by_rename(const SourceColumn *column, const char *former_name)
+{
+	ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("column \"%s\" has the place of masked column \"%s\"",
+						   column->original_name, former_name),
+					errdetail("If that was renamed, or its table, its values would now be copied."),
+					errhint("Give it a rule in option mask, which may be keep.")));
+}
+
 static void
 require_exclusion_holds(const SourceTable *table, const char *entry)
 {
 	Exclusion exclusion = parse_exclusion(entry);
 
 	foreach_ptr (const SourceColumn, column, table->columns)
-		if (column->mask == NULL && has_place_of(table, column, &exclusion))
-			ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-							errmsg("column \"%s\" has the place of %s column \"%s\"",
-								   column->original_name, exclusion.is_mask ? "masked" : "excluded",
-								   exclusion.name),
-							errdetail("If that was renamed, %sits values would now be copied.",
-									  exclusion.is_mask ? "or its table, " : ""),
-							errhint("Set option %s anew with incsync_alter_stream.",
-									exclusion.is_mask ? "mask" : "exclude_columns")));
+	{
+		if (column->mask != NULL || !has_place_of(table, column, &exclusion))
+			continue;
+		if (exclusion.is_mask)
+			report_unmasked_by_rename(column, exclusion.name);
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("column \"%s\" has the place of excluded column \"%s\"",
+							   column->original_name, exclusion.name),
+						errdetail("If that was renamed, its values would now be copied."),
+						errhint("Set option exclude_columns anew with incsync_alter_stream.")));
+	}
 }
 
 /* The name under which it was masked, or NULL if it was not. */

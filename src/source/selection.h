@@ -13,5 +13,6 @@ extern void selection_require_exclusions_hold(const SourceTable *table, const Li
 extern const char *selection_masked_as(const SourceTable *table, const SourceColumn *column,
 									   const List *exclusions);
 extern List *selection_forget(const List *exclusions, bool masks);
+extern void report_unmasked_by_rename(const SourceColumn *column, const char *former_name);
 
 #endif

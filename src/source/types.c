@@ -309,6 +309,16 @@ column_canonical_text(const SourceColumn *column, char *printed)
 {
 	if (column->base_type == NUMERICOID && strchr(printed, '.') != NULL)
 		return without_trailing(without_trailing(printed, '0'), '.');
+	if ((column->base_type == FLOAT4OID || column->base_type == FLOAT8OID) &&
+		strchr(printed, 'e') != NULL)
+		return value_to_text(value_from_text(printed, NUMERICOID), NUMERICOID);
+
+	/* The casts of these two to text are not what they print. */
+	if (column->base_type == INETOID &&
+		pg_str_endswith(printed, strchr(printed, ':') ? "/128" : "/32"))
+		return pnstrdup(printed, strcspn(printed, "/"));
+	if (column->base_type == BOOLOID)
+		return pnstrdup(printed, 1);
 	if (column->base_type == BPCHAROID)
 		return without_trailing(printed, ' ');
 	if (column->base_type == TIMESTAMPTZOID && !pg_str_endswith(printed, "+00"))

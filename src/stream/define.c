@@ -20,6 +20,7 @@
 #include "stream/inherit.h"
 #include "stream/kinds.h"
 #include "stream/rediscover.h"
+#include "stream/remask.h"
 #include "stream/resolve.h"
 
 static bool
@@ -59,6 +60,7 @@ report_members(const Stream *group, bool adopts_tables)
 		ereport(warning->is_routine ? NOTICE : WARNING,
 				(errmsg("stream \"%s\": %s", stream_name(group), warning->message),
 				 warning->hint ? errhint("%s", warning->hint) : 0));
+	remark_on_mask_of_group(group);
 	if (streams_of_group(group) == NIL)
 		ereport(WARNING, (errmsg("group \"%s\" has no member yet", stream_name(group)),
 						  errhint("incsync_discover lists the tables of its source.")));

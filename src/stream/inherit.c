@@ -182,7 +182,7 @@ member_override(Stream *member, const Stream *group, const List *columns)
 							option_name(id)),
 					 errhint("Change it for the group, or create a stream for this table.")));
 
-		if (given.given[id] ? given.values[id] != NULL && !option_has(id, OF_SCHEDULE)
+		if (given.given[id] ? given.values[id] != NULL && !option_has(id, OF_SCHEDULE | OF_CALL)
 							: names_contain(member->overridden, option_name(id)))
 			overridden = lappend(overridden, pstrdup(option_name(id)));
 	}

@@ -30,6 +30,14 @@ typedef struct Comparison
 	bool computes_from_hidden; /* the transform, from a column that is newly masked */
 } Comparison;
 
+static void
+warn_of_unmatched_rule(const char *pattern, const char *place, const List *names)
+{
+	ereport(WARNING,
+			(errmsg("mask rule \"%s\" matches no column of %s yet", pattern, place),
+			 errhint("Its nearest column is %s.", quote_identifier(nearest_name(pattern, names)))));
+}
+
 void
 remark_on_mask(const StreamPlan *plan)
 {
@@ -37,16 +45,68 @@ remark_on_mask(const StreamPlan *plan)
 	bool is_own = stream->group_id == 0 || names_contain(stream->overridden, option_name(OPT_MASK));
 	TableName name = plan_table_name(plan);
 
-	foreach_ptr (const char, pattern,
-				 is_own && stream->options.given[OPT_MASK]
-					 ? mask_rules_unmatched(mask_rules_parse(stream_option(stream, OPT_MASK), NULL),
-											&name, plan->table)
-					 : NIL)
-		ereport(WARNING, (errmsg("mask rule \"%s\" matches no column of %s yet", pattern,
-								 source_table_label(plan->table)),
-						  errhint("Its nearest column is %s.",
-								  quote_identifier(nearest_name(
-									  pattern, source_column_names(plan->table->columns))))));
+	foreach_ptr (
+		const char, pattern,
+		is_own && (stream->options.given[OPT_MASK] || stream->options.given[OPT_SOURCE_TABLE])
+			? mask_rules_unmatched(mask_rules_parse(stream_option(stream, OPT_MASK), NULL), &name,
+								   plan->table)
+			: NIL)
+		warn_of_unmatched_rule(pattern, source_table_label(plan->table),
+							   source_column_names(plan->table->columns));
+}
+
+void
+remark_on_mask_of_group(const Stream *group)
+{
+	const List *rules = group->options.given[OPT_MASK]
+							? mask_rules_parse(stream_option(group, OPT_MASK), NULL)
+							: NIL;
+	List *unmatched = mask_rules_unmatched(rules, &(TableName){0}, &(SourceTable){0});
+	List *names = NIL;
+
+	foreach_ptr (const Stream, member, unmatched ? streams_of_group(group) : NIL)
+	{
+		SourceTable table = {0};
+
+		foreach_ptr (char, name, member->source_columns)
+		{
+			table.columns = lappend(table.columns, palloc(sizeof(SourceColumn)));
+			*(SourceColumn *) llast(table.columns) = (SourceColumn){name};
+		}
+		names = list_concat(names, member->source_columns);
+		unmatched = list_difference_ptr(
+			unmatched,
+			list_difference_ptr(
+				unmatched,
+				mask_rules_unmatched(
+					rules, linitial(table_name_spellings(stream_option(member, OPT_SOURCE_TABLE))),
+					&table)));
+		if (unmatched == NIL)
+			return;
+	}
+	foreach_ptr (const char, pattern, names ? unmatched : NIL)
+		warn_of_unmatched_rule(pattern, psprintf("group \"%s\"", stream_name(group)), names);
+}
+
+/* To edit the mask for another reason is no decision about a column that a rename has taken out of
+ * it. */
+void
+require_rules_for_renamed_columns(const StreamPlan *plan)
+{
+	const Stream *before = stream_reload(plan->stream->id);
+	const List *old_rules = mask_rules_parse(stream_option(before, OPT_MASK), NULL);
+	const List *rules = mask_rules_parse(stream_option(plan->stream, OPT_MASK), NULL);
+	TableName table = plan_table_name(plan);
+
+	foreach_ptr (const SourceColumn, column, rules ? plan->table->columns : NIL)
+	{
+		const char *former_name =
+			selection_masked_as(plan->table, column, before->excluded_columns);
+
+		if (former_name != NULL && !mask_rules_decide(old_rules, &table, column) &&
+			!mask_rules_decide(rules, &table, column))
+			report_unmasked_by_rename(column, former_name);
+	}
 }
 
 /* A column or its table may have been renamed since, and then only the stream's record tells. */
@@ -96,6 +156,12 @@ compare_masks(Comparison *comparison)
 
 		comparison->reveals_key |= former.kind == MASK_HASH && column->mask == NULL &&
 								   list_member_ptr(plan_source_key(plan), column);
+		if (former.kind != MASK_KEEP && column->mask == NULL)
+			ereport(WARNING, (errmsg("stream \"%s\" no longer masks column \"%s\"",
+									 stream_name(plan->stream), column->name),
+							  plan->stream->group_id != 0
+								  ? errdetail("A member's own mask takes the place of its group's.")
+								  : 0));
 		if (!hides_otherwise(column, former))
 			continue;
 		comparison->computes_from_hidden |=

@@ -172,6 +172,8 @@ resolve_source_table(Stream *stream, StreamPlan *plan, bool may_wait)
 	require_list_matches(stream, plan->table, OPT_EXCLUDE_COLUMNS,
 						 plan->table->unmatched_exclusions);
 	require_list_matches(stream, plan->table, OPT_COLUMNS, plan->table->unmatched);
+	if (given[OPT_MASK] && stream->id != 0)
+		require_rules_for_renamed_columns(plan);
 	remark_on_mask(plan);
 	plan_analyze_transform(plan);
 	stream->is_unchecked = false;
@@ -399,7 +401,9 @@ follow_verify_schedule(const Stream *before, const Stream *after)
 	require_verifiable(after);
 	if (!same_text(before ? stream_option(before, OPT_VERIFY_SCHEDULE) : NULL,
 				   stream_option(after, OPT_VERIFY_SCHEDULE)))
-		verification_reschedule(after);
+		verification_reschedule(after, !after->is_group &&
+										   (after->is_unchecked || !stream_follows_log(after) ||
+											stream_finds_by_key(after)));
 }
 
 /* Its options say which of them are given. */
@@ -549,7 +553,11 @@ store_change(const Stream *before, Stream *after, bool may_wait)
 		return false;
 	if (!streams_have_same_table(before, after))
 		destinations_forget(list_make1(unconstify(Stream *, before)));
-	checkpoint_reset(after, &(Checkpoint){0});
+
+	/* Rows whose keys are no longer hashed must still go. */
+	checkpoint_reset(after, &(Checkpoint){.overwriting = stream_has_had_mask(after) &&
+														 streams_have_same_table(before, after) &&
+														 checkpoint_load(after)->overwriting});
 	rejections_delete_all(after);
 	ereport(stream_notice_level(after),
 			(errmsg("checkpoint of stream \"%s\" was reset, because its %s changed",

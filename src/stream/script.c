@@ -6,6 +6,7 @@
 #include "commands/defrem.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
+#include "utils/lsyscache.h"
 
 #include "catalog/schedules.h"
 #include "common/document.h"
@@ -74,6 +75,16 @@ creation_call(const Stream *stream)
 					options_argument(&options));
 }
 
+/* A new group has no member for a table that is gone. */
+static char *
+if_it_exists(const Stream *stream)
+{
+	return stream->group_id != 0 && stream_health(stream->id)->table_missing
+			   ? psprintf(" FROM incsync.streams WHERE name = %s",
+						  quote_literal_cstr(stream_name(stream)))
+			   : "";
+}
+
 /* NULL if it has nothing of its own. */
 static char *
 override_call(const Stream *member)
@@ -89,15 +100,17 @@ override_call(const Stream *member)
 			options.values[id] = NULL;
 		has_any |= options.values[id] != NULL;
 	}
-	return has_any ? psprintf("incsync_alter_stream(%s, %s);",
-							  quote_literal_cstr(stream_name(member)), options_argument(&options))
+	return has_any ? psprintf("incsync_alter_stream(%s, %s)%s;",
+							  quote_literal_cstr(stream_name(member)), options_argument(&options),
+							  if_it_exists(member))
 				   : NULL;
 }
 
 static char *
 pause_call(const Stream *stream)
 {
-	return psprintf("incsync_pause(%s);", quote_literal_cstr(stream_name(stream)));
+	return psprintf("incsync_pause(%s)%s;", quote_literal_cstr(stream_name(stream)),
+					if_it_exists(stream));
 }
 
 /* No run may come between a group and what its members hide, so those are one statement. */
@@ -228,6 +241,28 @@ choose_items(const char *pattern)
 	return items;
 }
 
+/* No catalog says which tables a filter reads, and to take a mere word for one only changes the
+ * order. */
+static void
+add_tables_of_filter(ScriptItem *item, const List *items)
+{
+	const char *filter = stream_option(item->stream, OPT_WHERE);
+
+	foreach_ptr (ScriptItem, other,
+				 filter != NULL && stream_option(item->stream, OPT_SOURCE) == NULL &&
+						 strstr(folded_name(filter), "select") != NULL
+					 ? items
+					 : NIL)
+	{
+		const char *table = OidIsValid(other->stream->destination)
+								? get_rel_name(other->stream->destination)
+								: NULL;
+
+		if (table != NULL && strstr(folded_name(filter), folded_name(table)) != NULL)
+			item->node.feeders = lappend(item->node.feeders, other);
+	}
+}
+
 /* Groups may feed each other both ways, and then no depth would be final. */
 static void
 find_depths(const List *items, int most)
@@ -235,6 +270,8 @@ find_depths(const List *items, int most)
 	const List *sorted = graph_sort(items);
 	bool has_changed = true;
 
+	foreach_ptr (ScriptItem, item, items)
+		add_tables_of_filter(item, items);
 	while (has_changed)
 	{
 		CHECK_FOR_INTERRUPTS();

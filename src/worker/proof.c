@@ -147,6 +147,8 @@ compare_after_runs(Proof *proof)
 static void
 find_and_mend(Proof *proof)
 {
+	Verification repair;
+
 	if (capture_of(proof->stream)->follows_cursor)
 		compare_by_cursor(proof);
 	else
@@ -154,9 +156,13 @@ find_and_mend(Proof *proof)
 	if (count_differences(&proof->found) == 0 ||
 		!option_bool(&proof->stream->options, OPT_VERIFY_REPAIR))
 		return;
-	(void) verify_stream(stream_lock_and_reload(proof->stream), VERIFY_AND_REPAIR);
+	repair = verify_stream(stream_lock_and_reload(proof->stream), VERIFY_AND_REPAIR);
 	commit();
-	proof->found.repaired = count_differences(&proof->found);
+
+	/* What the repair no longer finds, a run has mended. */
+	repair.extra = Min(repair.extra, proof->found.extra);
+	proof->found.repaired = Max(
+		count_differences(&proof->found) - Max(count_differences(&repair) - repair.repaired, 0), 0);
 }
 
 static VerificationRecord
@@ -176,9 +182,9 @@ describe_outcome(const Proof *proof, TimestampTz started_at)
 	List *samples = NIL;
 	List *members = NIL;
 
-	foreach_ptr (char, sample,
-				 count_differences(found) + found->rejected > 0 ? found->sample_keys : NIL)
-		if (found->extra > 0 || strncmp(sample, "extra ", strlen("extra ")) != 0)
+	foreach_ptr (char, sample, count_differences(found) > 0 ? found->sample_keys : NIL)
+		if ((found->extra > 0 || strncmp(sample, "extra ", strlen("extra ")) != 0) &&
+			strncmp(sample, "rejected ", strlen("rejected ")) != 0)
 			samples = lappend(samples, sample);
 	for (int i = 0; i < lengthof(counts); i++)
 		members =

@@ -168,4 +168,56 @@ subtest 'text that the destination cannot hold' => sub {
 	$in_latin->("SELECT incsync_drop_stream('t')");
 };
 
+with_modes('a bad row without an entry', 'cursor', sub {
+	make_table('word text', 'word varchar(4)', "SELECT n, CASE n WHEN 2 THEN 'never' END FROM generate_series(1, 5) n");
+	add_stream('t', $quarantine);
+	run_stream($destination, 't');
+	sql($destination, 'DELETE FROM incsync.rejected');
+	is(sql($destination, "SELECT missing, repaired FROM incsync_verify('t', true)"), '1|0', 'is still missing');
+});
+
+with_modes('a filter that fails', 'cursor', 'full', sub {
+	make_table('word text', 'n int', "SELECT n, n FROM generate_series(1, 5) n");
+	add_stream('t', qq($quarantine, "deletes": "hard", "transform": "SELECT id, word::int AS n FROM source WHERE word::int > 0"));
+	run_stream($destination, 't');
+	sql($source, "UPDATE src.t SET word = 'x' WHERE id = 2; DELETE FROM src.t WHERE id = 3");
+	run_stream($destination, 't');
+	is(sql($destination, 'SELECT array_agg(n ORDER BY id) FROM dst.t'), '{1,2,4,5}', 'does not make the row count as deleted');
+});
+
+with_modes_here('a key that the transform computes', 'cursor', 'xmin', 'log', sub {
+	sql($source, "CREATE TABLE src.t (id int PRIMARY KEY, mail text, n int, c bigint); ALTER TABLE src.t REPLICA IDENTITY FULL; @{[ stamp('src.t') ]} INSERT INTO src.t VALUES (1, 'A', -1)");
+	sql($destination, 'CREATE TABLE dst.t (k text PRIMARY KEY, n int CONSTRAINT positive CHECK (n > 0))');
+	add_stream('t', qq($quarantine, "upsert_key": "k", "transform": "SELECT lower(mail) AS k, n FROM source"));
+	run_stream($destination, 't');
+	sql($source, "INSERT INTO src.t VALUES (2, 'a', 2)");
+	run_stream($destination, 't');
+	sql($destination, "ALTER TABLE dst.t DROP CONSTRAINT positive; SELECT incsync_retry('t')");
+	is(sql($destination, 'TABLE dst.t'), 'a|2', 'keeps its newer row after a retry');
+});
+
+with_modes_here('a row that was given up on', 'log', sub {
+	make_table('n int, big text', 'n int CHECK (n > 0), big text', 'VALUES (1, 1)');
+	sql($source, "ALTER TABLE src.t ALTER big SET STORAGE EXTERNAL; UPDATE src.t SET big = repeat('A', 9000)");
+	add_stream('t', $quarantine);
+	run_stream($destination, 't');
+	for my $change ("n = -1, big = repeat('B', 9000)", 'n = 5')
+	{
+		sql($destination, 'DELETE FROM incsync.rejected');
+		sql($source,      "UPDATE src.t SET $change");
+		run_stream($destination, 't');
+	}
+	is_synced('t', 'does not lend its stale values to the next version');
+});
+
+with_modes_here('rows without a key, and a new column', 'cursor', sub {
+	sql($source,      'CREATE TABLE src.t (n int, c bigint); INSERT INTO src.t VALUES (-1, 1), (2, 2)');
+	sql($destination, 'CREATE TABLE dst.t (n int CONSTRAINT positive CHECK (n > 0), c bigint)');
+	add_stream('t', qq($quarantine, "write_mode": "append"));
+	run_stream($destination, 't');
+	sql($source,      'ALTER TABLE src.t ADD x int');
+	sql($destination, "ALTER TABLE dst.t DROP CONSTRAINT positive; SELECT incsync_retry('t')");
+	is(sql($destination, 'SELECT array_agg(n ORDER BY n), (SELECT count(*) FROM incsync.rejected) FROM dst.t'), '{-1,2}|0', 'can still be retried');
+});
+
 done_testing();

@@ -141,6 +141,28 @@ with_modes('a mask that comes in the middle of a pass', 'cursor', 'xmin', 'log',
 	is(verify($destination, 'people'), '0|0|0|0', 'and the next run completes the copy');
 });
 
+with_modes_here('edits of the mask', 'cursor', sub {
+	sql($source, "CREATE TABLE src.t (ip inet PRIMARY KEY, ssn text, old_mail text, f float4, c bigint); INSERT INTO src.t VALUES ('10.0.0.1', 's', 'm', 1e6, 1)");
+	like(add_group('"mask": {"ssn": "null", "snn": "null"}'), qr/"snn" matches no column of group "g"/, 'a typing error is pointed out for a group');
+	my $alter = sub { (try_sql($destination, "SELECT incsync_alter_stream('g', '$_[0]')"))[1] };
+	my $rows  = sub { run_stream($destination, 'g'); sql($destination, 'SELECT ip FROM dst.t') };
+	$rows->();
+	sql($source, 'ALTER TABLE src.t RENAME ssn TO tax; ALTER TABLE src.t DROP old_mail');
+	like($alter->('{"mask": {"ssn": "null", "*": "keep"}}'), qr/ERROR: .*"tax" has the place of masked column "ssn"/, 'another edit does not let a renamed column through');
+	like($alter->('{"mask": {"tax": "null", "*_mail": "null"}}'), qr/WARNING: .*does not copy keep their values: old_mail/, 'what a rule cannot reach is named');
+	like($alter->('{"mask": {"tax": "keep"}}'), qr/WARNING: .*no longer masks column "tax"/, 'and so is what it no longer hides');
+
+	sql($destination, 'ALTER TABLE dst.t ALTER ip TYPE text, ALTER f TYPE text');
+	my $hashed = '{"mask": {"ip, f": "hash"}}';
+	$alter->($hashed);
+	is($rows->(), hash_of('10.0.0.1'), 'a stored key is hashed like one that is read');
+	is(sql($destination, 'SELECT f FROM dst.t'), hash_of(1000000), 'and a float like an integer');
+	$alter->($_) for '{"mask": null}', $hashed;
+	is($rows->(), hash_of('10.0.0.1'), 'two edits without a run leave one row');
+	$alter->($_) for '{"mask": null}', '{"where": "c > 0"}';
+	is($rows->(), '10.0.0.1/32', 'also where the second is of another option');
+});
+
 with_modes_here('rules', 'cursor', sub {
 	sql($source, 'CREATE TABLE src.t (id int PRIMARY KEY, a text, b_mail text, "B_name" text, n numeric, m int, low text GENERATED ALWAYS AS (lower(a)) STORED, c bigint); INSERT INTO src.t VALUES (1, \'A\', \'b\', \'x\', 1.50, 1, DEFAULT, 1)');
 	sql($destination, 'CREATE TABLE dst.t (id int PRIMARY KEY, a text NOT NULL, b_mail text, "B_name" varchar(9), n text, m int, low text, c bigint)');
@@ -153,6 +175,7 @@ with_modes_here('rules', 'cursor', sub {
 		'{"id": "null"}'                   => 'part of the key',
 		'{"a, low": "null"}'               => 'NOT NULL',
 		'{"a": "hash"}'                    => 'generated from masked column "a"',
+		'{"a": "hash", "*": "keep"}'       => 'generated from masked column "a"',
 		'{"m": "hash"}'                    => 'of type integer.*TYPE text',
 		'{"b_name": "hash"}'               => '64 characters',
 		'{"m": {"constant": "many"}}'      => 'type refuses the value');

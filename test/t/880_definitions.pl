@@ -38,6 +38,7 @@ my $deployment = <<~"SQL" . <<~'SQL';
 	SELECT incsync_pause('app/app.orders');
 	SELECT incsync_create_stream('b_copy', NULL, 'app.orders', cursor_column => 'xmin', schedule => 'upstream', options => '{"if_exists": "update", "source_tag": "{stream_name}"}');
 	SELECT incsync_create_dynamic_table('a_sums', 'SELECT sum("Total") AS total FROM b_copy', '10m', options => '{"if_exists": "update"}');
+	SELECT incsync_create_stream('a_filtered', NULL, 'app.orders', cursor_column => 'xmin', options => '{"if_exists": "update", "where": "id IN (SELECT id FROM b_copy)"}');
 	SELECT incsync_pause('history');
 	SQL
 

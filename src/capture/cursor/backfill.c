@@ -112,27 +112,28 @@ retry_request(const Stream *stream)
 
 /*
  * A row that was written after the snapshot is left to the log, which may still have older versions
- * of it to bring. Where the transform computes the key, a newer row may have that of a rejected
- * one, and must come after it.
+ * of it to bring.  Where the transform computes the key, a newer row may have that of a rejected
+ * one, and must come after it.  Without a cursor column, any row may be the newer.
  */
 static List *
 rows_to_retry(const StreamPlan *plan, const char *snapshot)
 {
-	const char *rejected = rejected_rows_condition(plan);
+	char *rejected = rejected_rows_condition(plan);
+	bool computes_key = stream_finds_by_key(plan->stream) && !plan_key_is_traced(plan);
 	const SourceColumn *cursor = plan->cursor->column;
+	List *conditions = NIL;
 	XidSnapshot xids = {0};
 
-	if (rejected == NULL)
-		return list_make1("false");
 	if (snapshot[0] != '\0' && plan->table->shows_xmin)
 	{
 		xids_parse(&xids, snapshot);
-		return list_make2(pstrdup(rejected),
-						  psprintf("NOT %s", xids_written_after(plan->reader, &xids)));
+		conditions = list_make1(psprintf("NOT %s", xids_written_after(plan->reader, &xids)));
 	}
-	if (!stream_finds_by_key(plan->stream) || plan_key_is_traced(plan) ||
-		!cursor_has_values(plan->cursor))
-		return list_make1(pstrdup(rejected));
+	if (rejected_rows_are_untraceable(plan) ||
+		(rejected != NULL && computes_key && !cursor_has_values(plan->cursor)))
+		return conditions;
+	if (rejected == NULL || !computes_key)
+		return lappend(conditions, rejected ? rejected : "false");
 	return list_make1(psprintf(
 		"(%s OR %s)", rejected,
 		deparse_compare(cursor, ">=",

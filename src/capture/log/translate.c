@@ -13,6 +13,7 @@
 #include "common/settings.h"
 #include "common/snapshot.h"
 #include "run/failure.h"
+#include "run/quarantine.h"
 #include "source/wal/input.h"
 #include "transform/apply.h"
 
@@ -107,7 +108,8 @@ translator_create(const TranslationRequest *request)
 		.needs_old_rows = log_reason_for_old_rows(plan, request->setup) != NULL,
 		.keys_may_repeat = log_keys_may_repeat(plan, request->setup),
 		.trusts_sink = request->sink->find_unchanged != NULL && request->quarantine == NULL &&
-					   plan->transform == NULL && !(plan->table->filter != NULL && ignores_deletes),
+					   !stream_quarantines(plan->stream) && plan->transform == NULL &&
+					   !(plan->table->filter != NULL && ignores_deletes),
 		.event_memory =
 			AllocSetContextCreate(CurrentMemoryContext, "incsync events", KEPT_EVENT_MEMORY,
 								  ALLOCSET_DEFAULT_INITSIZE, KEPT_EVENT_MEMORY),

@@ -30,6 +30,7 @@
 #include "run/flow.h"
 #include "run/key.h"
 #include "run/order.h"
+#include "run/quarantine.h"
 #include "source/deparse.h"
 #include "source/mask.h"
 #include "source/types.h"
@@ -291,23 +292,27 @@ comparison_begin(const StreamPlan *plan, bool only_keys, LOCKMODE lock, RowFocus
 	return comparison;
 }
 
-/* Reads the differing ranges, all in one snapshot.  Returns how many rows the sink got. */
-int64
-comparison_read_into(const Comparison *comparison, ScanRequest scan, Sink *sink)
+static const Flow *
+read_ranges(const Comparison *comparison, ScanRequest scan, Sink *sink)
 {
 	const KeyRanges *ranges = &comparison->differing;
 
 	if (ranges->bits > 0 && ranges->ids == NIL)
-		return 0;
+		return palloc0(sizeof(Flow));
 	scan.table = comparison->plan->table;
 	scan.max_rows = ALL_ROWS;
 	scan.conditions =
 		list_concat(checksum_conditions(&comparison->source, ranges), scan.conditions);
-	return flow_move_all(&(FlowRequest){comparison->plan, scan, NULL,
-										scan.order != NIL || scan.orders_ties, sink,
-										comparison->focus,
-										.skips_bad_rows = comparison->plan->skips_bad_rows})
-		->rows_delivered;
+	return flow_move_all(
+		&(FlowRequest){comparison->plan, scan, NULL, scan.order != NIL || scan.orders_ties, sink,
+					   comparison->focus, .skips_bad_rows = comparison->plan->skips_bad_rows});
+}
+
+/* Reads the differing ranges, all in one snapshot.  Returns how many rows the sink got. */
+int64
+comparison_read_into(const Comparison *comparison, ScanRequest scan, Sink *sink)
+{
+	return read_ranges(comparison, scan, sink)->rows_delivered;
 }
 
 int64
@@ -333,6 +338,8 @@ comparison_find_extras(Comparison *comparison, bool unmarks_present)
 
 	extras->unmarks_present = unmarks_present;
 	extras->suspects = comparison->suspects;
+	rejected_keys_read(comparison->plan, &comparison->key_target->shape, &extras->sink,
+					   comparison->focus);
 	keys = comparison_read_into(comparison, (ScanRequest){.shape = &comparison->key_target->shape},
 								&extras->sink);
 	if (comparison->differing.bits == 0)
@@ -372,6 +379,7 @@ comparison_audit(const Comparison *comparison, const CompareRequest *request, Au
 	const StreamPlan *plan = comparison->plan;
 	Sink *sink = audit_sink_open(comparison->target, audit, comparison->focus);
 	ScanRequest scan = {.shape = &comparison->target->shape};
+	int64 unwritable;
 
 	if (left_out != NULL)
 		scan.conditions = list_make1(psprintf("(%s) IS NOT TRUE", left_out));
@@ -381,8 +389,12 @@ comparison_audit(const Comparison *comparison, const CompareRequest *request, Au
 		scan.conditions = lappend(scan.conditions, psprintf("(%s) IS NOT TRUE", request->rejected));
 	if (!plan_rows_have_own_keys(plan, &comparison->target->base))
 		(void) plan_order(plan, &comparison->target->base, false, &scan);
-	(void) comparison_read_into(comparison, scan, sink);
-
+	unwritable = read_ranges(comparison, scan, sink)->rows_skipped;
+	if (!request->skips_extra && unwritable > 0)
+	{
+		audit->missing.count += unwritable;
+		audit->missing.samples = lappend(audit->missing.samples, UNWRITABLE_SAMPLE);
+	}
 	if (!request->skips_extra && key_collapses_rows(plan))
 		audit->missing.count += sink->superseded;
 	return sink->inserted + sink->updated;

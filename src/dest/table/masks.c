@@ -160,6 +160,34 @@ hash_stored_values(const Target *target, int column, const SourceColumn *origin)
 	MemoryContextDelete(mapping.scratch);
 }
 
+/* They may be the destination's own, so it is not for a rule to empty them. */
+static void
+warn_of_uncopied_columns(const StreamPlan *plan, const Target *target)
+{
+	const List *rules = mask_rules_parse(stream_option(plan->stream, OPT_MASK), NULL);
+	TableName table = plan_table_name(plan);
+	List *names = NIL;
+
+	for (int i = 0; i < target->columns->natts; i++)
+	{
+		Form_pg_attribute attribute = TupleDescAttr(target->columns, i);
+		char *name = NameStr(attribute->attname);
+		const Mask *mask = attribute->attisdropped ||
+								   target_column_of(target, attribute->attnum) >= 0 ||
+								   same_text(name, SEQ_COLUMN)
+							   ? NULL
+							   : mask_rule_for(rules, &table, name, NULL);
+
+		if (mask != NULL && mask->kind != MASK_KEEP)
+			names = lappend(names, name);
+	}
+	if (names != NIL)
+		ereport(WARNING,
+				(errmsg("columns of %s that the stream does not copy keep their values: %s",
+						target->sql_name, join_identifiers(names)),
+				 errhint("Update or drop them.")));
+}
+
 /* The next run would not reach earlier versions, or rows that the source has deleted. */
 void
 table_mask_stored(const StreamPlan *plan, const List *changes)
@@ -182,5 +210,6 @@ table_mask_stored(const StreamPlan *plan, const List *changes)
 										  join_conditions(target_tag_conditions(target))));
 	}
 	settings_pop(level);
+	warn_of_uncopied_columns(plan, target);
 	target_close(target);
 }
