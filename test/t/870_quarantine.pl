@@ -172,6 +172,8 @@ with_modes('a bad row without an entry', 'cursor', sub {
 	make_table('word text', 'word varchar(4)', "SELECT n, CASE n WHEN 2 THEN 'never' END FROM generate_series(1, 5) n");
 	add_stream('t', $quarantine);
 	run_stream($destination, 't');
+	sql($destination, 'DROP ROLE IF EXISTS watcher; CREATE ROLE watcher IN ROLE pg_monitor; SET ROLE watcher; DELETE FROM incsync.rejected');
+	is(rejected(), 2, 'only the owner can give up on it');
 	sql($destination, 'DELETE FROM incsync.rejected');
 	is(sql($destination, "SELECT missing, repaired FROM incsync_verify('t', true)"), '1|0', 'is still missing');
 });
