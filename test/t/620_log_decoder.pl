@@ -66,6 +66,6 @@ is(sql($node, 'SELECT meaning, decoded FROM messages, incsync.decode_log_message
 is(sql($node, 'SELECT DISTINCT outcome(substr(bytes, 1, n)) FROM messages, generate_series(0, length(bytes) - 1) n'), '08P01', 'each truncation of one is an error');
 is(sql($node, "SELECT DISTINCT outcome(bytes || '\\x00') FROM messages"), '08P01', 'and so is a byte more');
 is(sql($node, 'SELECT DISTINCT outcome(set_byte(bytes, n, v)) FROM messages, generate_series(0, length(bytes) - 1) n, unnest(ARRAY[0, 1, 116, 127, 128, 255]) v ORDER BY 1'),
-	"08P01\n22021\ndecoded", 'a wrong byte gives another message, or an error of protocol or encoding');
+	"08P01\n22021\n22P05\ndecoded", 'a wrong byte gives another message, or an error of protocol or encoding');
 
 done_testing();
