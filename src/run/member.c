@@ -119,7 +119,8 @@ member_take_settings(Stream *member, const char *settings)
 
 	for (OptionId id = 0; id < OPTION_COUNT; id++)
 	{
-		char *value = option_has(id, OF_SCHEDULE) ? NULL : document_text(document, option_name(id));
+		char *value =
+			option_has(id, OF_SCHEDULE | OF_CALL) ? NULL : document_text(document, option_name(id));
 
 		if (value == NULL || (same_text(value, member->options.values[id]) &&
 							  names_contain(member->overridden, option_name(id))))

@@ -21,7 +21,7 @@ as_json(Oid type, const char *text)
 		type_is_integer(type) || type == NUMERICOID || type == FLOAT4OID || type == FLOAT8OID;
 
 	if (type == BOOLOID)
-		return bool_to_text(text[0] == 't');
+		return text[0] == 't' ? "true" : "false";
 	return is_number && text[0] != '\0' && text[strspn(text, "0123456789+-.e")] == '\0' ? text
 																						: NULL;
 }

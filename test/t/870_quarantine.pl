@@ -222,4 +222,12 @@ with_modes_here('rows without a key, and a new column', 'cursor', sub {
 	is(sql($destination, 'SELECT array_agg(n ORDER BY n), (SELECT count(*) FROM incsync.rejected) FROM dst.t'), '{-1,2}|0', 'can still be retried');
 });
 
+with_modes_here('values of each kind', 'cursor', 'log', sub {
+	my $columns = 'yes bool, no bool, small float8, odd numeric, doc jsonb, list int[]';
+	make_table($columns, "$columns, CHECK (no)", "VALUES (1, true, false, 1e-7, 'NaN', '[1]', '{2}')");
+	add_stream('t', $quarantine);
+	run_stream($destination, 't');
+	is(rejected("data - 'c'"), '{"id": 1, "no": false, "doc": "[1]", "odd": "NaN", "yes": true, "list": "{2}", "small": 0.0000001}', 'are in the entry');
+});
+
 done_testing();
