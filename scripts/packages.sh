@@ -124,6 +124,12 @@ install_file_tools() {
 	has_file_tools
 }
 
+# An independent reader of Iceberg tables, and a REST catalog. Sets LAKE_BINDIR.
+install_lake_tools() {
+	install_from_conda lake pyiceberg pyarrow sqlalchemy psycopg psycopg2 seaweedfs || return 1
+	export LAKE_BINDIR=$prefix/bin
+}
+
 # Prints the pg_config of a major version: Debian's if apt has it, else that of conda-forge.
 install_postgres_version() {
 	local debian=/usr/lib/postgresql/$1/bin/pg_config

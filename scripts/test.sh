@@ -16,6 +16,7 @@ exec 8>build/packages.lock
 flock 8
 install_missing perl libipc-run-perl curl openssl git libnss-wrapper
 install_pgbouncer
+install_lake_tools || [ -z "${REQUIRE_ALL_TESTS:-}" ]
 install_prometheus || [ -z "${REQUIRE_ALL_TESTS:-}" ]
 skipped=
 if ! install_file_tools; then

@@ -18,6 +18,7 @@
 #include "run/consistency.h"
 #include "stream/inspect.h"
 #include "worker/dispatch.h"
+#include "worker/repair.h"
 #include "worker/retry.h"
 #include "worker/run_all.h"
 
@@ -142,29 +143,6 @@ verification_row(FunctionCallInfo fcinfo, const Verification *result)
 	return HeapTupleGetDatum(BuildTupleFromCStrings(TupleDescGetAttInMetadata(descriptor), texts));
 }
 
-static int64
-count_differences(const Verification *result)
-{
-	return result->missing + result->extra + result->different;
-}
-
-/* By a run, and so for good.  Returns how many differences that has ended. */
-static int64
-repair_files(const Stream *stream, const Verification *before)
-{
-	Verification after;
-
-	if (count_differences(before) == 0)
-		return 0;
-	if (stream_keeping(stream) == KEEP_PARTITIONS)
-		(void) run_one(stream, &(RunMode){.is_backfill = true}, BACKFILL_ALL_ROWS);
-	else
-		(void) run_one(stream, &(RunMode){.overwrite = true}, "{}");
-	after = verify_stream(stream_lock_and_reload(stream), VERIFY_DELIVERED_ROWS);
-	stream_unlock(stream->id, LOCK_STREAM, false);
-	return Max(count_differences(before) - count_differences(&after), 0);
-}
-
 /* Keeps runs out meanwhile, since their writes would show as differences. */
 static void
 add_verification(Verification *total, const char *name, bool repair, bool is_of_group)
@@ -179,11 +157,11 @@ add_verification(Verification *total, const char *name, bool repair, bool is_of_
 	if (!repair || method == REPAIR_BY_RUN)
 		stream_unlock(stream->id, LOCK_STREAM, false);
 	if (repair && method == REPAIR_BY_RUN)
-		result.repaired = repair_files(stream, &result);
-	if (repair && method == REPAIR_BY_OVERWRITE && count_differences(&result) > 0)
+		result.repaired = repair_by_run(stream, &result);
+	if (repair && method == REPAIR_BY_OVERWRITE && verification_differences(&result) > 0)
 	{
 		overwrite_here(name);
-		result.repaired = count_differences(&result);
+		result.repaired = verification_differences(&result);
 	}
 
 	if (result.rejected > 0)

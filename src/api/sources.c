@@ -1,5 +1,5 @@
 /*
- * SQL functions for sources and storages.
+ * SQL functions for sources, storages and catalogs.
  */
 #include "postgres.h"
 
@@ -16,6 +16,8 @@
 #include "dest/files/files.h"
 #include "io/libpq/conninfo.h"
 #include "io/libpq/server.h"
+#include "io/libpq/service.h"
+#include "io/rest/catalog.h"
 #include "io/s3/storage.h"
 #include "source/discover.h"
 #include "stream/define.h"
@@ -36,7 +38,7 @@ mapping_role(const char *typed)
 	return pg_strcasecmp(typed, "public") == 0 ? InvalidOid : role_lookup(typed);
 }
 
-/* A storage may have if_exists among them. */
+/* A storage or catalog may have if_exists among them. */
 static List *
 given_options(const ServerKind *kind, FunctionCallInfo fcinfo)
 {
@@ -49,7 +51,7 @@ given_options(const ServerKind *kind, FunctionCallInfo fcinfo)
 		json = value_to_text(DirectFunctionCall2(jsonb_delete, PG_GETARG_DATUM(1),
 												 CStringGetTextDatum(option_name(OPT_IF_EXISTS))),
 							 JSONBOID);
-	return storage_parse_options(json);
+	return service_parse_options(kind, json);
 }
 
 static Options
@@ -198,6 +200,21 @@ SQL_FUNCTION(incsync_alter_storage)
 SQL_FUNCTION(incsync_drop_storage)
 {
 	return drop_server(&storage_kind, fcinfo);
+}
+
+SQL_FUNCTION(incsync_create_catalog)
+{
+	return call_without_logging_secrets(create_server, &catalog_kind, fcinfo);
+}
+
+SQL_FUNCTION(incsync_alter_catalog)
+{
+	return call_without_logging_secrets(alter_server, &catalog_kind, fcinfo);
+}
+
+SQL_FUNCTION(incsync_drop_catalog)
+{
+	return drop_server(&catalog_kind, fcinfo);
 }
 
 SQL_FUNCTION(incsync_discover)

@@ -22,7 +22,8 @@ typedef enum LockKind
 	LOCK_HELPER,		 /* one of the few places for a helper that no one has asked for */
 	LOCK_WORKER,		 /* by pid; while a worker has it, nothing has released the others */
 	LOCK_MIRROR,		 /* to change the definitions that a stream or group copies */
-	LOCK_SECRET			 /* to make the secret of an owner */
+	LOCK_SECRET,		 /* to make the secret of an owner */
+	LOCK_LAKE			 /* to commit to the Iceberg table of a stream */
 } LockKind;
 
 extern LOCKTAG lock_tag(LockKind kind, uint32 first, uint32 second);

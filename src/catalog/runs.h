@@ -24,6 +24,7 @@ typedef struct RunMode
 {
 	bool overwrite;
 	bool is_backfill; /* which says nothing of the stream's health */
+	bool is_repair;	  /* a backfill that also looks for damage at the destination */
 	bool is_scheduled;
 	bool is_continuous;
 	bool has_peers;		/* the streams that it depends on will run again, and then it will */

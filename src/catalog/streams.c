@@ -14,6 +14,7 @@
 #include "utils/lsyscache.h"
 
 #include "catalog/access.h"
+#include "catalog/lake_blocks.h"
 #include "catalog/locks.h"
 #include "catalog/secrets.h"
 #include "catalog/streams.h"
@@ -53,7 +54,9 @@ static const char *const dependent_tables[] = {"incsync.checkpoints",	 "incsync.
 											   "incsync.mirrors",		 "incsync.mirrored_objects",
 											   "incsync.pushes",		 "incsync.pushed_ranges",
 											   "incsync.secrets",		 "incsync.rejections",
-											   "incsync.verifications"};
+											   "incsync.verifications",	 "incsync.lakes",
+											   "incsync.lake_files",	 "incsync.lake_deletes",
+											   "incsync.lake_segments"};
 
 static void
 load_transform(Stream *stream, const char *name, int32 number)
@@ -188,13 +191,13 @@ streams_from_rows(const TextRows *rows)
 	return streams;
 }
 
-/* Those that have it as their source, storage or destination server, whoever owns them. */
+/* Those that have it as their source, storage, catalog or destination server, whoever owns them. */
 List *
 streams_of_server(const char *server)
 {
 	return streams_from_rows(catalog_query(
 		SELECT_STREAMS
-		"WHERE $1 IN (source, options->>'storage', options->>'destination_server') ORDER BY id",
+		"WHERE $1 IN (source, options->>'storage', options->>'catalog', options->>'destination_server') ORDER BY id",
 		server));
 }
 
@@ -625,6 +628,7 @@ group_note_present(const Stream *member)
 void
 stream_delete(const Stream *stream)
 {
+	segments_delete_all(stream);
 	catalog_query("DELETE FROM incsync.streams WHERE id = $1::integer", int_to_text(stream->id));
 	delete_dependent_rows(stream_name(stream));
 }

@@ -3,6 +3,7 @@
  */
 #include "postgres.h"
 
+#include "utils/fmgrprotos.h"
 #include "utils/json.h"
 #include "utils/jsonb.h"
 
@@ -147,4 +148,47 @@ document_objects(Document *object, const char *key)
 		if (element->type == jbvBinary)
 			objects = lappend(objects, element->val.binary.data);
 	return objects;
+}
+
+int64
+document_integer(Document *object, const char *key, int64 otherwise)
+{
+	const JsonbValue *value = find_member(object, key);
+
+	return value != NULL && value->type == jbvNumeric
+			   ? DatumGetInt64(
+					 DirectFunctionCall1(numeric_int8, NumericGetDatum(value->val.numeric)))
+			   : otherwise;
+}
+
+/* An empty one if it is absent. */
+Document *
+document_object_member(Document *object, const char *key)
+{
+	const JsonbValue *value = find_member(object, key);
+
+	return value != NULL && value->type == jbvBinary &&
+				   JsonContainerIsObject(value->val.binary.data)
+			   ? value->val.binary.data
+			   : document_parse("{}");
+}
+
+char *
+document_json(Document *object)
+{
+	return JsonbToCString(NULL, object, -1);
+}
+
+char *
+document_member_json(Document *object, const char *key)
+{
+	JsonbValue *value = find_member(object, key);
+
+	return value ? document_json(&JsonbValueToJsonb(value)->root) : NULL;
+}
+
+char *
+document_integer_member(const char *key, int64 number)
+{
+	return document_json_member(key, int_to_text(number));
 }

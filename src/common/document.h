@@ -24,4 +24,11 @@ extern List *document_objects(Document *object, const char *key);
 extern List *document_keys(Document *object);
 extern bool document_is_null(Document *object, const char *key);
 
+/* For documents of others, which also have numbers and nested objects. */
+extern int64 document_integer(Document *object, const char *key, int64 otherwise);
+extern Document *document_object_member(Document *object, const char *key);
+extern char *document_member_json(Document *object, const char *key);
+extern char *document_json(Document *object);
+extern char *document_integer_member(const char *key, int64 number);
+
 #endif

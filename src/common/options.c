@@ -68,7 +68,8 @@ static const OptionSpec specs[OPTION_COUNT] = {
 	[OPT_EXCLUDE_TABLES] = {"exclude_tables", TYPE_LIST, OF_GROUP},
 	[OPT_FALLBACK_CURSOR] = {"fallback_cursor", TYPE_LIST, OF_GROUP, "xmin"},
 	[OPT_STORAGE] = {"storage", TYPE_FILLED_TEXT, OF_FILES},
-	[OPT_FORMAT] = {"format", TYPE_KEYWORD, OF_FILES | CHANGES_READING, "parquet", "parquet, csv"},
+	[OPT_FORMAT] = {"format", TYPE_KEYWORD, OF_FILES | CHANGES_READING, "parquet",
+					"parquet, csv, iceberg"},
 	[OPT_COMPRESSION] = {"compression", TYPE_KEYWORD, OF_FILES, "zstd", "zstd, snappy, gzip, none"},
 	[OPT_PARTITION_COLUMN] = {"partition_column", TYPE_FILLED_TEXT, OF_FILES | CHANGES_READING},
 	[OPT_PARTITION_TIMEZONE] = {"partition_timezone", TYPE_TIME_ZONE, OF_FILES | CHANGES_READING,
@@ -78,9 +79,16 @@ static const OptionSpec specs[OPTION_COUNT] = {
 	[OPT_DELIMITER] = {"delimiter", TYPE_DELIMITER, OF_FILES, ","},
 	[OPT_HEADER] = {"header", TYPE_BOOL, OF_FILES, "true"},
 	[OPT_ESCAPE_FORMULAS] = {"escape_formulas", TYPE_BOOL, OF_FILES, "false"},
+	[OPT_AS_STRINGS] = {"as_strings", TYPE_KEYWORD_SET, OF_FILES, "none", "uuid, time"},
 	[OPT_COLUMN_TYPES] = {"column_types", TYPE_OBJECT, OF_FILES, NULL,
 						  "{\"price\": \"decimal(18,4)\"}"},
 	[OPT_ADOPT_FILES] = {"adopt_files", TYPE_BOOL, OF_FILES | PER_RUN, "false"},
+	[OPT_PARTITION_BY] = {"partition_by", TYPE_LIST, OF_ICEBERG},
+	[OPT_ICEBERG_UPDATES] = {"iceberg_updates", TYPE_KEYWORD, OF_ICEBERG, "delete_files",
+							 "delete_files, rewrite"},
+	[OPT_SNAPSHOT_RETENTION] = {"snapshot_retention", TYPE_DURATION, OF_ICEBERG, "1 day"},
+	[OPT_CATALOG] = {"catalog", TYPE_FILLED_TEXT, OF_ICEBERG},
+	[OPT_CATALOG_TABLE] = {"catalog_table", TYPE_FILLED_TEXT, OF_ICEBERG},
 	[OPT_SLOT] = {"slot", TYPE_SLOT_NAME, OF_LOG},
 	[OPT_PUBLICATION] = {"publication", TYPE_FILLED_TEXT, OF_LOG},
 	[OPT_RETAINED_WAL_WARNING] = {"retained_wal_warning", TYPE_BYTE_COUNT, OF_LOG | STANDS_ALONE,
@@ -314,8 +322,11 @@ option_text(const Options *options, OptionId id)
 		return "hard";
 	if (value != NULL)
 		return value;
-	if (id == OPT_WRITE_MODE && follows_log && is_url(options->values[OPT_DESTINATION]))
+	if (id == OPT_WRITE_MODE && follows_log && is_url(options->values[OPT_DESTINATION]) &&
+		!same_text(options->values[OPT_FORMAT], "iceberg"))
 		return "append";
+	if (id == OPT_AS_STRINGS && same_text(options->values[OPT_FORMAT], "iceberg"))
+		return "time";
 	if (id == OPT_DELETES && same_text(options->values[OPT_MODE], "full") &&
 		!same_text(options->values[OPT_WRITE_MODE], "append"))
 		return "hard";

@@ -61,8 +61,14 @@ typedef enum OptionId
 	OPT_DELIMITER,
 	OPT_HEADER,
 	OPT_ESCAPE_FORMULAS,
+	OPT_AS_STRINGS,
 	OPT_COLUMN_TYPES,
 	OPT_ADOPT_FILES,
+	OPT_PARTITION_BY,
+	OPT_ICEBERG_UPDATES,
+	OPT_SNAPSHOT_RETENTION,
+	OPT_CATALOG,
+	OPT_CATALOG_TABLE,
 	OPT_SLOT,
 	OPT_PUBLICATION,
 	OPT_RETAINED_WAL_WARNING,
@@ -93,8 +99,9 @@ typedef enum OptionId
 #define OF_FILES 0x40		 /* refused for a table */
 #define OF_DYNAMIC 0x80		 /* for a dynamic table only */
 #define ALSO_DYNAMIC 0x100
-#define OF_LOG 0x200  /* for mode log only */
-#define OF_CALL 0x400 /* says how to define a stream, and is not stored with it */
+#define OF_LOG 0x200	 /* for mode log only */
+#define OF_ICEBERG 0x800 /* for that format only */
+#define OF_CALL 0x400	 /* says how to define a stream, and is not stored with it */
 
 typedef struct Options
 
@@ -127,5 +134,11 @@ extern bool option_bool(const Options *options, OptionId id);
 extern bool option_is(const Options *options, OptionId id, const char *keyword);
 extern int64 option_milliseconds(const Options *options, OptionId id);
 extern bool option_includes(const Options *options, OptionId id, const char *keyword);
+
+static inline bool
+options_ask_for_iceberg(const Options *options)
+{
+	return option_is(options, OPT_FORMAT, "iceberg");
+}
 
 #endif

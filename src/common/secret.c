@@ -7,11 +7,10 @@
  */
 #include "postgres.h"
 
-#include "common/hmac.h"
-#include "common/sha2.h"
 #include "port/pg_bswap.h"
 #include "utils/builtins.h"
 
+#include "common/bytes.h"
 #include "common/names.h"
 #include "common/secret.h"
 
@@ -26,49 +25,29 @@ typedef enum Purpose
 	FOR_KEY_STREAM
 } Purpose;
 
-typedef struct Digest
-{
-	uint8 bytes[PG_SHA256_DIGEST_LENGTH];
-} Digest;
-
-static Digest
+static Sha256
 authenticate(const char *secret, Purpose purpose, const void *data, size_t length)
 {
-	const uint8 prefix[] = {0, purpose};
-	pg_hmac_ctx *context = pg_hmac_create(PG_SHA256);
-	Digest digest;
+	const char prefix[] = {0, (char) purpose};
 
-	if (context == NULL || pg_hmac_init(context, (const uint8 *) secret, strlen(secret)) < 0 ||
-		pg_hmac_update(context, prefix, purpose == FOR_HASH ? 0 : sizeof(prefix)) < 0 ||
-		pg_hmac_update(context, data, length) < 0 ||
-		pg_hmac_final(context, digest.bytes, sizeof(digest.bytes)) < 0)
-		elog(ERROR, "could not compute HMAC: %s", pg_hmac_error(context));
-	pg_hmac_free(context);
-	return digest;
-}
-
-static char *
-in_hex(const void *data, size_t length)
-{
-	char *hex = palloc(2 * length + 1);
-
-	hex[hex_encode(data, length, hex)] = '\0';
-	return hex;
+	return hmac_sha256(bytes_of_text(secret),
+					   (Bytes){prefix, purpose == FOR_HASH ? 0 : sizeof(prefix)},
+					   (Bytes){data, (int) length});
 }
 
 char *
 keyed_hash(const char *secret, const char *text)
 {
-	Digest digest = authenticate(secret, FOR_HASH, text, strlen(text));
+	Sha256 digest = authenticate(secret, FOR_HASH, text, strlen(text));
 
-	return in_hex(digest.bytes, sizeof(digest.bytes));
+	return bytes_to_hex(digest.bytes, sizeof(digest.bytes));
 }
 
 int64
 keyed_number(const char *secret, int64 number)
 {
 	uint64 bytes = pg_hton64(number);
-	Digest digest = authenticate(secret, FOR_NUMBER, &bytes, sizeof(bytes));
+	Sha256 digest = authenticate(secret, FOR_NUMBER, &bytes, sizeof(bytes));
 
 	memcpy(&bytes, digest.bytes, sizeof(bytes));
 	return (int64) pg_ntoh64(bytes);
@@ -81,14 +60,14 @@ apply_key_stream(const char *secret, uint8 *message, size_t length)
 	uint8 block[NONCE_BYTES + sizeof(uint64)];
 
 	memcpy(block, message, NONCE_BYTES);
-	for (size_t done = 0; done < length; done += sizeof(Digest))
+	for (size_t done = 0; done < length; done += sizeof(Sha256))
 	{
 		uint64 counter = pg_hton64(done);
-		Digest key;
+		Sha256 key;
 
 		memcpy(block + NONCE_BYTES, &counter, sizeof(counter));
 		key = authenticate(secret, FOR_KEY_STREAM, block, sizeof(block));
-		for (size_t i = 0; i < Min(sizeof(Digest), length - done); i++)
+		for (size_t i = 0; i < Min(sizeof(Sha256), length - done); i++)
 			message[NONCE_BYTES + done + i] ^= key.bytes[i];
 	}
 }
@@ -98,12 +77,12 @@ seal_text(const char *secret, const char *text)
 {
 	size_t length = strlen(text);
 	uint8 *message = palloc(NONCE_BYTES + length + 1);
-	Digest nonce = authenticate(secret, FOR_NONCE, text, length);
+	Sha256 nonce = authenticate(secret, FOR_NONCE, text, length);
 
 	memcpy(message, nonce.bytes, NONCE_BYTES);
 	memcpy(message + NONCE_BYTES, text, length + 1);
 	apply_key_stream(secret, message, length);
-	return psprintf(SEALED "%s", in_hex(message, NONCE_BYTES + length));
+	return psprintf(SEALED "%s", bytes_to_hex(message, NONCE_BYTES + length));
 }
 
 char *

@@ -209,9 +209,18 @@ bool
 numbers_become_strings(const Options *options, const SourceColumn *column)
 {
 	return (column->base_type == NUMERICOID || column->element.type == NUMERICOID) &&
-		   option_is(options, OPT_FORMAT, "parquet") &&
+		   !option_is(options, OPT_FORMAT, "csv") &&
 		   parquet_column_of(column).kind == VALUE_STRING &&
 		   column_type_given(options, column->name) == NULL;
+}
+
+static void
+apply_as_strings(FileSchema *schema, const Options *options, int count)
+{
+	for (int i = 0; i < count; i++)
+		if ((schema->columns[i].kind == VALUE_UUID || schema->columns[i].kind == VALUE_TIME) &&
+			option_includes(options, OPT_AS_STRINGS, kinds[schema->columns[i].kind].label))
+			schema->columns[i].kind = VALUE_STRING;
 }
 
 static void
@@ -249,7 +258,11 @@ file_options_check(const Options *options)
 	require_format(options, OPT_DELIMITER, "csv");
 	require_format(options, OPT_HEADER, "csv");
 	require_format(options, OPT_ESCAPE_FORMULAS, "csv");
-	require_format(options, OPT_COLUMN_TYPES, "parquet");
+	if (!options_ask_for_iceberg(options))
+	{
+		require_format(options, OPT_COLUMN_TYPES, "parquet");
+		require_format(options, OPT_AS_STRINGS, "parquet");
+	}
 	if (option_is(options, OPT_FORMAT, "csv") && option_is(options, OPT_COMPRESSION, "snappy"))
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 						errmsg("compression snappy does not apply to format csv"),
@@ -258,17 +271,23 @@ file_options_check(const Options *options)
 		(void) column_as_typed(name, document_text(types, name));
 }
 
+static const char *const codecs[] = {
+	[CODEC_NONE] = "none", [CODEC_SNAPPY] = "snappy", [CODEC_GZIP] = "gzip", [CODEC_ZSTD] = "zstd"};
+
+Codec
+codec_of_options(const Options *options)
+{
+	Codec codec = CODEC_NONE;
+
+	while (codec < CODEC_ZSTD && !option_is(options, OPT_COMPRESSION, codecs[codec]))
+		codec++;
+	return codec;
+}
+
 static void
 take_format(FileSchema *schema, const Options *options)
 {
-	static const char *const codecs[] = {[CODEC_NONE] = "none",
-										 [CODEC_SNAPPY] = "snappy",
-										 [CODEC_GZIP] = "gzip",
-										 [CODEC_ZSTD] = "zstd"};
-
-	for (Codec codec = 0; codec < lengthof(codecs); codec++)
-		if (option_is(options, OPT_COMPRESSION, codecs[codec]))
-			schema->codec = codec;
+	schema->codec = codec_of_options(options);
 	schema->is_csv = option_is(options, OPT_FORMAT, "csv");
 	schema->extension = !schema->is_csv				  ? "parquet"
 						: schema->codec == CODEC_GZIP ? "csv.gz"
@@ -311,6 +330,7 @@ file_schema_create(const Options *options, const List *columns, const List *cons
 	foreach_ptr (const SourceColumn, column, columns)
 		schema->columns[foreach_current_index(column)] =
 			schema->is_csv ? csv_column_of(column) : parquet_column_of(column);
+	apply_as_strings(schema, options, list_length(columns));
 	apply_column_types(schema, options, columns);
 	foreach_ptr (const SourceColumn, column, columns)
 	{

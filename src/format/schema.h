@@ -11,6 +11,7 @@
 
 #define MAX_DECIMAL_DIGITS 38
 
+/* The layouts of Iceberg tables are stored with these numbers. */
 typedef enum ValueKind
 {
 	VALUE_BOOL,
@@ -66,6 +67,7 @@ typedef struct ConstantColumn
 } ConstantColumn;
 
 extern void file_options_check(const Options *options);
+extern Codec codec_of_options(const Options *options);
 extern FileSchema *file_schema_create(const Options *options, const List *columns,
 									  const List *constants);
 extern char *file_column_label(const FileColumn *column);

@@ -1,25 +1,19 @@
 /*
- * Turning PostgreSQL's values into Parquet's.
+ * Writing rows and cells to Parquet.
  */
 #include "postgres.h"
 
-#include "common/int.h"
+#include <math.h>
+
 #include "port/pg_bswap.h"
-#include "utils/array.h"
-#include "utils/date.h"
-#include "utils/timestamp.h"
 #include "utils/uuid.h"
 
-#include "common/compat.h"
-#include "common/query.h"
+#include "format/cell.h"
 #include "format/format.h"
 #include "io/parquet/parquet.h"
 
-#define DAYS_SINCE_1970 (POSTGRES_EPOCH_JDATE - UNIX_EPOCH_JDATE)
 #define DIGITS_OF_INT32 9
 #define DIGITS_OF_INT64 18
-#define LIMBS 4 /* of 32 bits, for the widest decimal */
-#define LARGEST_EXPONENT 100000
 
 static const ParquetField fields_of_kinds[] = {
 	[VALUE_BOOL] = {PHYSICAL_BOOLEAN, LOGICAL_NONE, 1},
@@ -34,7 +28,7 @@ static const ParquetField fields_of_kinds[] = {
 	[VALUE_TIMESTAMPTZ] = {PHYSICAL_INT64, LOGICAL_UTC_TIMESTAMP, 8},
 	[VALUE_UUID] = {PHYSICAL_FIXED, LOGICAL_UUID, UUID_LEN},
 	[VALUE_BYTES] = {PHYSICAL_BYTE_ARRAY, LOGICAL_NONE},
-	[VALUE_DECIMAL] = {PHYSICAL_FIXED, LOGICAL_DECIMAL, LIMBS * 4},
+	[VALUE_DECIMAL] = {PHYSICAL_FIXED, LOGICAL_DECIMAL, DECIMAL_BYTES},
 	[VALUE_JSON] = {PHYSICAL_BYTE_ARRAY, LOGICAL_JSON},
 	[VALUE_STRING] = {PHYSICAL_BYTE_ARRAY, LOGICAL_STRING},
 };
@@ -46,203 +40,57 @@ typedef struct ParquetFormatter
 	ParquetWriter *writer;
 } ParquetFormatter;
 
-static void
-report_unrepresentable(const FileColumn *column, const char *value)
-{
-	ereport(
-		ERROR,
-		(errcode(ERRCODE_DATA_EXCEPTION),
-		 errmsg("%s cannot be written to Parquet as %s", value, file_column_label(column)),
-		 errhint(
-			 "Give the column another type with option column_types, where string holds any value, or change the value in a query or transform.")));
-}
-
-static void
-report_value(const FileColumn *column, Datum value)
-{
-	char *text = value_to_text(value, value_kind_type(column->kind));
-
-	report_unrepresentable(
-		column, psprintf("value \"%.*s\"", pg_mbcliplen(text, (int) strlen(text), 100), text));
-}
-
-/* A number's digits, the lowest limb first. */
-typedef struct Unscaled
-{
-	uint32 limbs[LIMBS];
-	int digits;
-} Unscaled;
-
 static inline void
-append_digit(Unscaled *number, int digit)
+add_scalar(ParquetColumn *out, const FileColumn *column, Cell cell)
 {
-	uint64 carry = digit;
-
-	number->digits += number->digits > 0 || digit != 0;
-	for (int i = 0; i < LIMBS; i++, carry >>= 32)
+	if (column->kind == VALUE_FLOAT)
+		parquet_add_number(out, cell_float_bits(cell));
+	else if (kind_is_number(column->kind))
+		parquet_add_number(out, cell_number(cell));
+	else if (column->kind == VALUE_DECIMAL && column->precision <= DIGITS_OF_INT64)
 	{
-		carry += (uint64) number->limbs[i] * 10;
-		number->limbs[i] = (uint32) carry;
+		uint64 lower_half;
+
+		memcpy(&lower_half, cell.data + sizeof(lower_half), sizeof(lower_half));
+		parquet_add_number(out, pg_ntoh64(lower_half));
 	}
+	else
+		parquet_add_bytes(out, cell.data, cell.length);
 }
 
 static void
-negate(Unscaled *number)
+add_element(ParquetColumn *out, const FileColumn *column, Cell cell, bool continues)
 {
-	uint64 carry = 1;
-
-	for (int i = 0; i < LIMBS; i++, carry >>= 32)
-	{
-		carry += (uint32) ~number->limbs[i];
-		number->limbs[i] = (uint32) carry;
-	}
+	parquet_add_entry(out, cell.data ? PRESENCE_VALUE : PRESENCE_NULL_ELEMENT, continues);
+	if (cell.data != NULL)
+		add_scalar(out, column, cell);
 }
 
-/* For the text after the digits, which a float may have.  Returns false if it is something else. */
-static bool
-read_exponent(const char *text, const char *end, long *exponent)
+void
+cell_write(ParquetColumn *out, const FileColumn *column, Cell cell)
 {
-	char *rest;
-
-	*exponent = 0;
-	if (text == end)
-		return true;
-	*exponent = strtol(pnstrdup(text + 1, end - text - 1), &rest, 10);
-	return (*text == 'e' || *text == 'E') && end - text > 1 && *rest == '\0' &&
-		   *exponent > -LARGEST_EXPONENT && *exponent < LARGEST_EXPONENT;
+	if (cell.data == NULL || (column->is_list && cell.length == 0))
+		parquet_add_entry(out, cell.data ? PRESENCE_EMPTY_LIST : PRESENCE_NULL, false);
+	else if (!column->is_list)
+		add_element(out, column, cell, false);
+	else
+		for (bool continues = false; cell.length > 0; continues = true)
+			add_element(out, column, cell_take(&cell), continues);
 }
 
-/* Returns false unless the text is a number that fits without rounding. */
-static bool
-parse_decimal(const FileColumn *column, const char *text, const char *end, Unscaled *number)
-{
-	bool is_negative = text < end && *text == '-';
-	const char *point = NULL;
-	const char *next;
-	long wanted; /* digits, up to the last place of the scale */
-
-	text += is_negative;
-	for (next = text;
-		 next < end && ((*next >= '0' && *next <= '9') || (*next == '.' && point == NULL)); next++)
-		point = *next == '.' ? next : point;
-	if (next - text == (point != NULL) || !read_exponent(next, end, &wanted))
-		return false;
-
-	wanted += (point ? point : next) - text + column->scale;
-	for (; (text < next || wanted > 0) && number->digits <= column->precision; text += text < next)
-	{
-		int digit = text < next ? *text - '0' : 0;
-
-		if (text == point)
-			continue;
-		if (wanted-- > 0)
-			append_digit(number, digit);
-		else if (digit != 0)
-			return false;
-	}
-	if (is_negative)
-		negate(number);
-	return number->digits <= column->precision;
-}
-
+/* It makes no cell of the whole list, which may be large. */
 static void
-add_decimal(ParquetColumn *out, const FileColumn *column, Datum value)
+add_list(ParquetColumn *out, const FileColumn *column, Datum array)
 {
-	const char *text = VARDATA_ANY(DatumGetPointer(value));
-	Unscaled number = {0};
-	uint32 big_endian[LIMBS];
-
-	if (!parse_decimal(column, text, text + VARSIZE_ANY_EXHDR(DatumGetPointer(value)), &number))
-		report_value(column, value);
-	if (column->precision <= DIGITS_OF_INT64)
-	{
-		parquet_add_number(out, (uint64) number.limbs[1] << 32 | number.limbs[0]);
-		return;
-	}
-	for (int i = 0; i < LIMBS; i++)
-		big_endian[i] = pg_hton32(number.limbs[LIMBS - 1 - i]);
-	parquet_add_bytes(out, (const char *) big_endian, sizeof(big_endian));
-}
-
-static int64
-since_1970(const FileColumn *column, Datum value)
-{
-	int64 microseconds = 0;
-
-	if (column->kind == VALUE_DATE && !DATE_NOT_FINITE(DatumGetDateADT(value)))
-		return DatumGetDateADT(value) + DAYS_SINCE_1970;
-	if (column->kind == VALUE_DATE || TIMESTAMP_NOT_FINITE(DatumGetTimestamp(value)) ||
-		pg_add_s64_overflow(DatumGetTimestamp(value), DAYS_SINCE_1970 * USECS_PER_DAY,
-							&microseconds))
-		report_value(column, value);
-	return microseconds;
-}
-
-static void
-add_value(ParquetColumn *out, const FileColumn *column, Datum value)
-{
-	const char *data;
-	int length;
-
-	switch (column->kind)
-	{
-		case VALUE_BOOL:
-			parquet_add_number(out, DatumGetBool(value));
-			break;
-		case VALUE_INT16:
-			parquet_add_number(out, (int64) DatumGetInt16(value));
-			break;
-		case VALUE_INT32:
-		case VALUE_FLOAT:
-			parquet_add_number(out, DatumGetUInt32(value));
-			break;
-		case VALUE_TIME:
-			if (DatumGetTimeADT(value) == USECS_PER_DAY)
-				report_value(column, value);
-			parquet_add_number(out, DatumGetTimeADT(value));
-			break;
-		case VALUE_INT64:
-		case VALUE_DOUBLE:
-			parquet_add_number(out, DatumGetInt64(value));
-			break;
-		case VALUE_DATE:
-		case VALUE_TIMESTAMP:
-		case VALUE_TIMESTAMPTZ:
-			parquet_add_number(out, since_1970(column, value));
-			break;
-		case VALUE_UUID:
-			parquet_add_bytes(out, DatumGetPointer(value), UUID_LEN);
-			break;
-		case VALUE_DECIMAL:
-			add_decimal(out, column, value);
-			break;
-		case VALUE_BYTES:
-		case VALUE_JSON:
-		case VALUE_STRING:
-			data = VARDATA_ANY(DatumGetPointer(value));
-			length = VARSIZE_ANY_EXHDR(DatumGetPointer(value));
-			data = column->kind == VALUE_BYTES ? data : as_utf8(data, &length);
-			parquet_add_bytes(out, data, length);
-			break;
-	}
-}
-
-static void
-add_list(ParquetColumn *out, const FileColumn *column, ArrayType *array)
-{
-	ArrayIterator elements = array_create_iterator(array, 0, NULL);
+	ArrayIterator elements = list_elements(column, array);
 	bool continues = false;
+	CellRoom room;
 	Datum value;
 	bool isnull;
 
-	if (ARR_NDIM(array) > 1)
-		report_unrepresentable(column, psprintf("an array of %d dimensions", ARR_NDIM(array)));
 	for (; array_iterate(elements, &value, &isnull); continues = true)
-	{
-		parquet_add_entry(out, isnull ? PRESENCE_NULL_ELEMENT : PRESENCE_VALUE, continues);
-		if (!isnull)
-			add_value(out, column, value);
-	}
+		add_element(out, column, isnull ? (Cell){0} : cell_of_scalar(column, value, &room),
+					continues);
 	if (!continues)
 		parquet_add_entry(out, PRESENCE_EMPTY_LIST, false);
 }
@@ -252,6 +100,7 @@ add_row(Formatter *base, const Datum *values, const bool *nulls, RowFocus *focus
 {
 	const ParquetFormatter *formatter = (const ParquetFormatter *) base;
 	const FileSchema *schema = formatter->schema;
+	CellRoom room;
 
 	for (int i = 0; i < schema->shape.columns->natts; i++)
 	{
@@ -261,12 +110,10 @@ add_row(Formatter *base, const Datum *values, const bool *nulls, RowFocus *focus
 		if (nulls[i])
 			parquet_add_entry(out, PRESENCE_NULL, false);
 		else if (schema->columns[i].is_list)
-			add_list(out, &schema->columns[i], DatumGetArrayTypeP(values[i]));
+			add_list(out, &schema->columns[i], values[i]);
 		else
-		{
-			parquet_add_entry(out, PRESENCE_VALUE, false);
-			add_value(out, &schema->columns[i], values[i]);
-		}
+			add_element(out, &schema->columns[i],
+						cell_of_scalar(&schema->columns[i], values[i], &room), false);
 	}
 	focus->column = NULL;
 	parquet_end_row(formatter->writer);
@@ -290,8 +137,15 @@ end_file(Formatter *base)
 	parquet_end_file(((ParquetFormatter *) base)->writer);
 }
 
-static ParquetField
-field_of_column(const FileColumn *column, const char *name)
+/* The fewest that hold so many digits and a sign. */
+int
+decimal_bytes(int precision)
+{
+	return (int) ceil((precision * log2(10) + 1) / BITS_PER_BYTE);
+}
+
+ParquetField
+parquet_field_of(const FileColumn *column, const char *name)
 {
 	ParquetField field = fields_of_kinds[column->kind];
 	int length = (int) strlen(name);
@@ -314,7 +168,7 @@ parquet_formatter_create(const FileSchema *schema, Spool *spool)
 	ParquetField *fields = palloc(sizeof(ParquetField) * count);
 
 	for (int i = 0; i < count; i++)
-		fields[i] = field_of_column(&schema->columns[i], shape_column_name(&schema->shape, i));
+		fields[i] = parquet_field_of(&schema->columns[i], shape_column_name(&schema->shape, i));
 	*formatter = (ParquetFormatter){{add_row, unwritten_bound, flush, end_file},
 									schema,
 									parquet_create(fields, count, schema->codec, spool)};

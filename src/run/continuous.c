@@ -217,7 +217,7 @@ int64
 continuous_shortest_pause(const Round *round)
 {
 	foreach_ptr (const Member, member, round->members)
-		if (!member->is_out && destination_of(member_stream(member))->publish != NULL)
+		if (!member->is_out && destination_publishes(member_stream(member)))
 			return SHORTEST_PAUSE_FOR_FILES_MS;
 	return SHORTEST_PAUSE_MS;
 }

@@ -20,6 +20,9 @@
  * saved is forgotten, and if there is reason to hope, the next attempt starts from the catalog as a
  * new run would.  So recovery from an error and recovery from a crash are the same code.
  *
+ * An Iceberg table leaves 2 to 4 empty too.  Its new snapshot commits here with the position, and
+ * the table is settled, and so made to show that, between 6 and 7.
+ *
  * While a joint writes, the steps of its members commit nothing: see run/joint.c.
  */
 #include "postgres.h"
@@ -305,6 +308,32 @@ look_again_if_disturbed(Chunk *chunk)
 	chunk->next = NEXT_ATTEMPT;
 }
 
+static void
+settle_step(Chunk *chunk)
+{
+	destination_of(chunk->attempt->stream)->settle(chunk);
+}
+
+/* The run must not end before that is done, so the chunk commits first as one that has a successor.
+ */
+static ErrorData *
+commit_and_settle(Chunk *chunk)
+{
+	Chunk step = *chunk;
+	ErrorData *error;
+
+	Assert(!run_is_writing_jointly(chunk->attempt->run));
+	step.next = NEXT_CHUNK;
+	save_and_commit(&step);
+	while ((error = try_step(settle_step, &step)) == NULL && step.must_settle)
+		commit(chunk->attempt->run, false);
+	step.next = chunk->next;
+	step.counts = (RunCounts){0};
+	if (error == NULL)
+		save_and_commit(&step);
+	return error;
+}
+
 static ErrorData *
 run_chunk(Chunk *chunk)
 {
@@ -322,7 +351,10 @@ run_chunk(Chunk *chunk)
 	if (capture->save_position != NULL)
 		capture->save_position(chunk);
 	look_again_if_disturbed(chunk);
-	save_and_commit(chunk);
+	if (!chunk->must_settle)
+		save_and_commit(chunk);
+	else if ((error = commit_and_settle(chunk)) != NULL)
+		return error;
 	if (chunk->pass != NULL && chunk->attempt->run->assignment == NULL)
 		report_chunk(chunk);
 	return capture->acknowledge && chunk->next == NEXT_CHUNK ? try_step(capture->acknowledge, chunk)
@@ -784,6 +816,7 @@ run_end(Run *run)
 	MemoryContextDelete(run->memory);
 	run->memory = NULL;
 	run->faults = 0;
+	run->has_mended = false;
 	*run->record = (RunRecord){0};
 }
 

@@ -48,6 +48,7 @@ struct FlowRequest
 	bool skips_transform;
 	SinkMaker *maker;	 /* in place of the sink; or NULL */
 	bool skips_bad_rows; /* that cannot be converted or transformed */
+	Sink *trial;		 /* raises the errors that the sink would, and keeps nothing; or NULL */
 };
 
 extern Flow *flow_open(const FlowRequest *request);

@@ -170,6 +170,12 @@ typedef struct Verification
 	int64 rejected; /* of the missing ones */
 } Verification;
 
+static inline int64
+verification_differences(const Verification *result)
+{
+	return result->missing + result->extra + result->different;
+}
+
 /* What a destination's table is to the streams that are being written. */
 #define TABLE_OF_MEMBER 0x01   /* of their group, which is consistent, or else of one of them */
 #define TABLE_IS_JOINED 0x02   /* its stream commits with them */
@@ -318,6 +324,15 @@ typedef struct DestinationMethods
 	void (*publish)(Destination *destination, Chunk *chunk);
 
 	/*
+	 * For one that shows its rows only once they have committed here.  settle follows the commit of
+	 * a chunk that must_settle, and while it sets that again, is called again after another commit.
+	 * catch_up comes before an attempt reads, and does what an earlier one has left undone, or the
+	 * stream's columns call for.  It returns whether that has changed the catalog.
+	 */
+	void (*settle)(Chunk *chunk);
+	bool (*catch_up)(Attempt *attempt);
+
+	/*
 	 * Required for option consistent.  During work, the streams' rows need not agree with each
 	 * other, and no row of one changes those of another.  They must agree by its end, or once they
 	 * are in step.
@@ -387,6 +402,13 @@ extern const DestinationMethods *(*destination_of)(const Stream *stream);
 
 /* The same.  It removes a member that its group is to make anew.  The caller holds its lock. */
 extern void (*drop_member)(const Stream *member);
+
+/* Then it takes a chunk as a whole, and each chunk costs it files. */
+static inline bool
+destination_publishes(const Stream *stream)
+{
+	return destination_of(stream)->publish != NULL || destination_of(stream)->settle != NULL;
+}
 
 extern Keeping stream_keeping(const Stream *stream);
 extern const char *stream_lasting_effect(const Stream *stream);

@@ -54,6 +54,17 @@ plan_rows_have_own_keys(const StreamPlan *plan, const Destination *destination)
 		   !destination->null_keys_conflict;
 }
 
+/* Whether no key comes twice in a whole first copy, during which the source changes. */
+bool
+plan_copies_each_key_once(const StreamPlan *plan, const Destination *destination)
+{
+	List *identity = source_row_identity(plan->table);
+
+	return plan_rows_have_own_keys(plan, destination) &&
+		   !(plan->transform && plan->transform->may_repeat) && identity != NIL &&
+		   list_difference_ptr(identity, plan_source_key(plan)) == NIL;
+}
+
 /* No row with a NULL cursor is read, and knowing that makes for simpler SQL. */
 static List *
 mark_cursor_not_null(const StreamPlan *plan, List *order)
@@ -126,6 +137,25 @@ plan_order(const StreamPlan *plan, const Destination *destination, bool first_co
 	else
 		request->order = merging_order(plan, destination, first_copy);
 	return true;
+}
+
+/* The conditions and the order of the rows that a comparison may find missing or different. */
+ScanRequest
+plan_audit_scan(const StreamPlan *plan, const Destination *destination,
+				const CompareRequest *request)
+{
+	const char *left_out = request->left_out;
+	ScanRequest scan = {.shape = destination->shape};
+
+	if (left_out != NULL)
+		scan.conditions = list_make1(psprintf("(%s) IS NOT TRUE", left_out));
+	if (left_out != NULL && !plan_key_is_unique(plan) && plan_key_is_traced(plan))
+		scan.conditions = lappend(scan.conditions, plan_no_namesake_meets(plan, left_out));
+	if (request->rejected != NULL)
+		scan.conditions = lappend(scan.conditions, psprintf("(%s) IS NOT TRUE", request->rejected));
+	if (!plan_rows_have_own_keys(plan, destination))
+		(void) plan_order(plan, destination, false, &scan);
+	return scan;
 }
 
 /* Whether its position still has a meaning. */

@@ -18,5 +18,8 @@ extern const SourceTable *plan_table_of_pass(const StreamPlan *plan, const Pass 
 extern ScanRequest plan_scan(const StreamPlan *plan, const Destination *destination, Pass *pass,
 							 int64 max_rows);
 extern bool pass_compares_without_key(const StreamPlan *plan, const Pass *pass);
+extern bool plan_copies_each_key_once(const StreamPlan *plan, const Destination *destination);
+extern ScanRequest plan_audit_scan(const StreamPlan *plan, const Destination *destination,
+								   const CompareRequest *request);
 
 #endif

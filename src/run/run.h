@@ -32,6 +32,7 @@ struct Run
 	bool has_held_back;		   /* rows without a key, for the rows that they refer to */
 	char *conflict_hint;	   /* for a unique violation that ends it; or NULL */
 	bool must_overwrite;	   /* until the checkpoint says so */
+	bool has_mended;		   /* its destination, for an overwrite or a repair */
 	Sifting sifting;		   /* until the next progress */
 	bool sifts_pass;		   /* so that the events before a copy are no such progress */
 	int faults;				   /* since the last progress */
@@ -96,6 +97,7 @@ struct Chunk
 	List *position; /* of its last row */
 	bool is_last;	/* of its pass or range */
 	bool has_claims;
+	bool must_settle;
 };
 
 extern void run_report(Run *run, const Warning *warning);

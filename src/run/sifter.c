@@ -149,7 +149,7 @@ try_rows(Sieve *sieve, const Bitmapset *rows)
 {
 	Sifter *sifter = (Sifter *) ((char *) sieve - offsetof(Sifter, sieve));
 	SinkMaker *maker = sifter->request.maker;
-	Relay nowhere = {{relay_batch, sink_holds_nothing_back}};
+	Relay nowhere = {{relay_batch, sink_holds_nothing_back}, sifter->request.trial};
 	Sink *sink = maker ? maker->open(maker) : &nowhere.base;
 	int64 rows_made = 0;
 

@@ -46,6 +46,18 @@ suspects_end_comparison(Suspects *suspects)
 }
 
 bool
+suspects_note_hash(Suspects *suspects, uint32 hash)
+{
+	if (suspects == NULL)
+		return true;
+	if (suspects->before != NULL && hash_search(suspects->before, &hash, HASH_FIND, NULL) == NULL)
+		return false;
+	if (hash_get_num_entries(suspects->now) < MOST_SUSPECTS)
+		(void) hash_search(suspects->now, &hash, HASH_ENTER, NULL);
+	return true;
+}
+
+bool
 suspects_note(Suspects *suspects, const RowShape *shape, TupleTableSlot *row)
 {
 	uint32 hash = 0;
@@ -62,9 +74,5 @@ suspects_note(Suspects *suspects, const RowShape *shape, TupleTableSlot *row)
 									  : datum_image_hash(row->tts_values[column],
 														 attribute->attbyval, attribute->attlen));
 	}
-	if (suspects->before != NULL && hash_search(suspects->before, &hash, HASH_FIND, NULL) == NULL)
-		return false;
-	if (hash_get_num_entries(suspects->now) < MOST_SUSPECTS)
-		(void) hash_search(suspects->now, &hash, HASH_ENTER, NULL);
-	return true;
+	return suspects_note_hash(suspects, hash);
 }

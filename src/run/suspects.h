@@ -18,5 +18,6 @@ extern void suspects_end_comparison(Suspects *suspects);
 /* For a staged row of that shape that differs. Returns whether it has every time. suspects may be
  * NULL. */
 extern bool suspects_note(Suspects *suspects, const RowShape *shape, TupleTableSlot *row);
+extern bool suspects_note_hash(Suspects *suspects, uint32 hash);
 
 #endif

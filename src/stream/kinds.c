@@ -12,6 +12,7 @@
 /* clang-format off */
 #define EACH_DESTINATION(each) \
 	each(remote_destination) \
+	each(iceberg_destination) \
 	each(partitions_destination) \
 	each(added_files_destination) \
 	each(table_destination)

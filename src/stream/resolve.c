@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/lakes.h"
 #include "catalog/rejections.h"
 #include "catalog/verifications.h"
 #include "miscadmin.h"
@@ -548,7 +549,10 @@ store_change(const Stream *before, Stream *after, bool may_wait)
 	if (reason == NULL && transform_differs(before, after))
 		pass_accept_new_columns(after);
 	if (leaves_its_files(before, after))
+	{
 		files_forget_all(after);
+		lake_forget(after);
+	}
 	if (reason == NULL || !was_ever_resolved(before))
 		return false;
 	if (!streams_have_same_table(before, after))

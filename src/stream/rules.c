@@ -37,6 +37,11 @@ require_options_fit_methods(const Stream *stream)
 			!stream_follows_log(stream))
 			refuse_stream(stream, psprintf("have option \"%s\"", option_name(id)),
 						  "That is for mode log.", "Leave it out, or set it to null.");
+		if (stream->options.values[id] != NULL && option_has(id, OF_ICEBERG) &&
+			!options_ask_for_iceberg(&stream->options))
+			refuse_stream(stream, psprintf("have option \"%s\"", option_name(id)),
+						  "That is for Iceberg tables.",
+						  "Leave it out, or set option format to iceberg.");
 		if (stream->options.values[id] != NULL && option_has(id, OF_FILES) &&
 			!destination->takes_file_options)
 			refuse_stream(

@@ -14,6 +14,7 @@
 #include "common/namemap.h"
 #include "common/pattern.h"
 #include "io/libpq/server.h"
+#include "io/rest/catalog.h"
 #include "io/s3/storage.h"
 #include "schedule/graph.h"
 #include "stream/kinds.h"
@@ -173,7 +174,7 @@ server_statement(const ServerKind *kind, const char *name)
 		return psprintf("SELECT incsync_create_source(%s, %s, if_exists => 'skip');",
 						quote_literal_cstr(name),
 						quote_literal_cstr(parts ? join_strings(parts, " ") : "user=''"));
-	return psprintf("SELECT incsync_create_storage(%s, %s);", quote_literal_cstr(name),
+	return psprintf("SELECT incsync_create_%s(%s, %s);", kind->noun, quote_literal_cstr(name),
 					quote_literal_cstr(document_object(
 						lappend(parts, document_text_member("if_exists", "skip")))));
 }
@@ -187,7 +188,7 @@ compare_texts(const ListCell *left, const ListCell *right)
 static List *
 server_statements(const List *items)
 {
-	static const OptionId ids[] = {OPT_SOURCE, OPT_DESTINATION_SERVER, OPT_STORAGE};
+	static const OptionId ids[] = {OPT_SOURCE, OPT_DESTINATION_SERVER, OPT_STORAGE, OPT_CATALOG};
 	NameMap *seen = NULL;
 	List *statements = NIL;
 
@@ -196,9 +197,10 @@ server_statements(const List *items)
 			if (stream_option(item->stream, ids[i]) != NULL &&
 				name_map_add(&seen, stream_option(item->stream, ids[i]), item))
 				statements =
-					lappend(statements,
-							server_statement(ids[i] == OPT_STORAGE ? &storage_kind : &source_kind,
-											 stream_option(item->stream, ids[i])));
+					lappend(statements, server_statement(ids[i] == OPT_STORAGE	 ? &storage_kind
+														 : ids[i] == OPT_CATALOG ? &catalog_kind
+																				 : &source_kind,
+														 stream_option(item->stream, ids[i])));
 	list_sort(statements, compare_texts);
 	return statements;
 }

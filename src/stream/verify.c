@@ -163,7 +163,7 @@ stream_repair_method(const Stream *stream)
 {
 	if (stream_is_dynamic(stream))
 		return REPAIR_BY_OVERWRITE;
-	return destination_of(stream)->compares_rows ? REPAIR_IN_PLACE : REPAIR_BY_RUN;
+	return destination_of(stream)->lasting_effect == NULL ? REPAIR_IN_PLACE : REPAIR_BY_RUN;
 }
 
 static Verification
@@ -171,7 +171,8 @@ verify(const Stream *stream, Verifying how, const Probe *probe)
 {
 	bool repair = how == VERIFY_AND_REPAIR;
 	bool compares_rows = destination_of(stream)->compares_rows;
-	Verifier verifier = {stream, repair && compares_rows, how == VERIFY_ALL_ROWS, probe};
+	Verifier verifier = {stream, repair && stream_repair_method(stream) == REPAIR_IN_PLACE,
+						 how == VERIFY_ALL_ROWS, probe};
 	ErrorContextCallback callback;
 	ErrorData *error;
 

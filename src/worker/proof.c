@@ -30,6 +30,7 @@
 #include "stream/inspect.h"
 #include "worker/job.h"
 #include "worker/proof.h"
+#include "worker/repair.h"
 #include "worker/run_all.h"
 
 #define COMPARISONS 3
@@ -156,6 +157,11 @@ find_and_mend(Proof *proof)
 	if (count_differences(&proof->found) == 0 ||
 		!option_bool(&proof->stream->options, OPT_VERIFY_REPAIR))
 		return;
+	if (stream_repair_method(proof->stream) == REPAIR_BY_RUN)
+	{
+		proof->found.repaired = repair_by_run(proof->stream, &proof->found);
+		return;
+	}
 	repair = verify_stream(stream_lock_and_reload(proof->stream), VERIFY_AND_REPAIR);
 	commit();
 

@@ -16,6 +16,7 @@
 #include "source/xids.h"
 
 #define RETRY_MEMBER "retry_as_of"
+#define REPAIR_MEMBER "repair_as_of"
 
 /* The caller's settings that give a typed value its meaning. */
 static const char *const reading_settings[] = {"TimeZone", "DateStyle"};
@@ -92,8 +93,8 @@ bound_above(const StreamPlan *plan, Pass *pass, List **warnings)
 								   plan_no_namesake_meets(plan, deparse_compare(column, ">=", to)));
 }
 
-char *
-retry_request(const Stream *stream)
+static char *
+request_as_of_now(const Stream *stream, const char *member)
 {
 	const char *snapshot = "";
 
@@ -107,7 +108,20 @@ retry_request(const Stream *stream)
 		plan_close(plan);
 		role_leave(caller);
 	}
-	return document_object(list_make1(document_text_member(RETRY_MEMBER, snapshot)));
+	return document_object(list_make1(document_text_member(member, snapshot)));
+}
+
+char *
+retry_request(const Stream *stream)
+{
+	return request_as_of_now(stream, RETRY_MEMBER);
+}
+
+/* The same for all rows. */
+char *
+repair_request(const Stream *stream)
+{
+	return request_as_of_now(stream, REPAIR_MEMBER);
 }
 
 /*
@@ -116,7 +130,7 @@ retry_request(const Stream *stream)
  * one, and must come after it.  Without a cursor column, any row may be the newer.
  */
 static List *
-rows_to_retry(const StreamPlan *plan, const char *snapshot)
+rows_to_retry(const StreamPlan *plan, const char *snapshot, bool wants_all)
 {
 	char *rejected = rejected_rows_condition(plan);
 	bool computes_key = stream_finds_by_key(plan->stream) && !plan_key_is_traced(plan);
@@ -129,7 +143,7 @@ rows_to_retry(const StreamPlan *plan, const char *snapshot)
 		xids_parse(&xids, snapshot);
 		conditions = list_make1(psprintf("NOT %s", xids_written_after(plan->reader, &xids)));
 	}
-	if (rejected_rows_are_untraceable(plan) ||
+	if (wants_all || rejected_rows_are_untraceable(plan) ||
 		(rejected != NULL && computes_key && !cursor_has_values(plan->cursor)))
 		return conditions;
 	if (rejected == NULL || !computes_key)
@@ -147,12 +161,12 @@ backfill_pass(const StreamPlan *plan, const char *request, List **warnings)
 {
 	const Cursor *cursor = plan->cursor;
 	Pass *pass = palloc0(sizeof(Pass));
-	const char *snapshot = strcmp(request, BACKFILL_ALL_ROWS) == 0
-							   ? NULL
-							   : document_text(document_parse(request), RETRY_MEMBER);
+	Document *members = document_parse(strcmp(request, BACKFILL_ALL_ROWS) == 0 ? "{}" : request);
+	bool is_repair = !document_is_null(members, REPAIR_MEMBER);
+	const char *snapshot = document_text(members, is_repair ? REPAIR_MEMBER : RETRY_MEMBER);
 
 	pass->reads_all = strcmp(request, BACKFILL_ALL_ROWS) == 0 || snapshot != NULL;
-	pass->conditions = snapshot ? rows_to_retry(plan, snapshot) : NIL;
+	pass->conditions = snapshot ? rows_to_retry(plan, snapshot, is_repair) : NIL;
 	if (pass->reads_all)
 		return pass;
 
@@ -166,8 +180,8 @@ backfill_pass(const StreamPlan *plan, const char *request, List **warnings)
 				 stream_name(plan->stream)),
 			 errhint("To add all that are missing, call incsync_verify with repair.")));
 
-	pass->from = read_bound(cursor, document_parse(request), "from");
-	pass->to = read_bound(cursor, document_parse(request), "to");
+	pass->from = read_bound(cursor, members, "from");
+	pass->to = read_bound(cursor, members, "to");
 	if (pass->from != NULL && pass->to != NULL &&
 		cursor_value_is_above(cursor, pass->from, pass->to))
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),

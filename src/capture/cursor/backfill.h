@@ -15,5 +15,6 @@ extern Pass *backfill_pass(const StreamPlan *plan, const char *request, List **w
 /* For the stream's rejected rows. One that follows the log must run between this and the backfill.
  */
 extern char *retry_request(const Stream *stream);
+extern char *repair_request(const Stream *stream);
 
 #endif

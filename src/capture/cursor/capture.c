@@ -152,6 +152,9 @@ pass_open(Attempt *attempt, ContinuityCheck check_source)
 		run_leave_step(attempt->run);
 		return NEXT_ATTEMPT;
 	}
+	if (destination_of(attempt->stream)->catch_up != NULL &&
+		destination_of(attempt->stream)->catch_up(attempt))
+		return NEXT_ATTEMPT;
 	if (attempt->run->only_follows_columns)
 		return NEXT_NOTHING;
 	if (attempt->run->request->mode.is_backfill)

@@ -361,7 +361,7 @@ write_transactions(Chunk *chunk)
 	MemoryContext context;
 	LogMessage message;
 
-	follower.opens_for_each_form = destination_of(run->stream)->publish == NULL;
+	follower.opens_for_each_form = !destination_publishes(run->stream);
 	if (!follower.opens_for_each_form)
 		open_destination(&follower, follower.log->plan);
 	follower.form_memory =

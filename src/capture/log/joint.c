@@ -472,7 +472,7 @@ batch_limits(const Joint *joint)
 	{
 		limits.changes =
 			Min(limits.changes, option_int(&member_stream(member)->options, OPT_CHUNK_ROWS));
-		if (destination_of(member_stream(member))->publish != NULL)
+		if (destination_publishes(member_stream(member)))
 			limits.bytes = PG_INT64_MAX;
 	}
 	return limits;

@@ -6,6 +6,7 @@
 #include "common/string.h"
 #include "utils/builtins.h"
 
+#include "catalog/lakes.h"
 #include "dest/files/files.h"
 #include "io/s3/storage.h"
 #include "run/deletes.h"
@@ -119,7 +120,11 @@ default_partition_column(Stream *stream, const StreamPlan *plan, const Location 
 static void
 require_same_layout(const Stream *before, const Stream *after)
 {
-	const char *changed = stream_keeping(before) != stream_keeping(after) ? "mode" : NULL;
+	const char *changed =
+		options_ask_for_iceberg(&before->options) != options_ask_for_iceberg(&after->options)
+			? "format"
+		: stream_keeping(before) != stream_keeping(after) ? "mode"
+														  : NULL;
 
 	for (OptionId id = OPT_PARTITION_COLUMN; id <= OPT_PARTITION_TIMEZONE; id++)
 		if (!same_text(stream_option(before, id), stream_option(after, id)))
@@ -196,14 +201,14 @@ check_folder(const Stream *before, const Stream *stream)
 				 errhint("Give each stream its own folder, before any partition variable.")));
 	if (before != NULL &&
 		same_text(stream_option(before, OPT_DESTINATION), stream_option(stream, OPT_DESTINATION)) &&
-		files_exist(before))
+		(files_exist(before) || lake_record_load(before) != NULL))
 		require_same_layout(before, stream);
 	else if (stream->options.given[OPT_DESTINATION])
 		require_own_folder(stream);
 }
 
 void
-files_resolve(Stream *stream, StreamPlan *plan)
+files_resolve_folder(Stream *stream, StreamPlan *plan)
 {
 	const Stream *before = stream->id != 0 ? stream_reload(stream->id) : NULL;
 	const Location *location;
@@ -216,7 +221,7 @@ files_resolve(Stream *stream, StreamPlan *plan)
 	location = resolve_location(stream);
 
 	stream->destination = InvalidOid;
-	stream->key_columns = stream->compared_columns = NIL;
+
 	stream->made_destination = true;
 	file_options_check(&stream->options);
 	default_partition_column(stream, plan, location);
@@ -229,4 +234,11 @@ files_resolve(Stream *stream, StreamPlan *plan)
 		report_unknown_column(plan->output, unmatched);
 	check_folder(before, stream);
 	advise_on_definition(before, export);
+}
+
+void
+files_resolve(Stream *stream, StreamPlan *plan)
+{
+	stream->key_columns = stream->compared_columns = NIL;
+	files_resolve_folder(stream, plan);
 }

@@ -79,7 +79,12 @@ constant_columns(const StreamPlan *plan)
 		columns = lappend(columns, make_constant(SYNCED_AT_COLUMN, TIMESTAMPTZOID,
 												 plan->provenance.moment ? plan->provenance.moment
 																		 : now_as_fixed_text()));
-	if (capture_of(plan->stream)->delivers_events)
+	if (stream_keeping(plan->stream) != KEEP_SNAPSHOTS && !stream_appends_events(plan->stream) &&
+		options_ask_for_iceberg(&plan->stream->options) &&
+		option_is(&plan->stream->options, OPT_WRITE_MODE, "append"))
+		columns = list_make2(make_constant(OP_COLUMN, TEXTOID, OP_FIRST_COPY),
+							 make_constant(SEQ_COLUMN, INT8OID, "0"));
+	if (stream_appends_events(plan->stream))
 		columns = list_concat(
 			columns,
 			list_make3(make_constant(COMMITTED_AT_COLUMN, TIMESTAMPTZOID, NULL),

@@ -1,6 +1,6 @@
 /*
  * Files as a destination: added to a folder, or rewritten by partition.  All but the method tables
- * and files_check_moved_storage is for use inside dest/files/.
+ * and files_check_moved_storage is for use inside dest/.
  */
 #ifndef INCSYNC_DEST_FILES_FILES_H
 #define INCSYNC_DEST_FILES_FILES_H
@@ -46,6 +46,7 @@ extern const Check files_checks[];
 
 /* In define.c. */
 extern void files_check_options(const Stream *stream);
+extern void files_resolve_folder(Stream *stream, StreamPlan *plan);
 extern void files_resolve(Stream *stream, StreamPlan *plan);
 extern void files_check_moved_storage(const char *storage);
 

@@ -375,21 +375,12 @@ comparison_count_extras(Comparison *comparison)
 static int64
 comparison_audit(const Comparison *comparison, const CompareRequest *request, Audit *audit)
 {
-	const char *left_out = request->left_out;
 	const StreamPlan *plan = comparison->plan;
 	Sink *sink = audit_sink_open(comparison->target, audit, comparison->focus);
-	ScanRequest scan = {.shape = &comparison->target->shape};
-	int64 unwritable;
+	int64 unwritable =
+		read_ranges(comparison, plan_audit_scan(plan, &comparison->target->base, request), sink)
+			->rows_skipped;
 
-	if (left_out != NULL)
-		scan.conditions = list_make1(psprintf("(%s) IS NOT TRUE", left_out));
-	if (left_out != NULL && !plan_key_is_unique(plan) && plan_key_is_traced(plan))
-		scan.conditions = lappend(scan.conditions, plan_no_namesake_meets(plan, left_out));
-	if (request->rejected != NULL)
-		scan.conditions = lappend(scan.conditions, psprintf("(%s) IS NOT TRUE", request->rejected));
-	if (!plan_rows_have_own_keys(plan, &comparison->target->base))
-		(void) plan_order(plan, &comparison->target->base, false, &scan);
-	unwritable = read_ranges(comparison, scan, sink)->rows_skipped;
 	if (!request->skips_extra && unwritable > 0)
 	{
 		audit->missing.count += unwritable;

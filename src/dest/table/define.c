@@ -91,9 +91,11 @@ keep_duplicates(Stream *stream, const StreamPlan *plan)
 	stream->compared_columns = source_column_names(plan->output->columns);
 }
 
-static void
-resolve_key(Stream *stream, const StreamPlan *plan, bool destination_exists)
+void
+table_resolve_key(Stream *stream, const StreamPlan *plan, bool destination_exists)
 {
+	const bool *given = stream->options.given;
+	char *key_before = join_identifiers(stream->key_columns);
 	char **value = &stream->options.values[OPT_UPSERT_KEY];
 	List *key = *value ? given_key(plan, *value) : default_key(plan, destination_exists);
 	bool is_reshaped =
@@ -101,7 +103,9 @@ resolve_key(Stream *stream, const StreamPlan *plan, bool destination_exists)
 
 	if (*value != NULL)
 		*value = join_identifiers(key);
-	if (key == NIL && (stream_copies_schema(stream) || stream_keeping(stream) == KEEP_DUPLICATES) &&
+	if (key == NIL &&
+		(stream_copies_schema(stream) || stream_keeping(stream) == KEEP_DUPLICATES ||
+		 options_ask_for_iceberg(&stream->options)) &&
 		capture_of(stream)->reads_all_rows && option_is(&stream->options, OPT_WRITE_MODE, "merge"))
 		keep_duplicates(stream, plan);
 	else if (key == NIL && !option_is(&stream->options, OPT_WRITE_MODE, "append"))
@@ -116,6 +120,10 @@ resolve_key(Stream *stream, const StreamPlan *plan, bool destination_exists)
 				 "Name the columns that identify a row, as in upsert_key => 'id'. Only write_mode append needs none, and mode full with option copy_schema.")));
 	stream->key_columns =
 		key != NIL && stream_option(stream, OPT_SOURCE_TAG) != NULL ? lcons(TAG_COLUMN, key) : key;
+	key_accept(stream, plan,
+			   given[OPT_UPSERT_KEY] || given[OPT_SOURCE] || given[OPT_SOURCE_TABLE] ||
+				   given[OPT_QUERY] || given[OPT_TRANSFORM] ||
+				   !same_text(key_before, join_identifiers(stream->key_columns)));
 }
 
 static bool
@@ -185,8 +193,6 @@ require_other_table_at_server(const StreamPlan *plan)
 void
 table_define_resolve(Stream *stream, StreamPlan *plan)
 {
-	const bool *given = stream->options.given;
-	char *key_before = join_identifiers(stream->key_columns);
 	bool must_create = false;
 
 	if (stream->options.given[OPT_DESTINATION])
@@ -207,11 +213,7 @@ table_define_resolve(Stream *stream, StreamPlan *plan)
 	plan_check_not_own_source(plan);
 	if (!must_create)
 		require_other_table_at_server(plan);
-	resolve_key(stream, plan, !must_create);
-	key_accept(stream, plan,
-			   given[OPT_UPSERT_KEY] || given[OPT_SOURCE] || given[OPT_SOURCE_TABLE] ||
-				   given[OPT_QUERY] || given[OPT_TRANSFORM] ||
-				   !same_text(key_before, join_identifiers(stream->key_columns)));
+	table_resolve_key(stream, plan, !must_create);
 	if (must_create)
 		create_destination(stream, plan);
 }

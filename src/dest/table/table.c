@@ -131,15 +131,6 @@ table_close_destination(Destination *destination)
 	target_close((Target *) destination);
 }
 
-/* Whether no key comes twice in a whole first copy, during which the source changes. */
-static bool
-first_copy_has_each_key_once(const StreamPlan *plan)
-{
-	List *identity = source_row_identity(plan->table);
-
-	return identity != NIL && list_difference_ptr(identity, plan_source_key(plan)) == NIL;
-}
-
 WriteMethod
 target_write_method(const Target *target, const Pass *pass)
 {
@@ -153,8 +144,7 @@ target_write_method(const Target *target, const Pass *pass)
 		return choose_write_method(target, !pass_compares_without_key(plan, pass), false);
 
 	/* In a merged table, the unique index tells if a key does come twice. */
-	if (stream_keeps_history(plan->stream) &&
-		!(keys_are_unique && first_copy_has_each_key_once(plan)))
+	if (stream_keeps_history(plan->stream) && !plan_copies_each_key_once(plan, &target->base))
 		return choose_write_method(target, false, keys_are_unique);
 	return choose_write_method(target, pass->into_empty, keys_are_unique);
 }

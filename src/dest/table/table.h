@@ -29,6 +29,7 @@ extern void table_finish_chunk(Destination *destination, Chunk *chunk);
 
 /* The other methods, each in the file of its name. */
 extern const Check table_checks[];
+extern void table_resolve_key(Stream *stream, const StreamPlan *plan, bool destination_exists);
 extern void table_define_resolve(Stream *stream, StreamPlan *plan);
 extern void table_define_complete(Stream *stream, StreamPlan *plan);
 extern Warning *table_evolve_column(const StreamPlan *plan, const ColumnChange *change,

@@ -78,7 +78,7 @@ server_get(const ServerKind *kind, const char *name)
 						errmsg("%s \"%s\" does not exist", kind->noun, name),
 						errhint("Create it with incsync_create_%s.", kind->noun)));
 	if (kind == &source_kind && !server_is_of_kind(server, kind) &&
-		!uses_wrapper(server, STORAGE_WRAPPER))
+		!uses_wrapper(server, STORAGE_WRAPPER) && !uses_wrapper(server, CATALOG_WRAPPER))
 		ereport(ERROR,
 				(errcode(ERRCODE_WRONG_OBJECT_TYPE),
 				 errmsg("server \"%s\" belongs to neither incsync nor postgres_fdw", name),

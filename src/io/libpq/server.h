@@ -7,6 +7,7 @@
 #include "foreign/foreign.h"
 
 #define STORAGE_WRAPPER "incsync_storage"
+#define CATALOG_WRAPPER "incsync_catalog"
 
 typedef struct ServerKind
 {
@@ -14,6 +15,10 @@ typedef struct ServerKind
 	const char *wrapper;
 	const char *credentials; /* as its alter function takes them, for hints */
 	bool (*is_user_option)(const char *name);
+
+	/* For a kind whose options are JSON: see service.h. */
+	const char *const *option_names; /* ends with NULL */
+	void (*check_value)(const char *name, const char *value);
 } ServerKind;
 
 extern const ServerKind source_kind;

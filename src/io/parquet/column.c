@@ -13,22 +13,6 @@
 /* A page has whole rows, so one large value makes it as large. */
 #define LARGE_PAGE_BYTES (4 * PAGE_BYTES)
 
-typedef enum Encoding
-{
-	ENCODING_PLAIN = 0,
-	ENCODING_RLE = 3,
-	ENCODING_RLE_DICTIONARY = 8
-} Encoding;
-
-typedef enum PageType
-{
-	PAGE_DATA = 0,
-	PAGE_DICTIONARY = 2
-} PageType;
-
-static const int codec_numbers[] = {
-	[CODEC_NONE] = 0, [CODEC_SNAPPY] = 1, [CODEC_GZIP] = 2, [CODEC_ZSTD] = 6};
-
 /* A place in a column. */
 typedef struct Mark
 {
@@ -65,6 +49,11 @@ parquet_add_bytes(ParquetColumn *column, const char *data, int length)
 {
 	if (column->field->width == 0)
 		append_little_endian(&column->values, length, LENGTH_BYTES);
+	else
+	{
+		data += length - column->field->width;
+		length = column->field->width;
+	}
 	appendBinaryStringInfo(&column->values, data, length);
 }
 
@@ -195,7 +184,8 @@ write_data_pages(Chunk *chunk)
 		resetStringInfo(&chunk->page);
 		if (is_list)
 			append_levels(chunk, start, end, pg_rightmost_one_pos32(CONTINUES_LIST), 1);
-		append_levels(chunk, start, end, 0, is_list ? 2 : 1);
+		if (!chunk->column->field->is_required)
+			append_levels(chunk, start, end, 0, is_list ? 2 : 1);
 		if (chunk->dictionary == NULL && chunk->column->field->physical == PHYSICAL_BYTE_ARRAY &&
 			end.offset - start.offset > LARGE_PAGE_BYTES)
 			write_large_page(chunk, start, end);
@@ -258,6 +248,7 @@ write_column_chunk(ParquetColumn *column, ChunkOutput *output, Thrift *descripti
 	thrift_end(description);
 	thrift_end(description);
 
+	column->summary.bytes += place_in_file(output) - start;
 	resetStringInfo(&column->entries);
 	resetStringInfo(&column->values);
 	column->value_count = 0;

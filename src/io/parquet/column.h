@@ -18,27 +18,26 @@ struct ParquetColumn
 	StringInfoData entries; /* a Presence each, with CONTINUES_LIST */
 	StringInfoData values;	/* in the encoding PLAIN, but with a byte for each boolean */
 	int value_count;
+	ParquetSummary summary;
 };
 
 #define CONTINUES_LIST 0x80
 
-typedef struct Bytes
+typedef enum Encoding
 {
-	const char *data;
-	int length;
-} Bytes;
+	ENCODING_PLAIN = 0,
+	ENCODING_RLE = 3,
+	ENCODING_RLE_DICTIONARY = 8
+} Encoding;
 
-static inline uint64
-read_little_endian(const char *data, int width)
+typedef enum PageType
 {
-	uint64 value = 0;
+	PAGE_DATA = 0,
+	PAGE_DICTIONARY = 2
+} PageType;
 
-	memcpy(&value, data, width == 8 ? 8 : 4);
-#ifdef WORDS_BIGENDIAN
-	value = pg_bswap64(value);
-#endif
-	return value;
-}
+static const int codec_numbers[] = {
+	[CODEC_NONE] = 0, [CODEC_SNAPPY] = 1, [CODEC_GZIP] = 2, [CODEC_ZSTD] = 6};
 
 /* The value at *offset in a buffer like ParquetColumn's, which then moves past it. */
 static inline Bytes
@@ -62,7 +61,6 @@ typedef struct Dictionary
 	uint32 *indexes; /* for each of the column's values */
 } Dictionary;
 
-extern void append_little_endian(StringInfo out, uint64 value, int width);
 extern void append_bit_packed(StringInfo out, const uint32 *values, int count, int bit_width);
 extern void append_hybrid(StringInfo out, const uint32 *values, int count, int bit_width);
 extern Dictionary *build_dictionary(const ParquetColumn *column);
@@ -70,7 +68,7 @@ extern Dictionary *build_dictionary(const ParquetColumn *column);
 /* In metadata.c. */
 extern void describe_schema(Thrift *thrift, int field_id, const ParquetField *fields, int count);
 extern void describe_path(Thrift *thrift, int field_id, const ParquetField *field);
-extern void describe_statistics(Thrift *thrift, int field_id, const ParquetColumn *column,
+extern void describe_statistics(Thrift *thrift, int field_id, ParquetColumn *column,
 								const StringInfoData *values);
 
 /* In column.c. */

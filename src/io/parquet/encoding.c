@@ -14,18 +14,6 @@
 /* If this many values are all different, the rest hardly repeat. */
 #define SAMPLE_VALUES 4096
 
-void
-append_little_endian(StringInfo out, uint64 value, int width)
-{
-#ifdef WORDS_BIGENDIAN
-	value = pg_bswap64(value);
-#endif
-	if (unlikely(out->len + (int) sizeof(value) >= out->maxlen))
-		enlargeStringInfo(out, sizeof(value));
-	memcpy(out->data + out->len, &value, sizeof(value));
-	out->len += width;
-}
-
 /* Pads the last group with zeros. */
 void
 append_bit_packed(StringInfo out, const uint32 *values, int count, int bit_width)

@@ -7,6 +7,7 @@
 
 #include "io/parquet/column.h"
 
+#define REQUIRED 0
 #define OPTIONAL 1
 #define REPEATED 2
 #define LIST_NAME "list"
@@ -60,7 +61,7 @@ describe_leaf(Thrift *thrift, const ParquetField *field)
 	thrift_i32(thrift, 1 /* type */, field->physical);
 	if (field->physical == PHYSICAL_FIXED)
 		thrift_i32(thrift, 2 /* type_length */, field->width);
-	thrift_i32(thrift, 3 /* repetition_type */, OPTIONAL);
+	thrift_i32(thrift, 3 /* repetition_type */, field->is_required ? REQUIRED : OPTIONAL);
 	thrift_string(thrift, 4 /* name */, field->is_list ? ELEMENT_NAME : field->name);
 	if (field->logical != LOGICAL_NONE && annotations[field->logical].converted >= 0)
 		thrift_i32(thrift, 6 /* converted_type */, annotations[field->logical].converted);
@@ -69,6 +70,8 @@ describe_leaf(Thrift *thrift, const ParquetField *field)
 		thrift_i32(thrift, 7 /* scale */, field->scale);
 		thrift_i32(thrift, 8 /* precision */, field->precision);
 	}
+	if (field->id != 0)
+		thrift_i32(thrift, 9 /* field_id */, field->is_list ? field->element_id : field->id);
 	if (field->logical != LOGICAL_NONE)
 	{
 		thrift_begin(thrift, 10 /* logicalType */);
@@ -93,6 +96,8 @@ describe_list(Thrift *thrift, const ParquetField *field)
 {
 	begin_group(thrift, OPTIONAL, field->name, 1);
 	thrift_i32(thrift, 6 /* converted_type */, LIST_ANNOTATION);
+	if (field->id != 0)
+		thrift_i32(thrift, 9 /* field_id */, field->id);
 	thrift_begin(thrift, 10 /* logicalType */);
 	thrift_empty_struct(thrift, LIST_ANNOTATION);
 	thrift_end(thrift);
@@ -186,12 +191,32 @@ describe_bound(Thrift *thrift, int field_id, const ParquetField *field, Bytes va
 	thrift_binary(thrift, field_id, value.data, value.length);
 }
 
+static void
+keep_bound(StringInfo bound, Bytes value)
+{
+	resetStringInfo(bound);
+	appendBinaryStringInfo(bound, value.data, Min(value.length, LONGEST_SUMMARY_BOUND));
+}
+
+static void
+add_to_summary(ParquetColumn *column, Bytes smallest, Bytes largest)
+{
+	ParquetSummary *summary = &column->summary;
+
+	if (!summary->has_values ||
+		is_less(column->field, smallest, bytes_of_buffer(&summary->smallest)))
+		keep_bound(&summary->smallest, smallest);
+	if (!summary->has_values || is_less(column->field, bytes_of_buffer(&summary->largest), largest))
+		keep_bound(&summary->largest, largest);
+	summary->has_values = true;
+}
+
 /*
  * values are the column's or its dictionary's.  With a NaN there are no bounds, since
  * readers order it differently.
  */
 void
-describe_statistics(Thrift *thrift, int field_id, const ParquetColumn *column,
+describe_statistics(Thrift *thrift, int field_id, ParquetColumn *column,
 					const StringInfoData *values)
 {
 	const ParquetField *field = column->field;
@@ -211,6 +236,11 @@ describe_statistics(Thrift *thrift, int field_id, const ParquetColumn *column,
 		else if (is_less(field, value, smallest))
 			smallest = value;
 	}
+
+	column->summary.nulls += column->entries.len - column->value_count;
+	column->summary.has_nan |= has_nan;
+	if (smallest.data != NULL && field->id != 0)
+		add_to_summary(column, smallest, largest);
 
 	thrift_begin(thrift, field_id);
 	thrift_i64(thrift, 3 /* null_count */, column->entries.len - column->value_count);

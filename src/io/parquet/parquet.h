@@ -1,10 +1,12 @@
 /*
- * A Parquet writer.  It knows nothing of PostgreSQL's types: values come as Parquet stores them.
- * Names and numbers are those of parquet.thrift in apache/parquet-format.
+ * A Parquet writer, and a reader for what that writes.  They know nothing of PostgreSQL's types:
+ * values come as Parquet stores them. Names and numbers are those of parquet.thrift in
+ * apache/parquet-format.
  */
 #ifndef INCSYNC_IO_PARQUET_PARQUET_H
 #define INCSYNC_IO_PARQUET_PARQUET_H
 
+#include "common/bytes.h"
 #include "io/store/compress.h"
 #include "io/store/spool.h"
 
@@ -33,7 +35,7 @@ typedef enum LogicalType
 	LOGICAL_UTC_TIMESTAMP
 } LogicalType;
 
-/* Each may be null, and so may the elements of a list. */
+/* The elements of a list may be null. */
 typedef struct ParquetField
 {
 	PhysicalType physical;
@@ -43,7 +45,23 @@ typedef struct ParquetField
 	int scale;
 	bool is_list;
 	const char *name; /* in UTF-8 */
+	int id;			  /* 0 for none */
+	int element_id;
+	bool is_required;
 } ParquetField;
+
+#define LONGEST_SUMMARY_BOUND 2048
+
+/* Of one field with an id, in the last file that has ended. */
+typedef struct ParquetSummary
+{
+	int64 nulls;
+	int64 bytes;
+	bool has_nan;
+	bool has_values;
+	StringInfoData smallest; /* these two may be cut short */
+	StringInfoData largest;
+} ParquetSummary;
 
 /* Definition levels.  A field that is no list has only the first and the last. */
 typedef enum Presence
@@ -65,12 +83,27 @@ extern void parquet_end_row(ParquetWriter *writer);
 extern void parquet_end_row_group(ParquetWriter *writer);
 extern void parquet_end_file(ParquetWriter *writer);
 extern int64 parquet_unwritten_bound(const ParquetWriter *writer);
+extern const ParquetSummary *parquet_summary(const ParquetWriter *writer, int field);
 
 /* A row has one entry for each field, or one for each element of its list. */
 extern void parquet_add_entry(ParquetColumn *column, Presence presence, bool continues_list);
 
-/* One of these follows each PRESENCE_VALUE.  A float comes as its bits. */
+/* One of these follows each PRESENCE_VALUE.  A float comes as its bits.  A field of fixed width
+ * takes the last bytes. */
 extern void parquet_add_number(ParquetColumn *column, uint64 bits);
 extern void parquet_add_bytes(ParquetColumn *column, const char *data, int length);
+
+/* Reading, in reader.c.  Whatever the writer would not have written is an error. */
+typedef struct ParquetFile ParquetFile;
+typedef struct ColumnReader ColumnReader;
+
+extern ParquetFile *parquet_open(SpooledFile content);
+
+/* NULL if the file has no such field.  Sets the physical type and is_list of found. */
+extern ColumnReader *parquet_open_column(ParquetFile *file, int id, ParquetField *found);
+
+/* A value lasts until the next call.  That of a boolean is one byte. */
+extern Presence parquet_read_entry(ColumnReader *reader, Bytes *value);
+extern bool parquet_list_continues(const ColumnReader *reader);
 
 #endif

@@ -1,10 +1,13 @@
 /*
- * Writing Thrift's compact protocol, in which Parquet describes itself.
+ * Writing and reading Thrift's compact protocol, in which Parquet describes itself.
  */
 #ifndef INCSYNC_IO_PARQUET_THRIFT_H
 #define INCSYNC_IO_PARQUET_THRIFT_H
 
 #include "lib/stringinfo.h"
+#include "nodes/pg_list.h"
+
+#include "common/bytes.h"
 
 #define THRIFT_MAX_DEPTH 8
 
@@ -30,8 +33,6 @@ typedef struct Thrift
 	int last_field[THRIFT_MAX_DEPTH];
 } Thrift;
 
-extern void append_varint(StringInfo out, uint64 value);
-
 extern void thrift_bool(Thrift *thrift, int field, bool value);
 extern void thrift_byte(Thrift *thrift, int field, int8 value);
 extern void thrift_i32(Thrift *thrift, int field, int32 value);
@@ -42,5 +43,19 @@ extern void thrift_list(Thrift *thrift, int field, ThriftType elements, int coun
 extern void thrift_begin(Thrift *thrift, int field);
 extern void thrift_end(Thrift *thrift);
 extern void thrift_empty_struct(Thrift *thrift, int field);
+
+/* A number, or the members of a struct or list. */
+typedef struct ThriftValue
+{
+	int field;
+	int64 number;
+	List *members; /* of ThriftValue */
+} ThriftValue;
+
+/* Takes a struct from the front of input. */
+extern ThriftValue *thrift_read(Bytes *input);
+
+/* One that is absent is zero, and has no members. */
+extern const ThriftValue *thrift_member(const ThriftValue *value, int field);
 
 #endif

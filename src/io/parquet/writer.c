@@ -57,6 +57,11 @@ parquet_create(const ParquetField *fields, int count, Codec codec, Spool *spool)
 		writer->columns[i].field = &fields[i];
 		initStringInfo(&writer->columns[i].entries);
 		initStringInfo(&writer->columns[i].values);
+		if (fields[i].id != 0)
+		{
+			initStringInfo(&writer->columns[i].summary.smallest);
+			initStringInfo(&writer->columns[i].summary.largest);
+		}
 		writer->row_group_overhead += CHUNK_OVERHEAD + (int) strlen(fields[i].name) +
 									  2 * (fields[i].width ? fields[i].width : LONGEST_STATISTIC);
 	}
@@ -115,6 +120,10 @@ parquet_end_row_group(ParquetWriter *writer)
 	{
 		MemoryContext context = MemoryContextSwitchTo(writer->scratch);
 		int used = writer->columns[i].values.len;
+		ParquetSummary *summary = &writer->columns[i].summary;
+
+		if (writer->row_group_count == 1)
+			*summary = (ParquetSummary){.smallest = summary->smallest, .largest = summary->largest};
 
 		write_column_chunk(&writer->columns[i], output, &description);
 		shrink_if_oversized(&writer->columns[i].values, used);
@@ -166,4 +175,10 @@ parquet_unwritten_bound(const ParquetWriter *writer)
 	return compressed_bound(writer->buffered_bytes) + writer->row_group_overhead +
 		   writer->row_groups.len + writer->schema.len + 3 * (int64) writer->count +
 		   FOOTER_OVERHEAD;
+}
+
+const ParquetSummary *
+parquet_summary(const ParquetWriter *writer, int field)
+{
+	return &writer->columns[field].summary;
 }

@@ -5,65 +5,41 @@
 
 #include <arpa/inet.h>
 
-#include "access/reloptions.h"
-#include "catalog/pg_foreign_server.h"
-#include "catalog/pg_user_mapping.h"
-#include "commands/defrem.h"
 #include "common/string.h"
-#include "miscadmin.h"
-#include "nodes/makefuncs.h"
+#include "fmgr.h"
 
-#include "common/document.h"
 #include "common/pattern.h"
 #include "io/libpq/conninfo.h"
+#include "io/libpq/service.h"
 #include "io/s3/storage.h"
 
 #define DEFAULT_REGION "us-east-1"
+#define KMS_ENCRYPTION "aws:kms"
 #define HTTP_PORT 80
 #define HTTPS_PORT 443
-#define MAX_VALUE_BYTES 8192
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."
 
 PG_FUNCTION_INFO_V1(incsync_storage_validator);
 
-static const char *const option_names[] = {"endpoint",			"region",		"bucket",
-										   "url_style",			"ca_file",		"access_key_id",
-										   "secret_access_key", "session_token"};
+static const char *const option_names[] = {"endpoint",
+										   "region",
+										   "bucket",
+										   "url_style",
+										   "ca_file",
+										   "access_key_id",
+										   "secret_access_key",
+										   "session_token",
+										   "credentials_file",
+										   "profile",
+										   "server_side_encryption",
+										   "kms_key_id",
+										   NULL};
 
 static bool
 is_credential(const char *name)
 {
 	return strcmp(name, "access_key_id") == 0 || strcmp(name, "secret_access_key") == 0 ||
 		   strcmp(name, "session_token") == 0;
-}
-
-const ServerKind storage_kind = {"storage", STORAGE_WRAPPER,
-								 "{\"access_key_id\": \"...\", \"secret_access_key\": \"...\"}",
-								 is_credential};
-
-/* It does not quote the value, which may be a secret. */
-static void
-report_invalid(const char *name, const char *hint)
-{
-	ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-					errmsg("invalid value for storage option \"%s\"", name), errhidestmt(true),
-					errhint("%s", hint)));
-}
-
-static const char *
-known_option(const char *typed)
-{
-	List *names = NIL;
-
-	for (int i = 0; i < lengthof(option_names); i++)
-	{
-		if (pg_strcasecmp(typed, option_names[i]) == 0)
-			return option_names[i];
-		names = lappend(names, unconstify(char *, option_names[i]));
-	}
-	ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-					errmsg("unknown storage option \"%s\"", typed), errhidestmt(true),
-					errhint("The nearest known option is \"%s\".", nearest_name(typed, names))));
 }
 
 static void
@@ -80,8 +56,8 @@ parse_endpoint(Storage *storage, const char *endpoint)
 		host == endpoint || pg_strncasecmp(endpoint, "https://", host - endpoint) == 0;
 	if (!has_host || rest[strspn(rest, "/")] != '\0' || port < 0 || port > PG_UINT16_MAX ||
 		(!storage->uses_tls && pg_strncasecmp(endpoint, "http://", host - endpoint) != 0))
-		report_invalid(
-			"endpoint",
+		report_invalid_option(
+			&storage_kind, "endpoint",
 			"Give https://host or https://host:port, without a user or a path. With http, anyone on the way can read the data.");
 	storage->host = pnstrdup(host, length);
 	storage->port = (int) port;
@@ -94,80 +70,51 @@ means_bucket_in_host(const char *style)
 		return false;
 	if (pg_strcasecmp(style, "vhost") != 0 &&
 		pg_strncasecmp(style, "virtual", strlen("virtual")) != 0)
-		report_invalid("url_style", "Give path or vhost.");
+		report_invalid_option(&storage_kind, "url_style", "Give path or vhost.");
 	return true;
 }
 
-/* Values go into headers and URLs. */
+static const char *
+encryption_as_typed(const char *typed)
+{
+	static const char *const names[] = {"AES256", KMS_ENCRYPTION, KMS_ENCRYPTION ":dsse"};
+
+	for (int i = 0; i < lengthof(names); i++)
+		if (pg_strcasecmp(typed, names[i]) == 0)
+			return names[i];
+	report_invalid_option(&storage_kind, "server_side_encryption",
+						  "Give AES256, aws:kms or aws:kms:dsse.");
+	return NULL;
+}
+
 static void
 check_value(const char *name, const char *value)
 {
-	if (strlen(value) > MAX_VALUE_BYTES)
-		report_invalid(name, "The limit is " CppAsString2(MAX_VALUE_BYTES) " bytes.");
-	for (const char *next = value; *next; next++)
-		if ((unsigned char) *next < ' ')
-			report_invalid(name, "Remove the control character.");
-
 	if (strcmp(name, "endpoint") == 0)
 		parse_endpoint(&(Storage){0}, value);
 	else if (strcmp(name, "url_style") == 0)
 		(void) means_bucket_in_host(value);
 	else if (strcmp(name, "bucket") == 0 && !is_bucket_name(value))
-		report_invalid(name, "Give the bucket's name alone, without s3:// or a path.");
+		report_invalid_option(&storage_kind, name,
+							  "Give the bucket's name alone, without s3:// or a path.");
 	else if (strcmp(name, "region") == 0 &&
 			 (value[strspn(value, NAME_CHARACTERS)] != '\0' || strlen(value) >= NAMEDATALEN))
-		report_invalid(name, "Give a name such as " DEFAULT_REGION ".");
-	else if (strcmp(name, "ca_file") == 0 && !superuser())
-		ereport(
-			ERROR,
-			(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-			 errmsg(
-				 "only a superuser may have storage option \"ca_file\", which names a file on this server"),
-			 errhidestmt(true),
-			 errhint("Have a superuser create the storage, and grant you USAGE on it.")));
+		report_invalid_option(&storage_kind, name, "Give a name such as " DEFAULT_REGION ".");
+	else if (strcmp(name, "server_side_encryption") == 0)
+		(void) encryption_as_typed(value);
+	else if (strcmp(name, "credentials_file") == 0 && !is_absolute_path(value))
+		report_invalid_option(&storage_kind, name, "Give an absolute path.");
 }
+
+const ServerKind storage_kind = {
+	"storage",	   STORAGE_WRAPPER, "{\"access_key_id\": \"...\", \"secret_access_key\": \"...\"}",
+	is_credential, option_names,	check_value};
 
 Datum
 incsync_storage_validator(PG_FUNCTION_ARGS)
 {
-	foreach_ptr (DefElem, option, untransformRelOptions(PG_GETARG_DATUM(0)))
-	{
-		if (strcmp(known_option(option->defname), option->defname) != 0 ||
-			PG_GETARG_OID(1) !=
-				(is_credential(option->defname) ? UserMappingRelationId : ForeignServerRelationId))
-			report_invalid(
-				option->defname,
-				"Keys belong in a user mapping, and the other options in the server. incsync_alter_storage puts them there.");
-		check_value(option->defname, defGetString(option));
-	}
+	service_check_options(&storage_kind, PG_GETARG_DATUM(0), PG_GETARG_OID(1));
 	PG_RETURN_VOID();
-}
-
-/* As DefElems.  JSON null becomes an empty value, which removes the option. */
-List *
-storage_parse_options(const char *json)
-{
-	Document *object = json[0] == '{' ? document_parse(json) : NULL;
-	List *options = NIL;
-
-	if (object == NULL)
-		ereport(
-			ERROR,
-			(errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("options must be a JSON object"),
-			 errhint(
-				 "Write them like this: '{\"access_key_id\": \"...\", \"secret_access_key\": \"...\"}'.")));
-	foreach_ptr (const char, typed, document_keys(object))
-	{
-		const char *name = known_option(typed);
-		const char *value = document_text(object, typed);
-
-		if (value == NULL && !document_is_null(object, typed))
-			report_invalid(name, "Give a JSON string.");
-		options =
-			lappend(options, makeDefElem(pstrdup(name),
-										 (Node *) makeString(trim_spaces(value ? value : "")), -1));
-	}
-	return options;
 }
 
 const char *
@@ -194,6 +141,7 @@ storage_load(const char *name)
 	List *options = server_connection_options(&storage_kind, server);
 	const char *endpoint = find_option_value(options, "endpoint");
 	const char *style = find_option_value(options, "url_style");
+	const char *encryption = find_option_value(options, "server_side_encryption");
 	Storage *storage = palloc(sizeof(Storage));
 
 	*storage =
@@ -203,16 +151,26 @@ storage_load(const char *name)
 				  .ca_file = find_option_value(options, "ca_file"),
 				  .access_key_id = find_option_value(options, "access_key_id"),
 				  .secret_access_key = find_option_value(options, "secret_access_key"),
-				  .session_token = find_option_value(options, "session_token")};
+				  .session_token = find_option_value(options, "session_token"),
+				  .kms_key_id = find_option_value(options, "kms_key_id")};
+	storage->encryption = encryption			? encryption_as_typed(encryption)
+						  : storage->kms_key_id ? KMS_ENCRYPTION
+												: NULL;
 	load_endpoint(storage, options);
-	if (storage->access_key_id == NULL || storage->secret_access_key == NULL)
+	if (storage->access_key_id == NULL)
+	{
+		storage->credentials_file = find_option_value(options, "credentials_file");
+		storage->profile = find_option_value(options, "profile");
+	}
+	if (storage->credentials_file == NULL &&
+		(storage->access_key_id == NULL || storage->secret_access_key == NULL))
 		ereport(
 			ERROR,
 			(errcode(ERRCODE_INVALID_AUTHORIZATION_SPECIFICATION),
 			 errmsg("storage \"%s\" needs an access_key_id and a secret_access_key", storage->name),
-			 errdetail(
-				 "incsync uses no credentials from the environment, from files or from the machine."),
-			 errhint("Give them as options of incsync_create_storage or incsync_alter_storage.")));
+			 errdetail("incsync uses no credentials from the environment or from the machine."),
+			 errhint(
+				 "Give them as options of incsync_create_storage or incsync_alter_storage, or as a superuser a credentials_file.")));
 	return storage;
 }
 

@@ -19,14 +19,20 @@ typedef struct Storage
 	const char *access_key_id;
 	const char *secret_access_key;
 	const char *session_token;
+	const char *credentials_file; /* that has those three; or NULL */
+	const char *profile;
+	const char *encryption; /* NULL for that of the bucket */
+	const char *kms_key_id;
 } Storage;
 
 extern const ServerKind storage_kind;
 
-extern List *storage_parse_options(const char *json);
 extern Storage *storage_load(const char *name);
 extern const char *storage_bucket(const ForeignServer *server);
 extern char *storage_service(const char *name);
 extern char *storage_for_bucket(const char *bucket);
+
+/* In credentials.c.  For each request, since the keys of a role expire. */
+extern void storage_refresh_keys(Storage *storage);
 
 #endif

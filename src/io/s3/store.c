@@ -45,8 +45,8 @@ read_page(Listing *listing)
 {
 	char *query = psprintf(
 		"%s%sencoding-type=url&list-type=2&prefix=%s",
-		listing->token ? psprintf("continuation-token=%s&", s3_encode(listing->token, false)) : "",
-		listing->is_deep ? "" : "delimiter=%2F&", s3_encode(listing->prefix, false));
+		listing->token ? psprintf("continuation-token=%s&", url_encode(listing->token, false)) : "",
+		listing->is_deep ? "" : "delimiter=%2F&", url_encode(listing->prefix, false));
 	const char *previous = listing->token;
 
 	listing->page = pstrdup(s3_send(listing->client, &(S3Request){"GET", "", query}).body);
@@ -122,34 +122,36 @@ s3_list_tree(Store *store, int most)
 static char *
 upload_parameter(const char *upload)
 {
-	return psprintf("uploadId=%s", s3_encode(upload, false));
+	return psprintf("uploadId=%s", url_encode(upload, false));
 }
 
 /* Their parts are paid for, though no reader sees them.  Keys that may not do this still work. */
 static void
 abort_uploads(S3Client *client, const char *key)
 {
-	const char *uploads =
-		pstrdup(s3_send(client, &(S3Request){"GET", "",
-											 psprintf("encoding-type=url&prefix=%s&uploads=",
-													  s3_encode(key, false)),
-											 .may_be_refused = true})
-					.body);
+	const char *uploads = pstrdup(
+		s3_send(client, &(S3Request){"GET", "",
+									 psprintf("encoding-type=url&prefix=%s&uploads=",
+											  url_encode(key, false)),
+									 .answers = list_make2_int(HTTP_FORBIDDEN, HTTP_NOT_FOUND)})
+			.body);
 	const char *upload;
 
 	while ((upload = xml_next_element(&uploads, "Upload")) != NULL)
-		if (strcmp(s3_decode(xml_text(upload, "Key")), key) == 0)
-			(void) s3_send(client, &(S3Request){"DELETE", key,
-												upload_parameter(xml_text(upload, "UploadId")),
-												.may_be_refused = true});
+		if (strncmp(s3_decode(xml_text(upload, "Key")), key, strlen(key)) == 0)
+			(void) s3_send(client,
+						   &(S3Request){"DELETE", s3_decode(xml_text(upload, "Key")),
+										upload_parameter(xml_text(upload, "UploadId")),
+										.answers = list_make2_int(HTTP_FORBIDDEN, HTTP_NOT_FOUND)});
 }
 
 static void
 put_in_parts(S3Client *client, const char *key, const SpooledFile *file, char *buffer,
 			 int64 part_bytes)
 {
-	char *upload =
-		xml_text(s3_send(client, &(S3Request){"POST", key, "uploads=", ""}).body, "UploadId");
+	char *upload = xml_text(
+		s3_send(client, &(S3Request){"POST", key, "uploads=", "", .creates_object = true}).body,
+		"UploadId");
 	StringInfoData parts;
 	int number = 0;
 
@@ -184,8 +186,8 @@ s3_put(Store *store, const char *folder, const char *name, const SpooledFile *fi
 	else
 	{
 		spool_read(file, 0, buffer, file->bytes);
-		(void) s3_send(client,
-					   &(S3Request){"PUT", key_of(store, folder, name), NULL, buffer, file->bytes});
+		(void) s3_send(client, &(S3Request){"PUT", key_of(store, folder, name), NULL, buffer,
+											file->bytes, .creates_object = true});
 	}
 	pfree(buffer);
 }
@@ -196,11 +198,42 @@ s3_discard_unfinished(Store *store, const char *folder, const char *name)
 	abort_uploads(((S3Store *) store)->client, key_of(store, folder, name));
 }
 
+static bool
+s3_put_new(Store *store, const char *folder, const char *name, Bytes content)
+{
+	return s3_send(((S3Store *) store)->client,
+				   &(S3Request){"PUT", key_of(store, folder, name), NULL, content.data,
+								content.length, list_make1_int(HTTP_PRECONDITION_FAILED),
+								.creates_object = true, .must_be_new = true})
+			   .status != HTTP_PRECONDITION_FAILED;
+}
+
+static bool
+s3_get(Store *store, const char *folder, const char *name, Spool *spool)
+{
+	S3Request request = {"GET", key_of(store, folder, name),
+						 .answers = list_make2_int(HTTP_NOT_FOUND, HTTP_RANGE_NOT_SATISFIABLE),
+						 .range_bytes = PART_BYTES};
+
+	for (;; request.range_start += PART_BYTES)
+	{
+		HttpResponse part = s3_send(((S3Store *) store)->client, &request);
+
+		if (part.status / 100 != 2)
+			return part.status != HTTP_NOT_FOUND;
+		spool_write(spool, part.body, part.length);
+		if (part.length < PART_BYTES || part.status != HTTP_PARTIAL_CONTENT)
+			return true;
+	}
+}
+
+/* Google Cloud Storage says so if there is no such object. */
 static void
 s3_remove(Store *store, const char *folder, const char *name)
 {
 	(void) s3_send(((S3Store *) store)->client,
-				   &(S3Request){"DELETE", key_of(store, folder, name)});
+				   &(S3Request){"DELETE", key_of(store, folder, name),
+								.answers = list_make1_int(HTTP_NOT_FOUND)});
 }
 
 /* S3 has no folders, and an object is durable once it is put. */
@@ -212,7 +245,7 @@ s3_settle(Store *store, const char *folder)
 Store *
 s3_store_open(const Location *location, const char *name)
 {
-	const Storage *storage = storage_load(name);
+	Storage *storage = storage_load(name);
 	S3Store *store = palloc(sizeof(S3Store));
 
 	if (storage->bucket != NULL && strcmp(storage->bucket, location->bucket) != 0)
@@ -220,8 +253,8 @@ s3_store_open(const Location *location, const char *name)
 						errmsg("storage \"%s\" is for bucket \"%s\", not \"%s\"", storage->name,
 							   storage->bucket, location->bucket),
 						errhint("Name that bucket in the destination, or use another storage.")));
-	*store = (S3Store){
-		{s3_list, s3_list_tree, s3_put, s3_discard_unfinished, s3_remove, s3_settle, location},
-		s3_client_open(storage, location->bucket)};
+	*store = (S3Store){{s3_list, s3_list_tree, s3_put, s3_put_new, s3_get, s3_discard_unfinished,
+						s3_remove, s3_settle, location},
+					   s3_client_open(storage, location->bucket)};
 	return &store->base;
 }

@@ -8,24 +8,6 @@
 
 #include "io/s3/client.h"
 
-/* As the signature wants it: in UTF-8, with upper case, and with nothing else left as it is. */
-char *
-s3_encode(const char *text, bool keeps_slashes)
-{
-	StringInfoData encoded;
-
-	initStringInfo(&encoded);
-	for (const char *next = pg_server_to_any(text, (int) strlen(text), PG_UTF8); *next; next++)
-	{
-		if ((!IS_HIGHBIT_SET(*next) && isalnum((unsigned char) *next)) || strchr("-._~", *next) ||
-			(keeps_slashes && *next == '/'))
-			appendStringInfoChar(&encoded, *next);
-		else
-			appendStringInfo(&encoded, "%%%02X", (unsigned char) *next);
-	}
-	return encoded.data;
-}
-
 /* A key of a listing with encoding-type=url. */
 char *
 s3_decode(const char *text)

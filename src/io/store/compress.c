@@ -186,3 +186,38 @@ compress_large_frame(Compressor *compressor, const StringInfoData *head, const c
 		write_slice(compressor, body, SLICE_BYTES, FRAME_CONTINUE, spool);
 	write_slice(compressor, body, length, FRAME_END, spool);
 }
+
+static size_t
+decompress_gzip(Bytes frame, char *plain, int length)
+{
+	z_stream stream = {.next_in = (Bytef *) frame.data,
+					   .avail_in = frame.length,
+					   .next_out = (Bytef *) plain,
+					   .avail_out = length};
+	bool is_whole;
+
+	if (inflateInit2(&stream, GZIP_WINDOW_BITS) != Z_OK)
+		report_failure("zlib", "out of memory");
+	is_whole = inflate(&stream, Z_FINISH) == Z_STREAM_END;
+	inflateEnd(&stream);
+	return is_whole ? stream.total_out : SIZE_MAX;
+}
+
+Bytes
+decompress_frame(Codec codec, Bytes frame, int length)
+{
+	char *plain = codec == CODEC_NONE ? NULL : palloc(length);
+	size_t made = length;
+
+	if (codec == CODEC_NONE)
+		return frame;
+	if (codec == CODEC_ZSTD)
+		made = ZSTD_decompress(plain, length, frame.data, frame.length);
+	else if (codec == CODEC_GZIP)
+		made = decompress_gzip(frame, plain, length);
+	else if (snappy_uncompress(frame.data, frame.length, plain, &made) != SNAPPY_OK)
+		report_damaged_bytes();
+	if (made != (size_t) length)
+		report_damaged_bytes();
+	return (Bytes){plain, length};
+}

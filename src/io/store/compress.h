@@ -6,6 +6,7 @@
 
 #include "lib/stringinfo.h"
 
+#include "common/bytes.h"
 #include "io/store/spool.h"
 
 typedef enum Codec
@@ -36,5 +37,8 @@ compressed_bound(int64 bytes)
 {
 	return bytes + bytes / 256 + 32;
 }
+
+/* Of one whole frame, which must have just that many bytes. */
+extern Bytes decompress_frame(Codec codec, Bytes frame, int length);
 
 #endif

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "catalog/pg_authid.h"
+#include "common/string.h"
 #include "miscadmin.h"
 #include "storage/fd.h"
 #include "utils/acl.h"
@@ -73,7 +74,8 @@ read_folder(const char *path, const char *prefix, bool wants_folders)
 		ListedFile *file;
 
 		CHECK_FOR_INTERRUPTS();
-		if (is_hidden_name(entry->d_name) || strncmp(entry->d_name, prefix, strlen(prefix)) != 0 ||
+		if ((is_hidden_name(entry->d_name) && !is_hidden_name(prefix)) ||
+			strncmp(entry->d_name, prefix, strlen(prefix)) != 0 ||
 			fstatat(dirfd(folder), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) != 0 ||
 			(S_ISDIR(status.st_mode) != 0) != wants_folders)
 			continue;
@@ -176,18 +178,30 @@ write_new_file(const char *path, const SpooledFile *file)
 		report_failure("write file", path);
 }
 
-static void
-local_put(Store *store, const char *folder, const char *name, const SpooledFile *file)
+/* Unlike rename, link fails if the name is taken. */
+static bool
+move_into_place(const char *unfinished, const char *path, bool may_replace)
 {
-	char *unfinished = unfinished_path_of(store, folder, name);
+	bool is_moved = (may_replace ? rename(unfinished, path) : link(unfinished, path)) == 0;
+
+	if (!is_moved && (may_replace || errno != EEXIST))
+		report_failure("rename file", unfinished);
+	if (!may_replace)
+		unlink_if_exists(unfinished);
+	return is_moved;
+}
+
+static bool
+put_file(const char *unfinished, const char *path, const SpooledFile *file, bool may_replace)
+{
+	volatile bool is_put = false;
 
 	make_folder(parent_of(unfinished));
 	unlink_if_exists(unfinished);
 	PG_TRY();
 	{
 		write_new_file(unfinished, file);
-		if (rename(unfinished, path_of(store, folder, name)) != 0)
-			report_failure("rename file", unfinished);
+		is_put = move_into_place(unfinished, path, may_replace);
 	}
 	PG_CATCH();
 	{
@@ -195,12 +209,58 @@ local_put(Store *store, const char *folder, const char *name, const SpooledFile 
 		PG_RE_THROW();
 	}
 	PG_END_TRY();
+	return is_put;
+}
+
+static void
+local_put(Store *store, const char *folder, const char *name, const SpooledFile *file)
+{
+	(void) put_file(unfinished_path_of(store, folder, name), path_of(store, folder, name), file,
+					true);
+}
+
+static bool
+local_put_new(Store *store, const char *folder, const char *name, Bytes content)
+{
+	SpooledFile file = spool_bytes(content);
+
+	return put_file(
+		unfinished_path_of(store, folder, psprintf("%s.%s", name, random_hex(sizeof(uint64)))),
+		path_of(store, folder, name), &file, false);
+}
+
+static bool
+local_get(Store *store, const char *folder, const char *name, Spool *spool)
+{
+	char *path = path_of(store, folder, name);
+	int descriptor = OpenTransientFile(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | PG_BINARY);
+	char *buffer;
+	ssize_t length;
+
+	if (descriptor < 0 && errno == ENOENT)
+		return false;
+	if (descriptor < 0)
+		report_failure("open file", path);
+	buffer = palloc(COPY_BYTES);
+	while ((length = read(descriptor, buffer, COPY_BYTES)) != 0)
+	{
+		if (length < 0)
+			report_failure("read file", path);
+		spool_write(spool, buffer, length);
+		CHECK_FOR_INTERRUPTS();
+	}
+	pfree(buffer);
+	(void) CloseTransientFile(descriptor);
+	return true;
 }
 
 static void
 local_discard_unfinished(Store *store, const char *folder, const char *name)
 {
-	unlink_if_exists(unfinished_path_of(store, folder, name));
+	foreach_ptr (const ListedFile, file,
+				 read_folder(path_of(store, folder, ""), psprintf(".%s", name), false))
+		if (pg_str_endswith(file->name, ".tmp"))
+			unlink_if_exists(path_of(store, folder, file->name));
 }
 
 static void
@@ -257,7 +317,8 @@ local_store_open(const Location *location)
 						errhint("As a superuser, run: GRANT pg_write_server_files TO %s;",
 								role_sql_name(GetUserId()))));
 	check_root(location->root);
-	*store = (Store){local_list,   local_list_tree, local_put, local_discard_unfinished,
-					 local_remove, local_settle,	location};
+	*store = (Store){local_list,	local_list_tree, local_put,
+					 local_put_new, local_get,		 local_discard_unfinished,
+					 local_remove,	local_settle,	 location};
 	return store;
 }

@@ -120,3 +120,27 @@ spool_append(Spool *spool, Spool *from)
 	}
 	pfree(buffer);
 }
+
+/* It raises no error. */
+void
+spool_truncate(Spool *spool, int64 size)
+{
+	Assert(size <= spool_size(spool));
+	spool->buffer.len = (int) Max(size - spool->written, 0);
+	spool->written = Min(spool->written, size);
+}
+
+SpooledFile
+spool_as_file(Spool *spool)
+{
+	return (SpooledFile){spool, 0, spool_size(spool)};
+}
+
+SpooledFile
+spool_bytes(Bytes content)
+{
+	Spool *spool = spool_create();
+
+	spool_write(spool, content.data, content.length);
+	return spool_as_file(spool);
+}

@@ -4,6 +4,7 @@
 #ifndef INCSYNC_IO_STORE_STORE_H
 #define INCSYNC_IO_STORE_STORE_H
 
+#include "common/bytes.h"
 #include "io/store/location.h"
 #include "io/store/spool.h"
 
@@ -29,7 +30,13 @@ struct Store
 	/* A reader sees the old file or the new one, and never a part. */
 	void (*put)(Store *store, const char *folder, const char *name, const SpooledFile *file);
 
-	/* What an interrupted put may have left out of sight. */
+	/* The same, unless the name is taken.  Of two that try at once, only one gets true. */
+	bool (*put_new)(Store *store, const char *folder, const char *name, Bytes content);
+
+	/* Appends the file to the spool.  Returns false if there is none. */
+	bool (*get)(Store *store, const char *folder, const char *name, Spool *spool);
+
+	/* What interrupted puts may have left out of sight, of the files whose names begin so. */
 	void (*discard_unfinished)(Store *store, const char *folder, const char *name);
 
 	/* It need not exist. */
