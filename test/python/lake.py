@@ -1,0 +1,85 @@
+"""Reads Iceberg tables with pyiceberg for the tests.
+
+Each line of input is a Python expression as a JSON string, and is answered by one line of JSON.
+One process serves a whole test, since importing takes a second.
+"""
+import datetime
+import json
+import math
+import os
+import sys
+import traceback
+
+import pyarrow
+from pyiceberg.catalog import load_catalog
+from pyiceberg.io import load_file_io
+from pyiceberg.table import StaticTable
+
+properties = {}
+
+
+def use_s3(endpoint, key, secret):
+    properties.update({"s3.endpoint": endpoint, "s3.access-key-id": key, "s3.secret-access-key": secret, "s3.region": "us-east-1"})
+
+
+def table(location):
+    """By version-hint.text."""
+    with load_file_io(properties, location).new_input(location + "/metadata/version-hint.text").open() as hint:
+        return StaticTable.from_metadata(f"{location}/metadata/v{int(hint.read())}.metadata.json", properties)
+
+
+def catalog(**options):
+    return load_catalog("incsync", **options, **properties)
+
+
+def plain(value):
+    """As PostgreSQL reads it from JSON."""
+    if isinstance(value, list):
+        return [plain(element) for element in value]
+    if isinstance(value, bytes):
+        return "\\x" + value.hex()
+    if isinstance(value, (datetime.date, datetime.time)):
+        return value.isoformat()
+    if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    return str(value)
+
+
+def rows(of, **options):
+    return json.dumps([{name: plain(value) for name, value in row.items()} for row in of.scan(**options).to_arrow().to_pylist()])
+
+
+def fields(of):
+    return ", ".join(f"{field.field_id} {field.name} {field.field_type}" for field in of.schema().fields)
+
+
+def files_of(of, snapshot):
+    manifests = snapshot.manifests(of.io)
+    entries = [entry for manifest in manifests for entry in manifest.fetch_manifest_entry(of.io)]
+    return [snapshot.manifest_list] + [manifest.manifest_path for manifest in manifests] + [entry.data_file.file_path for entry in entries]
+
+
+def needed_files(of):
+    """The names of those that any of its snapshots has."""
+    return sorted({os.path.basename(path) for snapshot in of.snapshots() for path in files_of(of, snapshot)})
+
+
+def append(to, records):
+    to.append(pyarrow.Table.from_pylist(records, schema=to.schema().as_arrow()))
+
+
+def watch(location, check, stop_file):
+    """Reads again and again. Returns the number of snapshots that it has seen, and those that fail the check."""
+    seen = {}
+    while not os.path.exists(stop_file):
+        current = table(location)
+        seen[current.metadata.current_snapshot_id] = check(current.scan().to_arrow())
+    return [len(seen), [snapshot for snapshot, is_right in seen.items() if not is_right]]
+
+
+for line in sys.stdin:
+    try:
+        answer = {"value": eval(json.loads(line))}
+    except Exception:
+        answer = {"error": traceback.format_exc()}
+    print(json.dumps(answer, default=str), flush=True)
