@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the benchmarks, each on two throwaway clusters. See docs/benchmarks.md.
-# ONLY=speed, push, quarantine, files, dynamic, groups, mirror, growth or scheduler runs one of them.
+# ONLY=speed, push, quarantine, files, iceberg, dynamic, groups, mirror, growth or scheduler runs one of them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -9,6 +9,7 @@ cd "$(dirname "$0")/.."
 
 install_missing perl libipc-run-perl
 install_file_tools
+install_lake_tools
 install_postgres
 install_missing pgcopydb "postgresql-$(major_version)-mimeo"
 project=$PWD
@@ -36,6 +37,7 @@ benchmark speed 'wal_level = logical' 'max_wal_size = 8GB' 'checkpoint_timeout =
 benchmark push 'autovacuum = off' 'max_wal_size = 8GB' 'checkpoint_timeout = 1h' 'autovacuum = off'
 benchmark quarantine 'wal_level = logical' 'max_wal_size = 8GB' 'checkpoint_timeout = 1h' 'autovacuum = off'
 benchmark files 'autovacuum = off'
+benchmark iceberg 'autovacuum = off' 'max_wal_size = 8GB' 'checkpoint_timeout = 1h'
 benchmark dynamic 'autovacuum = off' 'autovacuum = off' 'max_wal_size = 8GB'
 benchmark groups "shared_preload_libraries = 'pg_stat_statements'" "shared_preload_libraries = 'incsync'" 'wal_level = logical' \
 	'max_wal_size = 8GB' 'checkpoint_timeout = 1h' 'wal_retrieve_retry_interval = 10ms' 'max_locks_per_transaction = 256'

@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 . scripts/packages.sh
 
 install_postgres
-install_missing clang-format clang-tidy shellcheck libperl-critic-perl
+install_missing clang-format clang-tidy shellcheck libperl-critic-perl pyflakes3
 
 shopt -s globstar
 sources=(src/**/*.c)
@@ -31,3 +31,5 @@ echo shellcheck
 shellcheck -x scripts/*.sh .ci/run
 echo perlcritic
 perlcritic --quiet test scripts/*.pl
+echo pyflakes
+pyflakes3 test/python

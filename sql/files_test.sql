@@ -97,6 +97,39 @@ env:
   LEAST: 10
 $$, E'\n', E'\r\n'));
 
+SELECT * FROM import($$
+source: local
+target: lake
+env: {AREA: north}
+defaults: {update_key: sold, object: "{env.AREA}/{stream_schema_upper}/{stream_name_lower}/*.csv.gz"}
+streams:
+  public."Sales":
+    where: "{stream_table}.area = '{env.AREA}' and '{stream_table_upper}' <> '{1}' and {incremental_where_cond}"
+  public.ties:
+    sql: select {fields}, '{stream_table}' from {stream_table_lower} where {update_key} > COALESCE( {incremental_value}, '2001-01-01') or {incremental_value} < at
+    object: ties/part_*.parquet
+  public.kept:
+    sql: select * from kept where a <> {incremental_value} or b >= {Incremental_Value};
+  app.*:
+    object: lake/{stream_table_upper}
+    primary_key: id
+    target_options: {format: iceberg, delete_missing: {type: hard, where: }}
+$$);
+SELECT incsync_create_catalog('polaris', '{"uri": "http://127.0.0.1:1", "warehouse": "s3://mine/"}');
+SELECT sql FROM import('{source: local, target: POLARIS, streams: {app.*: {object: "raw.{stream_table_upper}", update_key: sold, primary_key: id}}}');
+SELECT incsync_alter_catalog('polaris', '{"warehouse": "prod"}');
+SELECT sql FROM import('{source: local, target: POLARIS, streams: {a: {object: raw.a}}}');
+SELECT incsync_drop_catalog('polaris');
+SELECT * FROM import('{source: local, target: lake, streams: {a: {object: "{env.HOME}/a"}}}');
+SELECT * FROM import('{source: local, target: lake, streams: {a: {object: "a/{YYYY}/b"}}}');
+SELECT * FROM import('{source: local, target: lake, streams: {a: {object: "a/{stream_file_name}"}}}');
+SELECT * FROM import($${source: local, target: db, streams: {a: {object: b, sql: "select '{run_timestamp}'"}}}$$);
+SELECT * FROM import($${source: local, target: db, streams: {a: {object: b, sql: "select {update_key}"}}}$$);
+SELECT * FROM import($${source: local, target: db, streams: {a.*: {object: "{stream_table}", where: "t = '{stream_table}'"}}}$$);
+SELECT * FROM import($${source: local, target: db, streams: {"a.\"it's\"": {object: b, where: "t = '{stream_table}'"}}}$$);
+SELECT * FROM import($${source: local, target: db, streams: {a: {object: b, where: "c > {incremental_value}"}}}$$);
+SELECT * FROM import($${source: local, target: db, streams: {a: {object: b, target_options: {delete_missing: {type: hard, where: "c > 5"}}}}}$$);
+
 SELECT * FROM import('replication.yaml');
 SELECT * FROM import(E'streams:\n\tpublic.sales:');
 SELECT * FROM import(E'streams: {a: , a: }');
@@ -131,6 +164,17 @@ SELECT sql FROM incsync_import_sling(format(:'yaml', ', target_options: {delete_
 SELECT rows_inserted FROM incsync_run('my_sales');
 SELECT sql FROM incsync_import_sling(format(:'yaml', ', disabled: true'), prefix => 'my_');
 SELECT stream, state FROM incsync.status;
+
+-- A later row with the same cursor value arrives, in a table whose name is in lower case
+CREATE TABLE "Ties" (id int PRIMARY KEY, c int);
+INSERT INTO "Ties" VALUES (1, 5);
+SELECT stream FROM incsync_import_sling($${source: local, target: db, streams: {public."Ties": {object: "{stream_table_lower}_copy", primary_key: id, update_key: c,
+	sql: "select * from {stream_table} where c > coalesce({incremental_value}, 0)"}}}$$);
+SELECT rows_inserted FROM incsync_run('public."Ties"');
+INSERT INTO "Ties" VALUES (2, 5);
+SELECT rows_inserted FROM incsync_run('public."Ties"');
+SELECT incsync_drop_stream('public."Ties"');
+DROP TABLE "Ties", ties_copy;
 
 SELECT incsync_drop_stream('my_sales'), incsync_drop_storage('lake');
 DROP FUNCTION define, import;

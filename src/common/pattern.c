@@ -6,6 +6,7 @@
 
 #include "lib/stringinfo.h"
 #include "utils/builtins.h"
+#include "utils/formatting.h"
 
 #include "common/namemap.h"
 #include "common/pattern.h"
@@ -130,13 +131,27 @@ is_template(const char *typed)
 bool
 template_has_table(const char *typed)
 {
-	return mentions(typed, TABLE_VARIABLE);
+	return mentions(typed, TABLE_VARIABLE) || mentions(typed, "{stream_table_");
 }
 
 bool
 template_names_source(const char *typed)
 {
-	return mentions(typed, TABLE_VARIABLE) || mentions(typed, SCHEMA_VARIABLE);
+	return template_has_table(typed) || mentions(typed, SCHEMA_VARIABLE) ||
+		   mentions(typed, "{stream_schema_");
+}
+
+/* ASCII only, so that a name does not depend on a locale. */
+static char *
+in_lower_case(const char *text)
+{
+	return text ? asc_tolower(text, strlen(text)) : NULL;
+}
+
+static char *
+in_upper_case(const char *text)
+{
+	return text ? asc_toupper(text, strlen(text)) : NULL;
 }
 
 /* Any other braces stay.  The source's names may be NULL. */
@@ -145,7 +160,11 @@ template_expand_text(const char *typed, const char *stream, const TableName *sou
 {
 	const char *const variables[][2] = {{NAME_VARIABLE, stream},
 										{SCHEMA_VARIABLE, source->schema},
-										{TABLE_VARIABLE, source->table}};
+										{TABLE_VARIABLE, source->table},
+										{"{stream_schema_lower}", in_lower_case(source->schema)},
+										{"{stream_schema_upper}", in_upper_case(source->schema)},
+										{"{stream_table_lower}", in_lower_case(source->table)},
+										{"{stream_table_upper}", in_upper_case(source->table)}};
 	StringInfoData text;
 
 	initStringInfo(&text);

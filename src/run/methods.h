@@ -389,7 +389,10 @@ struct Destination
 	/* For KEEP_PARTITIONS. */
 	SourceColumn *partition_column; /* NULL if all rows are one partition */
 	List *partition_order;
-	char *form; /* all that a partition depends on, but for its rows */
+
+	/* All that a partition depends on, but for its rows.  Elsewhere NULL, or what stored values
+	 * depend on besides the source's types. */
+	char *form;
 
 	/* Set by destination_open. */
 	const DestinationMethods *methods;

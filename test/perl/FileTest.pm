@@ -13,7 +13,7 @@ use PostgreSQL::Test::Utils;
 use Test::More;
 use Time::HiRes qw(sleep stat);
 
-our @EXPORT_OK   = qw(require_file_tools has_duckdb new_folder duckdb python files_in file_stamps exported_rows same_as_source start_minio stop_minio s3_curl);
+our @EXPORT_OK   = qw(require_file_tools has_duckdb new_folder duckdb python files_in file_stamps exported_rows same_as_source start_minio stop_minio s3_curl s3_names url_encoded);
 our %EXPORT_TAGS = (all => \@EXPORT_OK);
 
 my $python = $ENV{PYARROW_PYTHON} // 'python3';
@@ -106,6 +106,26 @@ sub s3_curl
 	my $hash = 'x-amz-content-sha256: UNSIGNED-PAYLOAD';
 	return output_of(qw(curl -sS --fail-with-body --noproxy * --aws-sigv4 aws:amz:us-east-1:s3 -u), "$server->{key}:$server->{secret}", '-H', $hash,
 		'-X', $method, ($server->{ca_file} ? ('--cacert', $server->{ca_file}) : ()), @arguments, "$server->{url}/$path");
+}
+
+sub url_encoded
+{
+	my ($path) = @_;
+	return $path =~ s{([^\w.~/-])}{sprintf '%%%02X', ord $1}ager;
+}
+
+# The keys in the bucket "lake" that begin with the prefix.
+sub s3_names
+{
+	my ($server, $prefix) = @_;
+	my ($after,  @keys)   = ('');
+	my $query = sub { url_encoded($_[0]) =~ s{/}{%2F}gr };
+	while (my @page = s3_curl($server, 'GET', "lake/?list-type=2&prefix=@{[ $query->($prefix) ]}&start-after=@{[ $query->($after) ]}") =~ m{<Key>(.*?)</Key>}g)
+	{
+		push @keys, map { s/&amp;/&/gr } @page;
+		$after = $keys[-1];
+	}
+	return @keys;
 }
 
 # With the bucket "lake". To start it again, pass what this returned. Option: tls.

@@ -14,7 +14,7 @@ use PostgreSQL::Test::Utils;
 use Test::More;
 use Time::HiRes qw(sleep);
 
-our @EXPORT_OK   = qw(require_lake_tools start_reader pyiceberg lake_query same_in_lake has_only_needed_files start_rest_catalog);
+our @EXPORT_OK   = qw(require_lake_tools start_reader start_shared_reader use_s3 create_storage pyiceberg lake_query same_in_lake has_only_needed_files start_rest_catalog);
 our %EXPORT_TAGS = (all => \@EXPORT_OK);
 
 my $json = JSON::PP->new->allow_nonref->utf8;
@@ -28,7 +28,7 @@ sub require_lake_tools
 # Returns a function that takes an expression of test/python/lake.py, and returns one that waits for its value.
 sub start_reader
 {
-	local $ENV{AWS_EC2_METADATA_DISABLED} = 'true';
+	local @ENV{qw(AWS_EC2_METADATA_DISABLED AWS_REQUEST_CHECKSUM_CALCULATION)} = qw(true when_required);
 	push @processes, open2(my $answers, my $questions, "$ENV{LAKE_BINDIR}/python3", '-X', 'utf8', 'test/python/lake.py');
 	return sub {
 		my ($expression) = @_;
@@ -42,11 +42,30 @@ sub start_reader
 	};
 }
 
+# The one that the functions below use.
+sub start_shared_reader
+{
+	return $shared_reader //= start_reader();
+}
+
 sub pyiceberg
 {
 	my ($expression) = @_;
-	$shared_reader //= start_reader();
-	return $shared_reader->($expression)->();
+	return start_shared_reader()->($expression)->();
+}
+
+# The expression that gives a reader the keys of that server.
+sub use_s3
+{
+	my ($server) = @_;
+	return "use_s3('$server->{url}', '$server->{key}', '$server->{secret}')";
+}
+
+# The statement that gives them to incsync.
+sub create_storage
+{
+	my ($server) = @_;
+	return qq(SELECT incsync_create_storage('lake', '{"endpoint": "$server->{url}", "access_key_id": "$server->{key}", "secret_access_key": "$server->{secret}"}'));
 }
 
 sub rows_as_literal
@@ -81,7 +100,7 @@ sub has_only_needed_files
 	is_deeply(\@present, pyiceberg("needed_files(table('$url'))"), $name);
 }
 
-# Returns what start_minio does, with the catalog's uri. Its table bucket is "lake".
+# Returns what start_minio does, with the catalog's uri. Its warehouse is s3://warehouse, which refuses most names of files, and its plain bucket "lake".
 sub start_rest_catalog
 {
 	my %ports  = map { $_ => PostgreSQL::Test::Cluster::get_free_port() } 's3.port.iceberg', map { ("$_.port", "$_.port.grpc") } qw(master volume filer s3 admin);
@@ -89,11 +108,11 @@ sub start_rest_catalog
 	my $server = { key => 'tester', secret => 'secret', url => "http://127.0.0.1:$ports{'s3.port'}", uri => "http://127.0.0.1:$ports{'s3.port.iceberg'}" };
 
 	$catalog = IPC::Run::start(
-		[ "$ENV{LAKE_BINDIR}/weed", 'mini', "-dir=$folder", qw(-ip=127.0.0.1 -ip.bind=127.0.0.1 -webdav=false -admin.ui=false -master.telemetry=false), map { "-$_=$ports{$_}" } sort keys %ports ],
+		[ "$ENV{LAKE_BINDIR}/weed", 'mini', "-dir=$folder", qw(-ip=127.0.0.1 -ip.bind=127.0.0.1 -webdav=false -s3.iam=false -admin.ui=false -master.telemetry=false), map { "-$_=$ports{$_}" } sort keys %ports ],
 		'<', \undef, '>&', "$PostgreSQL::Test::Utils::log_path/seaweedfs.log");
 	for (1 .. 600)
 	{
-		return $server if eval { s3_curl($server, 'POST', '', '-H', 'X-Amz-Target: S3Tables.CreateTableBucket', '-H', 'Content-Type: application/x-amz-json-1.1', '-d', '{"name": "lake"}'); 1 };
+		return $server if eval { s3_curl($server, 'POST', '', '-H', 'X-Amz-Target: S3Tables.CreateTableBucket', '-H', 'Content-Type: application/x-amz-json-1.1', '-d', '{"name": "warehouse"}'); s3_curl($server, 'PUT', 'lake/'); 1 };
 		sleep 0.1;
 	}
 	die "SeaweedFS did not start: $@";

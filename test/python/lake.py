@@ -7,10 +7,13 @@ import datetime
 import json
 import math
 import os
+import shutil
 import sys
+import time
 import traceback
 
 import pyarrow
+import pyarrow.compute
 from pyiceberg.catalog import load_catalog
 from pyiceberg.io import load_file_io
 from pyiceberg.table import StaticTable
@@ -68,13 +71,33 @@ def append(to, records):
     to.append(pyarrow.Table.from_pylist(records, schema=to.schema().as_arrow()))
 
 
+def commit_beside(other, folder, change):
+    """As a writer with a Hadoop catalog does, which pyiceberg has not: the change becomes the next version."""
+    current = table("file://" + folder).metadata_location
+    version = int(os.path.basename(current)[1:].split(".")[0]) + 1
+    other.create_namespace_if_not_exists("other")
+    change(other.register_table(f"other.v{version}", current))
+    shutil.copy(other.load_table(f"other.v{version}").metadata_location.removeprefix("file://"), f"{folder}/metadata/v{version}.metadata.json")
+    with open(f"{folder}/metadata/version-hint.text", "w") as hint:
+        hint.write(str(version))
+
+
+def seconds_to_read(location):
+    """With the totals of the benchmark's rows."""
+    start = time.perf_counter()
+    read = table(location).scan().to_arrow()
+    return [time.perf_counter() - start, f"{len(read)}|{pyarrow.compute.sum(read['id'])}|{pyarrow.compute.sum(read['amount'])}"]
+
+
 def watch(location, check, stop_file):
     """Reads again and again. Returns the number of snapshots that it has seen, and those that fail the check."""
     seen = {}
     while not os.path.exists(stop_file):
         current = table(location)
-        seen[current.metadata.current_snapshot_id] = check(current.scan().to_arrow())
-    return [len(seen), [snapshot for snapshot, is_right in seen.items() if not is_right]]
+        ids, balances = current.scan(selected_fields=("id", "balance")).to_arrow().to_pydict().values()
+        seen[current.metadata.current_snapshot_id] = None if check(ids, balances) else f"{len(ids)} rows with the sum {sum(balances)}"
+        time.sleep(0.1)
+    return [len(seen), [fault for fault in seen.values() if fault]]
 
 
 for line in sys.stdin:

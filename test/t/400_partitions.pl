@@ -134,13 +134,14 @@ with_sources 'a partition that shrinks', sub {
 	run_fails($dst, 't', 'would delete 199 of the 300 rows of file:.*c_month=03/', 'a pruned source meets the guard');
 	is_deeply(file_stamps($folder), $before, 'and no file is touched');
 
-	mkdir "$march/.data_1.parquet.tmp" or die $!;
+	mkdir "$march/.data_7.parquet.tmp" or die $!;
 	like((try_sql($dst, "SELECT incsync_run('t', options => '{\"max_delete_fraction\": 1}')"))[1], qr/ERROR: +could not remove file/, 'the rewrite is cut off between two files');
 	is(sql($dst, 'SELECT checkpoint FROM incsync.status'), '2024-03-30 21:36:00+00', 'and the checkpoint has not moved');
-	rmdir "$march/.data_1.parquet.tmp";
-	append_to_file("$march/.data_1.parquet.tmp", 'half');
+	like(eval { exported_rows($folder, 'id') } // $@, qr/Error.*data_5.parquet/s, 'a reader fails, and does not mix old files with new ones');
+	rmdir "$march/.data_7.parquet.tmp";
+	append_to_file("$march/.data_7.parquet.tmp", 'half');
 	run_stream($dst, 't', '"max_delete_fraction": 1');
-	is_deeply([ files_in($march) ], [qw(data_0.parquet data_1.parquet)], 'the next run leaves two, and no leftover');
+	is_deeply([ files_in($march) ], [qw(data_10.parquet data_9.parquet)], 'the next run leaves two, and no leftover');
 	same_as_source($src, 'src.t', $folder, 'id', 'with exactly the new rows');
 
 	sql($src, 'DELETE FROM src.t WHERE id < 500');
@@ -162,8 +163,21 @@ with_sources "others' files", sub {
 	sql($dst, "SELECT incsync_drop_stream('t')");
 	like((try_sql($dst, "$again)"))[1], qr/has a file that it did not write/, 'so does a new stream');
 	sql($dst, "$again, options => '{\"adopt_files\": true}'); SELECT incsync_run('t')");
-	is_deeply([ files_in($march) ], [qw(_SUCCESS data_0.parquet)], 'adopt_files takes them over, but for hidden ones');
+	is_deeply([ files_in($march) ], [qw(_SUCCESS data_3.parquet)], 'adopt_files takes them over, but for hidden ones');
 	same_as_source($src, 'src.t', $folder, 'id', 'and the files equal the source');
+};
+
+with_sources 'many small files', sub {
+	my ($src, $from) = @_;
+	sql($src, 'CREATE TABLE src.t (c serial); INSERT INTO src.t SELECT FROM generate_series(1, 98)');
+	my $folder = export($from, 'all', '"file_max_rows": 1', "cursor_column => 'c'") . '/all';
+	my $add    = sub { sql($src, 'INSERT INTO src.t DEFAULT VALUES'); run_stream($dst, 't') };
+	run_stream($dst, 't');
+	unlike($add->(), qr/small files/, 'are let be');
+	like($add->(), qr/has 100 small files.*overwrite => true.*iceberg/s, 'up to a hundred');
+	sql($dst, "SELECT incsync_alter_stream('t', '{\"file_max_rows\": null}'); SELECT incsync_run('t', overwrite => true)");
+	is(scalar(() = files_in($folder)), 1, 'and the remedy makes one of them');
+	same_as_source($src, 'src.t', $folder, 'c', 'with all rows');
 };
 
 with_sources 'without partitions', sub {

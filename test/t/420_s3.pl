@@ -17,33 +17,15 @@ my $node  = start_node('s3');
 my $keys  = "\"access_key_id\": \"$minio->{key}\", \"secret_access_key\": \"$minio->{secret}\"";
 sql($node, "CREATE EXTENSION incsync; SELECT incsync_create_storage('lake', '{\"endpoint\": \"$minio->{url}\", $keys}')");
 
-sub encoded
-{
-	my ($text) = @_;
-	return $text =~ s{([^\w.~/-])}{sprintf '%%%02X', ord $1}ager;
-}
-
-sub keys_under
-{
-	my ($prefix) = @_;
-	my ($after, @keys) = ('');
-	while (my @page = s3_curl($minio, 'GET', "lake/?list-type=2&prefix=$prefix&start-after=" . encoded($after) =~ s{/}{%2F}gr) =~ m{<Key>(.*?)</Key>}g)
-	{
-		push @keys, map { s/&amp;/&/gr } @page;
-		$after = $keys[-1];
-	}
-	return @keys;
-}
-
 # Returns a folder with the objects whose keys begin with the prefix.
 sub download
 {
 	my ($prefix) = @_;
 	my $folder = new_folder();
-	for my $key (keys_under($prefix))
+	for my $key (s3_names($minio, $prefix))
 	{
 		make_path(dirname("$folder/$key"));
-		s3_curl($minio, 'GET', 'lake/' . encoded($key), '-o', "$folder/$key");
+		s3_curl($minio, 'GET', 'lake/' . url_encoded($key), '-o', "$folder/$key");
 	}
 	return $folder;
 }
@@ -84,7 +66,7 @@ sql($node, "CREATE TABLE t AS SELECT i AS id, '2024-01-01'::timestamptz + i * in
 subtest 'partitions' => sub {
 	sql($node, "SELECT incsync_create_stream('t', NULL, 't', 's3://lake/a b+é&/{part_year}/{part_month}', 'c', options => '{\"deletes\": \"hard\"}')");
 	run_stream($node, 't');
-	is_deeply([ keys_under('a') ], [ map { "a b+é&/c_year=2024/c_month=0$_/data_0.parquet" } 1 .. 3 ], 'have the same names as on disk');
+	is_deeply([ s3_names($minio, 'a') ], [ map { "a b+é&/c_year=2024/c_month=0$_/data_0.parquet" } 1 .. 3 ], 'have the same names as on disk');
 	is(run_counts($node, 't'), '0|0|0|0', 'a run with no change writes nothing');
 	sql($node, "DELETE FROM t WHERE c >= '2024-03-01'; INSERT INTO t VALUES (2000, '2024-04-01')");
 	run_stream($node, 't');
@@ -97,18 +79,18 @@ subtest 'partitions' => sub {
 subtest 'a listing of over 1,000 keys' => sub {
 	sql($node, "SELECT incsync_create_stream('many', NULL, 't', 's3://lake/many', mode => 'full', options => '{\"file_max_rows\": 1, \"max_delete_fraction\": 1}')");
 	run_stream($node, 'many');
-	is(scalar(() = keys_under('many')), 1441, 'each row has an object');
+	is(scalar(() = s3_names($minio, 'many')), 1441, 'each row has an object');
 	is(run_counts($node, 'many'), '1441|0|0|1441', 'all are found again');
 	s3_curl($minio, 'PUT', 'lake/many/zz.parquet', '-d', 'theirs');
 	run_fails($node, 'many', 'did not write: s3://lake/many/zz.parquet', "and so is another's on the last page");
 	sql($node, "SELECT incsync_alter_stream('many', '{\"file_max_rows\": 1000, \"adopt_files\": true}'); SELECT incsync_run('many')");
-	is_deeply([ keys_under('many') ], [qw(many/data_0.parquet many/data_1.parquet)], 'all leftovers go');
+	is_deeply([ s3_names($minio, 'many') ], [qw(many/data_1442.parquet many/data_1443.parquet)], 'all leftovers go');
 };
 
 subtest 'an outage in the middle of an upload' => sub {
 	sql($node, "SELECT incsync_create_stream('heavy', NULL, 'heavy', 's3://lake/heavy', mode => 'full')");
 	my ($proxy, $finish) = stall_in_upload('heavy');
-	is(open_uploads('heavy%2Fdata_0.parquet') . keys_under('heavy'), '10', 'the upload has begun, and no reader sees it');
+	is(open_uploads('heavy%2Fdata_0.parquet') . s3_names($minio, 'heavy'), '10', 'the upload has begun, and no reader sees it');
 	stop_minio($minio);
 	$proxy->cut_connections;
 	wait_for($node, "EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'incsync worker' AND xact_start > (SELECT started_at FROM incsync.progress) + interval '1.7 s')");

@@ -154,7 +154,7 @@ with_modes_here('columns that change', 'cursor', 'log', sub {
 	is(pyiceberg("fields(table('$url'))"), '1 id long, 2 title string, 3 f double, 4 price decimal(22, 2), 5 code int, 7 c long, 8 empty string', 'since they keep their ids');
 	is_equal('and values');
 	is(lake_query($source, "rows(table('$url'), row_filter='id = 5 and f = 0.5')", 'id int', 'TABLE lake'), 5, 'and bounds');
-	is(change('ALTER TABLE src.t ADD gone int DEFAULT 7; UPDATE src.t SET id = 5000000000 WHERE id = 1'), $mode eq 'log' ? '1|99|0' : '1|99|0', 'a new one is filled');
+	is(change('ALTER TABLE src.t ADD gone int DEFAULT 7; UPDATE src.t SET id = 5000000000 WHERE id = 1'), '1|99|0', 'a new one is filled');
 
 	change('DELETE FROM src.t WHERE id = 2');
 	change('ALTER TABLE src.t ALTER code TYPE text, ALTER price TYPE numeric(9,3)');

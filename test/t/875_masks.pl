@@ -22,14 +22,16 @@ my $said = '';
 
 sub call
 {
-	my ($out, $err) = try_sql($destination, @_);
+	my (@arguments) = @_;
+	my ($out, $err) = try_sql($destination, @arguments);
 	$said .= "$out\n$err\n";
 	return "$out\n$err";
 }
 
 sub dump_of
 {
-	my ($out, $err) = run_command([ 'pg_dump', '-d', $destination->connstr('postgres'), @_ ]);
+	my (@arguments) = @_;
+	my ($out, $err) = run_command([ 'pg_dump', '-d', $destination->connstr('postgres'), @arguments ]);
 	die $err if $err =~ /error/;
 	return $out;
 }

@@ -42,7 +42,11 @@ my $deployment = <<~"SQL" . <<~'SQL';
 	SELECT incsync_pause('history');
 	SQL
 
-sub script_of { return sql($destination, 'SELECT incsync_definitions()', @_) }
+sub script_of
+{
+	my (@options) = @_;
+	return sql($destination, 'SELECT incsync_definitions()', @options);
+}
 
 my $definitions = <<~'SQL';
 	SELECT to_jsonb(s) - '{id, group_id, created_at, made_destination, excluded_columns, transform_revision}'::text[], t.transform, t.search_path, t.timezone, c.schedule, c.options, c.active

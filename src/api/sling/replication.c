@@ -13,6 +13,8 @@
 /* That of an option's value. */
 #define MAX_SETTING_BYTES 65536
 
+#define ENV_PREFIX "env."
+
 static const char *const top_level_keys[] = {"source", "target", "defaults", "streams", "env"};
 static const char *const sections[] = {"source_options", "target_options"};
 
@@ -113,10 +115,14 @@ text_of(const Replication *replication, const char *name, const YamlNode *node)
 		size_t length = *brace == '{' ? strcspn(brace + 1, "{}") : 0;
 		char *variable =
 			length > 0 && brace[length + 1] == '}' ? pnstrdup(brace + 1, length) : NULL;
-		const char *value = variable ? env_value(replication, variable) : NULL;
+		bool is_of_env =
+			variable != NULL && pg_strncasecmp(variable, ENV_PREFIX, strlen(ENV_PREFIX)) == 0;
+		const char *value =
+			variable ? env_value(replication, variable + (is_of_env ? strlen(ENV_PREFIX) : 0))
+					 : NULL;
 
 		CHECK_FOR_INTERRUPTS();
-		if (variable != NULL && (value ? strstr(value, "${") != NULL : brace != next))
+		if (variable != NULL && (value ? strstr(value, "${") != NULL : brace != next || is_of_env))
 			ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 							errmsg("%s in line %d has the variable %s, which has no value", name,
 								   node->line, variable),

@@ -3,17 +3,18 @@
  */
 #include "postgres.h"
 
-#include "catalog/namespace.h"
 #include "common/string.h"
 #include "lib/stringinfo.h"
 #include "utils/builtins.h"
-#include "utils/lsyscache.h"
 
 #include "api/sling/translate.h"
+#include "api/sling/variables.h"
 #include "common/pattern.h"
+#include "io/rest/catalog.h"
 #include "io/s3/storage.h"
 
 #define THIS_MACHINE "local"
+#define DELETES_SETTING "target_options.delete_missing"
 
 typedef struct Translator
 {
@@ -23,7 +24,7 @@ typedef struct Translator
 	const char *source;
 	const char *target;
 	bool is_group;
-	bool writes_files;
+	bool writes_files; /* plain ones, which are no Iceberg table */
 } Translator;
 
 static void
@@ -49,40 +50,6 @@ find_server(const ServerKind *kind, const char *name)
 				  : pg_strcasecmp(server->servername, name) == 0)
 			found = server;
 	return found;
-}
-
-static char *
-as_one_word(const char *key)
-{
-	char *word = folded_name(key);
-
-	for (char *next = word; *next; next++)
-		if (!IS_HIGHBIT_SET(*next) && !isalnum((unsigned char) *next))
-			*next = '_';
-	return word;
-}
-
-/* For a wildcard, what depends on the table stays a variable. */
-static char *
-with_sling_variables(const Translator *translator, const char *text)
-{
-	const char *const variables[][2] = {
-		{"stream_schema_lower", SCHEMA_VARIABLE},
-		{"stream_table_lower", TABLE_VARIABLE},
-		{"stream_full_name", SCHEMA_VARIABLE "." TABLE_VARIABLE},
-		{"stream_name", translator->is_group ? SCHEMA_VARIABLE "_" TABLE_VARIABLE
-											 : as_one_word(translator->stream.key)},
-		{"source_name", folded_name(translator->source)},
-		{"target_name", folded_name(translator->target)},
-		{"target_schema",
-		 quote_identifier(fetch_search_path(false)
-							  ? get_namespace_name(linitial_oid(fetch_search_path(false)))
-							  : "public")},
-	};
-
-	for (int i = 0; i < lengthof(variables) && text != NULL; i++)
-		text = replace_variable(text, variables[i][0], variables[i][1]);
-	return unconstify(char *, text);
 }
 
 static char *
@@ -123,11 +90,53 @@ require_writable_object(const char *object, bool is_in_storage)
 						errhint("Write file:///path/%s, or for a table quote its name.", object)));
 }
 
+/* A last part such as *.csv names the files, and so the rest their folder. */
+static char *
+without_file_pattern(const Translator *translator, char *object)
+{
+	char *last = strrchr(object, '/');
+
+	if (last == NULL || strchr(last, '*') == NULL)
+		return object;
+	set(translator, OPT_FORMAT, has_ending(last, ".parquet") ? "parquet" : NULL);
+	set(translator, OPT_COMPRESSION,
+		has_ending(last, ".gz")	   ? "gzip"
+		: has_ending(last, ".zst") ? "zstd"
+								   : NULL);
+	return pnstrdup(object, last - object);
+}
+
+/* The object is the table's name in the catalog. */
+static char *
+url_in_catalog(const Translator *translator, const ForeignServer *catalog, const char *object)
+{
+	const char *warehouse = catalog_warehouse(catalog);
+	char *url = copy_text(warehouse);
+
+	if (!is_url(warehouse))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			 errmsg("the warehouse of catalog \"%s\" is no URL, so the table has no place",
+					catalog->servername),
+			 errhint(
+				 "Create the stream with incsync_create_stream, a destination and option catalog.")));
+	while (pg_str_endswith(url, "/"))
+		url[strlen(url) - 1] = '\0';
+	set(translator, OPT_FORMAT, "iceberg");
+	set(translator, OPT_CATALOG, catalog->servername);
+	set(translator, OPT_CATALOG_TABLE, object);
+	return psprintf("%s/%s", url, join_strings(split_outside_quotes(object, '.'), "/"));
+}
+
 static char *
 translated_destination(Translator *translator)
 {
-	char *object = with_sling_variables(translator, sling_text(&translator->stream, "object"));
+	const char *typed = sling_text(&translator->stream, "object");
 	const ForeignServer *storage = find_server(&storage_kind, translator->target);
+	const ForeignServer *catalog = find_server(&catalog_kind, translator->target);
+	char *object = sling_fill_object(
+		&translator->stream, typed, typed != NULL && storage == NULL && strchr(typed, '/') == NULL);
 	bool is_here =
 		pg_strcasecmp(translator->target, THIS_MACHINE) == 0 || is_url(translator->target);
 
@@ -135,7 +144,10 @@ translated_destination(Translator *translator)
 		ereport(ERROR,
 				(errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("the stream has no object"),
 				 errhint("Give it one, or put one under defaults.")));
+	if (catalog != NULL)
+		return url_in_catalog(translator, catalog, object);
 	require_writable_object(object, storage != NULL);
+	object = without_file_pattern(translator, object);
 	if (storage != NULL)
 		return url_in_storage(translator, storage, object);
 	if (strchr(object, '/') == NULL && !is_here)
@@ -155,7 +167,7 @@ static void
 translate_reading(Translator *translator, const char *destination)
 {
 	const ForeignServer *source = find_server(&source_kind, translator->source);
-	char *sql = with_sling_variables(translator, sling_text(&translator->stream, "sql"));
+	char *sql = sling_text(&translator->stream, "sql");
 	List *chosen = NIL;
 	List *excluded = NIL;
 
@@ -163,6 +175,7 @@ translate_reading(Translator *translator, const char *destination)
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 						errmsg("sql names a file, which is not read"),
 						errhint("Put the query itself there.")));
+	sql = sling_fill_query(&translator->stream, sql, &translator->result->notes);
 	if (source == NULL && pg_strcasecmp(translator->source, THIS_MACHINE) != 0)
 		source = server_get(&source_kind, translator->source);
 	set(translator, OPT_SOURCE, source ? source->servername : NULL);
@@ -172,7 +185,8 @@ translate_reading(Translator *translator, const char *destination)
 			? translator->stream.key
 			: NULL);
 	set(translator, OPT_QUERY, sql);
-	set(translator, OPT_WHERE, sling_text(&translator->stream, "where"));
+	set(translator, OPT_WHERE,
+		sling_fill_filter(&translator->stream, sling_text(&translator->stream, "where")));
 	if (translator->is_group)
 		set(translator, OPT_EXCLUDE_TABLES,
 			tables_named_elsewhere(translator->keys, translator->stream.key));
@@ -190,6 +204,29 @@ translate_reading(Translator *translator, const char *destination)
 	set(translator, OPT_EXCLUDE_COLUMNS, excluded ? join_strings(excluded, ", ") : NULL);
 }
 
+/* A stream looks for deletes among all its rows, and so would delete more than a narrower search.
+ */
+static const char *
+translated_deletes(SlingStream *stream)
+{
+	const YamlNode *node = sling_setting(stream, DELETES_SETTING);
+	const YamlNode *type;
+
+	if (node == NULL || node->kind != YAML_IS_MAP)
+		return sling_text(stream, DELETES_SETTING);
+	foreach_ptr (const char, key, node->keys)
+		if (pg_strcasecmp(key, "type") != 0 &&
+			((YamlNode *) list_nth(node->items, foreach_current_index(key)))->kind != YAML_IS_NULL)
+			ereport(
+				ERROR,
+				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				 errmsg("delete_missing with %s is not supported", key),
+				 errhint(
+					 "To look for deletes among all rows, leave only its type. To keep all rows, remove delete_missing.")));
+	type = yaml_member(node, "type");
+	return type ? type->text : NULL;
+}
+
 /* As in Sling, a key makes the default incremental, and rows without a primary key are appended. */
 static void
 translate_mode(Translator *translator)
@@ -204,7 +241,7 @@ translate_mode(Translator *translator)
 	bool is_incremental = same_text(mode, "incremental") || same_text(mode, "backfill");
 	bool is_snapshot = same_text(mode, "snapshot");
 	bool follows_log = same_text(mode, "change-capture") || same_text(mode, "change_capture");
-	const char *deletes = sling_text(stream, "target_options.delete_missing");
+	const char *deletes = translated_deletes(stream);
 
 	if (!is_incremental && !is_snapshot && !follows_log && !same_text(mode, "full-refresh") &&
 		!same_text(mode, "full_refresh") && !same_text(mode, "truncate"))
@@ -245,19 +282,24 @@ static void
 translate_format(Translator *translator, const char *destination)
 {
 	SlingStream *stream = &translator->stream;
-	const char *format = sling_text(stream, "target_options.format");
+	const Options *options = &translator->result->options;
+	const char *format =
+		options->values[OPT_CATALOG] ? NULL : sling_text(stream, "target_options.format");
+	const char *compression =
+		unless_neutral(sling_text(stream, "target_options.compression"), "auto");
 
-	set(translator, OPT_FORMAT,
-		format													? format
-		: pg_str_endswith(folded_name(destination), ".parquet") ? "parquet"
-																: "csv");
-	set(translator, OPT_COMPRESSION,
-		unless_neutral(sling_text(stream, "target_options.compression"), "auto"));
+	if (format != NULL || options->values[OPT_FORMAT] == NULL)
+		set(translator, OPT_FORMAT,
+			format								  ? format
+			: has_ending(destination, ".parquet") ? "parquet"
+												  : "csv");
+	if (compression != NULL)
+		set(translator, OPT_COMPRESSION, compression);
 	set(translator, OPT_FILE_MAX_ROWS,
 		unless_neutral(sling_text(stream, "target_options.file_max_rows"), "0"));
 	set(translator, OPT_FILE_MAX_BYTES,
 		unless_neutral(sling_text(stream, "target_options.file_max_bytes"), "0"));
-	if (!option_is(&translator->result->options, OPT_FORMAT, "csv"))
+	if (!option_is(options, OPT_FORMAT, "csv"))
 		return;
 	set(translator, OPT_DELIMITER, sling_text(stream, "target_options.delimiter"));
 	set(translator, OPT_HEADER, sling_text(stream, "target_options.header"));
@@ -266,9 +308,9 @@ translate_format(Translator *translator, const char *destination)
 static void
 translate_settings(Translator *translator)
 {
-	static const OptionId file_options[] = {OPT_STORAGE,	   OPT_FORMAT,		   OPT_COMPRESSION,
-											OPT_FILE_MAX_ROWS, OPT_FILE_MAX_BYTES, OPT_DELIMITER,
-											OPT_HEADER};
+	static const OptionId file_options[] = {
+		OPT_STORAGE,   OPT_FORMAT, OPT_COMPRESSION, OPT_FILE_MAX_ROWS, OPT_FILE_MAX_BYTES,
+		OPT_DELIMITER, OPT_HEADER, OPT_CATALOG,		OPT_CATALOG_TABLE};
 	SlingStream *stream = &translator->stream;
 	List *schedules = sling_list(stream, "schedule");
 	char *destination;
@@ -276,12 +318,14 @@ translate_settings(Translator *translator)
 	for (int i = 0; i < lengthof(file_options); i++)
 		set(translator, file_options[i], NULL);
 	destination = translated_destination(translator);
-	translator->writes_files = is_url(destination);
+	if (is_url(destination))
+		translate_format(translator, destination);
+	translator->writes_files =
+		is_url(destination) && !option_is(&translator->result->options, OPT_FORMAT, "iceberg");
 	set(translator, OPT_DESTINATION, destination);
 	translate_reading(translator, destination);
 	translate_mode(translator);
-	if (translator->writes_files)
-		translate_format(translator, destination);
+
 	set(translator, OPT_ON_SCHEMA_CHANGE,
 		sling_flag(stream, "target_options.add_new_columns", true) ? NULL : "ignore");
 	if (schedules != NIL)

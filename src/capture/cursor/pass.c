@@ -139,7 +139,10 @@ note_premises(const Preparation *preparation)
 		list_concat(definitions_of_source(plan->reader, plan->table), key_index_facts(plan));
 	if (stream_finds_by_key(plan->stream) && !plan_key_is_traced(plan))
 		premises_note_keys(premises, plan->table);
-	premises->file_form = destination->form;
+	if (stream_keeping(plan->stream) == KEEP_PARTITIONS)
+		premises->file_form = destination->form;
+	else if (destination->form != NULL)
+		premises->column_types = lappend(premises->column_types, destination->form);
 	if (destination->methods->premises != NULL)
 		premises->destination =
 			lappend(destination->methods->premises(destination),

@@ -13,6 +13,8 @@
 #include "source/query.h"
 
 #define EXAMPLE_DECIMAL "decimal(38,10)"
+#define MANY_FILES 100
+#define SMALL_FILE_BYTES (1024 * 1024L)
 
 /* The group that one kind of advice was last given for, and in which statement. */
 typedef struct LastAdvice
@@ -161,6 +163,32 @@ advise_on_definition(const Stream *before, const Export *export)
 {
 	report_numbers_as_strings(before, export);
 	warn_of_duplicates(export);
+}
+
+/* As the stream adds that many.  It looks once for each hundred. */
+void
+warn_of_small_files(const Files *files, int64 first_number, int count)
+{
+	const Stream *stream = files->stream;
+	const char *instead =
+		"An Iceberg table merges its own files: give a new stream format iceberg.";
+	int small = count;
+
+	if (files->attempt->checkpoint->value == NULL ||
+		first_number / MANY_FILES == (first_number + count) / MANY_FILES)
+		return;
+	foreach_ptr (const StoredFile, file, files_load_expected(stream))
+		small += file->bytes < SMALL_FILE_BYTES;
+	if (small < MANY_FILES)
+		return;
+	run_warn(
+		files->attempt->run,
+		psprintf("the folder has %d small files, which slow its readers", small),
+		option_is(&stream->options, OPT_WRITE_MODE, "append")
+			? psprintf("Run the stream less often. %s", instead)
+			: psprintf(
+				  "To replace them with the rows that the source has now, run: SELECT incsync_run(%s, overwrite => true); %s",
+				  quote_literal_cstr(stream_name(stream)), instead));
 }
 
 /* Files have the columns that the stream has accepted, so there is nothing to alter. */

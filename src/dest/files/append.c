@@ -66,8 +66,10 @@ require_free_names(const Files *files, const Replacement *replacement)
 static void
 add_files(Files *files, List *unfinished, const MadeFiles *set)
 {
-	require_free_names(files,
-					   replace_files(files, "", unfinished, set, files_next_number(files->stream)));
+	int64 first_number = files_next_number(files->stream);
+
+	require_free_names(files, replace_files(files, "", unfinished, set, first_number));
+	warn_of_small_files(files, first_number, list_length(set->files));
 }
 
 static void

@@ -17,9 +17,10 @@ extern const DestinationMethods partitions_destination;
 typedef struct Replacement
 {
 	char *folder;
-	List *old_files; /* of StoredFile; those whose names the new ones do not have are removed */
-	List *new_files; /* of StoredFile */
-	List *contents;	 /* a SpooledFile for each of those */
+	List *old_files;	 /* of StoredFile; those whose names the new ones do not have are removed */
+	List *new_files;	 /* of StoredFile */
+	List *contents;		 /* a SpooledFile for each of those */
+	StoredFile *barrier; /* the last of the old files, or NULL: it makes readers fail meanwhile */
 } Replacement;
 
 typedef struct Files
@@ -51,6 +52,7 @@ extern void files_resolve(Stream *stream, StreamPlan *plan);
 extern void files_check_moved_storage(const char *storage);
 
 /* In advice.c. */
+extern void warn_of_small_files(const Files *files, int64 first_number, int count);
 extern void advise_on_definition(const Stream *before, const Export *export);
 extern Warning *files_change_column(const StreamPlan *plan, const ColumnChange *change,
 									bool follows);
@@ -62,6 +64,7 @@ extern Warning *files_change_column(const StreamPlan *plan, const ColumnChange *
 	.change_column = files_change_column, .open = files_open, .find_loss = files_find_loss
 
 /* In publish.c. */
+extern void rewrite_folder(Files *files, char *folder, List *old_files, const MadeFiles *set);
 extern Replacement *replace_files(Files *files, char *folder, List *old_files, const MadeFiles *set,
 								  int64 first_number);
 extern void claim_replacements(Destination *destination, Chunk *chunk);

@@ -10,6 +10,15 @@
 
 #include "dest/files/files.h"
 
+#define MOST_DIGITS 9
+#define BARRIER_TEXT "incsync is replacing the files of this folder. Read it again.\n"
+
+static char *
+file_name(const Files *files, int64 number)
+{
+	return psprintf(FILE_PREFIX INT64_FORMAT ".%s", number, files->export->schema->extension);
+}
+
 /* The new files are numbered from first_number on. */
 Replacement *
 replace_files(Files *files, char *folder, List *old_files, const MadeFiles *set, int64 first_number)
@@ -21,15 +30,56 @@ replace_files(Files *files, char *folder, List *old_files, const MadeFiles *set,
 	{
 		StoredFile *file = palloc(sizeof(StoredFile));
 
-		*file = (StoredFile){folder,
-							 psprintf(FILE_PREFIX INT64_FORMAT ".%s", first_number++,
-									  files->export->schema->extension),
-							 content->rows, content->bytes};
+		*file =
+			(StoredFile){folder, file_name(files, first_number++), content->rows, content->bytes};
 		replacement->new_files = lappend(replacement->new_files, file);
 	}
 	if (old_files != NIL || set->files != NIL)
 		files->replacements = lappend(files->replacements, replacement);
 	return replacement;
+}
+
+/* -1 for a file that was adopted under another name. */
+static int64
+number_of(const StoredFile *file)
+{
+	const char *digits = strncmp(file->name, FILE_PREFIX, strlen(FILE_PREFIX)) == 0
+							 ? file->name + strlen(FILE_PREFIX)
+							 : "";
+	size_t length = strspn(digits, "0123456789");
+
+	return length > 0 && length <= MOST_DIGITS && digits[length] == '.' ? strtol(digits, NULL, 10)
+																		: -1;
+}
+
+/*
+ * One file takes the place of one in a single step.  For several there is no such step, so a reader
+ * of Parquet must fail rather than mix them.  The new files have new names, and one that is no
+ * Parquet stands among them until the old ones are gone.  A reader that has listed the folder then
+ * finds the old files, or the new ones, or one that it cannot read.  Anything passes for CSV.
+ */
+void
+rewrite_folder(Files *files, char *folder, List *old_files, const MadeFiles *set)
+{
+	const FileSchema *schema = files->export->schema;
+	StoredFile *barrier = palloc(sizeof(StoredFile));
+	int64 last = -1;
+
+	foreach_ptr (const StoredFile, file, old_files)
+		last = Max(last, number_of(file));
+	if (schema->is_csv || old_files == NIL)
+		(void) replace_files(files, folder, old_files, set, 0);
+	else if (list_length(old_files) == 1 &&
+			 (set->files == NIL ||
+			  (list_length(set->files) == 1 &&
+			   same_text(((StoredFile *) linitial(old_files))->name, file_name(files, last)))))
+		(void) replace_files(files, folder, old_files, set, last);
+	else
+	{
+		*barrier = (StoredFile){folder, file_name(files, last + 1)};
+		replace_files(files, folder, lappend(list_copy(old_files), barrier), set, last + 2)
+			->barrier = barrier;
+	}
 }
 
 /* They may hold rows that the source no longer has, so only an overwrite removes them. */
@@ -87,6 +137,12 @@ publish_replacement(const Files *files, const Replacement *replacement, const Li
 	foreach_ptr (const StoredFile, file, replacement->old_files)
 		if (!file->is_written)
 			store->discard_unfinished(store, replacement->folder, file->name);
+	if (replacement->barrier != NULL)
+	{
+		SpooledFile content = spool_bytes(bytes_of_text(BARRIER_TEXT));
+
+		store->put(store, replacement->folder, replacement->barrier->name, &content);
+	}
 	foreach_ptr (const StoredFile, file, replacement->new_files)
 	{
 		files->attempt->run->request->host->between_batches();

@@ -101,7 +101,7 @@ replace_if_changed(Files *files, const Partition *before, const MadeFiles *set)
 		stored == set->rows && !files->attempt->checkpoint->overwriting)
 		return;
 	guard_rewrite(files, before, stored, set->rows);
-	(void) replace_files(files, before->folder, list_concat(adopted, before->files), set, 0);
+	rewrite_folder(files, before->folder, list_concat(adopted, before->files), set);
 	files->chunk->counts.inserted += Max(set->rows - stored, 0);
 	files->chunk->counts.updated += Min(set->rows, stored);
 	files->chunk->counts.deleted += Max(stored - set->rows, 0);

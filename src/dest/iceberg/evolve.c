@@ -186,7 +186,6 @@ keep_lost_fields(Layout *planned, const Stream *stream, const List *left)
 	}
 }
 
-/* In the order in which a catalog numbers those of a new table. */
 static void
 number_new_fields(Layout *layout)
 {
@@ -245,6 +244,17 @@ copies_field(const Layout *layout, int id)
 	return false;
 }
 
+/* Files may keep the narrower values, but pyiceberg then fails on their bounds.  The source has
+ * rewritten its table for such a change too. */
+static bool
+has_wider_values(const Layout *stored, const Field *field)
+{
+	foreach_ptr (const Field, before, stored->fields)
+		if (before->id == field->id)
+			return before->type.kind != field->type.kind;
+	return false;
+}
+
 /* A manifest has its partitions' values in their types. */
 static char *
 describe_partitions(const Layout *layout)
@@ -268,7 +278,7 @@ layout_compare(const Layout *stored, const Layout *planned)
 		.needs_index = !equal(key_ids(stored), key_ids(planned))};
 
 	foreach_ptr (const Field, field, planned->fields)
-		change.needs_rewrite |= field->predecessor != NULL;
+		change.needs_rewrite |= field->predecessor != NULL || has_wider_values(stored, field);
 
 	/* A row's hash is of the values that are copied. */
 	foreach_ptr (const Field, field, stored->fields)

@@ -84,7 +84,7 @@ summarize_partition_field(StringInfo out, const FileColumn *type, int place, con
 		if (cell.data != NULL && (bounds[1].data == NULL || is_below(type->kind, bounds[1], cell)))
 			bounds[1] = cell;
 	}
-	appendStringInfoChar(out, has_null);
+	appendStringInfoChar(out, (char) has_null);
 
 	/* No partition is of floats, so none has a NaN. */
 	avro_presence(out, true);

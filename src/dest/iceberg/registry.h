@@ -23,6 +23,10 @@ struct Registry
 	/* For what it has loaded or committed last: tells the readers that need telling.  May be NULL.
 	 */
 	void (*announce)(Registry *registry);
+
+	/* Without a snapshot, and with ids of its own choice.  NULL if the first commit makes the
+	 * table. */
+	void (*create)(Registry *registry, const char *location, const Layout *layout);
 };
 
 typedef struct CatalogName

@@ -10,7 +10,8 @@
 #include "io/rest/catalog.h"
 
 #define DEFAULT_NAME SCHEMA_VARIABLE "." TABLE_VARIABLE
-#define DEFAULT_NAME_OF_QUERY "public." NAME_VARIABLE
+#define DEFAULT_NAMESPACE "public"
+#define DEFAULT_NAME_OF_QUERY DEFAULT_NAMESPACE "." NAME_VARIABLE
 #define LEVEL_SEPARATOR "\x1F"
 
 typedef struct RestRegistry
@@ -28,8 +29,13 @@ catalog_name_of(const Stream *stream)
 {
 	const char *source = stream_option(stream, OPT_SOURCE_TABLE);
 	const char *typed = stream_option(stream, OPT_CATALOG_TABLE);
+	TableName table = stream->is_group ? (TableName){"s", "t"}
+					  : source		   ? *(TableName *) linitial(table_name_spellings(source))
+									   : (TableName){0};
 	List *parts = NIL;
 
+	if (table.schema == NULL)
+		table.schema = DEFAULT_NAMESPACE;
 	foreach_ptr (const char, part,
 				 split_outside_quotes(typed	   ? typed
 									  : source ? DEFAULT_NAME
@@ -37,10 +43,7 @@ catalog_name_of(const Stream *stream)
 									  '.'))
 		parts =
 			lappend(parts, template_expand_text(unquote(part) ? unquote(part) : folded_name(part),
-												stream_name(stream),
-												stream->is_group ? &(TableName){"s", "t"}
-												: source ? linitial(table_name_spellings(source))
-														 : &(TableName){0}));
+												stream_name(stream), &table));
 	if (list_length(parts) < 2 || names_contain(parts, ""))
 		ereport(ERROR, (errcode(ERRCODE_INVALID_NAME),
 						errmsg("invalid value for option \"catalog_table\": \"%s\"", typed),
@@ -71,14 +74,14 @@ load_from_catalog(Registry *base, const char *known)
 }
 
 static void
-create_table(const RestRegistry *registry, const TableUpdate *update)
+create_table(Registry *base, const char *location, const Layout *layout)
 {
-	char *request = document_object(
-		list_make5(document_text_member("name", registry->table),
-				   document_text_member("location", update->record->location),
-				   document_json_member("schema", layout_schema_json(update->layout)),
-				   document_json_member("partition-spec", layout_spec_json(update->layout)),
-				   document_json_member("properties", "{\"format-version\": \"2\"}")));
+	const RestRegistry *registry = (RestRegistry *) base;
+	char *request = document_object(list_make5(
+		document_text_member("name", registry->table), document_text_member("location", location),
+		document_json_member("schema", layout_schema_json(layout)),
+		document_json_member("partition-spec", layout_spec_json(layout)),
+		document_json_member("properties", "{\"format-version\": \"2\"}")));
 	RestAnswer answer =
 		rest_send(registry->catalog,
 				  psprintf("namespaces/%s",
@@ -163,19 +166,11 @@ actions_of(const TableMetadata *base, const TableUpdate *update)
 	return actions;
 }
 
-/* A new table gets its first snapshot with the next try. */
 static TableMetadata *
 commit_to_catalog(Registry *base, const TableMetadata *before, const TableUpdate *update)
 {
 	const RestRegistry *registry = (RestRegistry *) base;
-	RestAnswer answer;
-
-	if (before == NULL)
-	{
-		create_table(registry, update);
-		return NULL;
-	}
-	answer = rest_send(
+	RestAnswer answer = rest_send(
 		registry->catalog, registry->path,
 		document_object(list_make3(
 			document_json_member(
@@ -184,6 +179,7 @@ commit_to_catalog(Registry *base, const TableMetadata *before, const TableUpdate
 										   document_text_member("name", registry->table)))),
 			document_objects_member("requirements", requirements_of(before)),
 			document_objects_member("updates", actions_of(before, update)))));
+
 	return answer.status == HTTP_CONFLICT ? NULL : metadata_of_answer(registry, &answer);
 }
 
@@ -193,7 +189,7 @@ rest_registry_open(const Stream *stream)
 	RestRegistry *registry = palloc(sizeof(RestRegistry));
 	CatalogName name = catalog_name_of(stream);
 
-	*registry = (RestRegistry){{load_from_catalog, commit_to_catalog},
+	*registry = (RestRegistry){{load_from_catalog, commit_to_catalog, .create = create_table},
 							   rest_catalog_open(stream_option(stream, OPT_CATALOG)),
 							   split_outside_quotes(name.namespace, '.'),
 							   name.table};

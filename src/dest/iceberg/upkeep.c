@@ -84,6 +84,29 @@ begin_table(const Upkeep *upkeep, const TableMetadata *metadata)
 	lake_make_snapshot(lake, true);
 }
 
+/* Catalogs number the fields anew, and not all alike, so the table is then taken as it is found. */
+static const TableMetadata *
+create_in_catalog(const Upkeep *upkeep)
+{
+	Registry *registry = upkeep->registry;
+	Layout *layout = layout_plan(upkeep->export, layout_empty(), false);
+	const char *url = upkeep->lake->store->location->url;
+	const TableMetadata *metadata;
+
+	layout_take_ids(layout, NULL);
+	registry->create(registry, url, layout);
+	metadata = registry->load(registry, NULL);
+	if (metadata == NULL || metadata_current_snapshot(metadata) != 0)
+		ereport_domain(
+			ERROR, ERROR_TRANSIENT,
+			(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+			 errmsg("another writer has changed Iceberg table %s as it was created", url),
+			 errhint("Run the stream again.")));
+	return metadata;
+}
+
+/* One that has never had a snapshot may be from an attempt that has ended just after creating it.
+ */
 static bool
 may_take_over(const Upkeep *upkeep, const TableMetadata *metadata)
 {
@@ -94,7 +117,8 @@ may_take_over(const Upkeep *upkeep, const TableMetadata *metadata)
 	return upkeep->run->must_overwrite ||
 		   (lake->record == NULL &&
 			(metadata == NULL ||
-			 (option_bool(&lake->stream->options, OPT_ADOPT_FILES) &&
+			 ((option_bool(&lake->stream->options, OPT_ADOPT_FILES) ||
+			   document_objects(metadata->json, "snapshots") == NIL) &&
 			  same_text(document_text(metadata->json, "location"), lake->store->location->url))));
 }
 
@@ -112,6 +136,8 @@ claim_table(const Upkeep *upkeep)
 		return false;
 	if (!may_take_over(upkeep, metadata))
 		lake_require_own_table(lake, metadata);
+	if (metadata == NULL && upkeep->registry->create != NULL)
+		metadata = create_in_catalog(upkeep);
 	if (lake->record != NULL)
 		checkpoint_reset(lake->stream, &(Checkpoint){0});
 	begin_table(upkeep, metadata);

@@ -44,10 +44,10 @@ typedef struct ParquetField
 	int precision;
 	int scale;
 	bool is_list;
+	bool is_required;
 	const char *name; /* in UTF-8 */
 	int id;			  /* 0 for none */
 	int element_id;
-	bool is_required;
 } ParquetField;
 
 #define LONGEST_SUMMARY_BOUND 2048

@@ -233,7 +233,7 @@ static bool
 local_get(Store *store, const char *folder, const char *name, Spool *spool)
 {
 	char *path = path_of(store, folder, name);
-	int descriptor = OpenTransientFile(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | PG_BINARY);
+	int descriptor = OpenTransientFile(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
 	char *buffer;
 	ssize_t length;
 
