@@ -128,7 +128,13 @@ SKIP:
 			INSERT INTO dst.differing VALUES (5); SELECT incsync_alter_stream('failing', '{"on_error": "fail"}')));
 		sql($source, "INSERT INTO src.rejecting VALUES (2); INSERT INTO src.failing VALUES (2); SELECT pg_logical_emit_message(true, 'filler', repeat('x', 9000000))");
 		run_error('failing') for 1 .. 3;
-		run_stream($destination, $_) for (qw(well stale held rejecting differing)) x 2;
+
+		# A slot lets go of WAL once it has read and confirmed a checkpoint.
+		for (1 .. 3)
+		{
+			sql($source, 'CHECKPOINT');
+			run_stream($destination, $_) for qw(well stale held rejecting differing);
+		}
 		sql($destination, q(SELECT incsync_alter_stream('differing', '{"verify_schedule": "1s"}');
 			UPDATE incsync.checkpoints SET fresh_as_of = now() - interval '2 hours' WHERE stream = 'stale';
 			DELETE FROM incsync.released WHERE stream = 'held'));

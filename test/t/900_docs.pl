@@ -41,7 +41,7 @@ sub run_examples
 }
 
 # The other pages go on from the README.
-my %stands_alone = map { $_ => 1 } qw(shaping history files dynamic changes constraints quarantine masking);
+my %stands_alone = map { $_ => 1 } qw(shaping history files iceberg dynamic changes constraints quarantine masking);
 for my $page (grep { slurp_file($_) =~ /^```sql/m } @pages)
 {
 	my $name = basename($page, '.md');
