@@ -14,6 +14,7 @@
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
@@ -34,6 +35,7 @@ struct Blocks
 	Relation table;
 	Relation index;
 	Snapshot snapshot;
+	MemoryContext scratch; /* for one block: PostgreSQL leaves the descriptions of indexes behind */
 };
 
 List *
@@ -84,12 +86,15 @@ blocks_open(void)
 	blocks->table = table_open(get_relname_relid("lake_blocks", schema), RowExclusiveLock);
 	blocks->index = index_open(get_relname_relid("lake_blocks_pkey", schema), AccessShareLock);
 	blocks->snapshot = RegisterSnapshot(GetLatestSnapshot());
+	blocks->scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "incsync block", ALLOCSET_DEFAULT_SIZES);
 	return blocks;
 }
 
 void
 blocks_close(Blocks *blocks)
 {
+	MemoryContextDelete(blocks->scratch);
 	UnregisterSnapshot(blocks->snapshot);
 	index_close(blocks->index, NoLock);
 	table_close(blocks->table, NoLock);
@@ -104,19 +109,20 @@ as_bytea(Bytes bytes)
 void
 block_insert(const Blocks *blocks, int64 segment, Bytes last_key, Bytes entries)
 {
+	MemoryContext context = MemoryContextSwitchTo(blocks->scratch);
 	Datum values[] = {Int64GetDatum(segment), as_bytea(last_key), as_bytea(entries)};
 	bool nulls[lengthof(values)] = {0};
 	HeapTuple tuple = heap_form_tuple(RelationGetDescr(blocks->table), values, nulls);
 
 	CatalogTupleInsert(blocks->table, tuple);
-	heap_freetuple(tuple);
-	pfree(DatumGetPointer(values[LAST_KEY_COLUMN - 1]));
-	pfree(DatumGetPointer(values[ENTRIES_COLUMN - 1]));
+	MemoryContextSwitchTo(context);
+	MemoryContextReset(blocks->scratch);
 }
 
 void
 block_find(const Blocks *blocks, int64 segment, Bytes key, StringInfo entries)
 {
+	MemoryContext context = MemoryContextSwitchTo(blocks->scratch);
 	Datum lowest = as_bytea(key);
 	ScanKeyData keys[2];
 	SysScanDesc scan;
@@ -137,5 +143,6 @@ block_find(const Blocks *blocks, int64 segment, Bytes key, StringInfo entries)
 		appendBinaryStringInfo(entries, VARDATA_ANY(value), (int) VARSIZE_ANY_EXHDR(value));
 	}
 	systable_endscan_ordered(scan);
-	pfree(DatumGetPointer(lowest));
+	MemoryContextSwitchTo(context);
+	MemoryContextReset(blocks->scratch);
 }

@@ -86,7 +86,11 @@ subtest 'a folder that another writer commits to' => sub {
 	run('plain');
 	pyiceberg("commit_beside($other, '$folder', lambda t: t.manage_snapshots().create_tag(t.metadata.current_snapshot_id, 'audit').commit())");
 	sql($node, "SELECT incsync_alter_stream('plain', '{\"snapshot_retention\": 0, \"iceberg_updates\": \"rewrite\"}')");
-	sql($node, "UPDATE t SET n = $_"), unlike(run('plain'), qr/ERROR/, 'goes on after a tag') for 7, 8, 9;
+	for my $n (7, 8, 9)
+	{
+		sql($node, "UPDATE t SET n = $n");
+		unlike(run('plain'), qr/ERROR/, 'goes on after a tag');
+	}
 	is(lake_query($node, "rows(t := table('file://$folder'), snapshot_id=t.snapshot_by_name('audit').snapshot_id)", 'n int', 'SELECT count(*), count(n) FROM lake'), '99|1', 'whose snapshot never expires');
 
 	pyiceberg("commit_beside($other, '$folder', lambda t: append(t, [{'id': 1000}]))");

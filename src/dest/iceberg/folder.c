@@ -18,6 +18,10 @@
 #define HINT_FILE "version-hint.text"
 #define LARGEST_METADATA_BYTES (128 * 1024 * 1024)
 
+/* So the hint never changes its length.  A reader of S3 that asks for the length first would take
+ * 10 for 100.  Java's readers need it to be an int. */
+#define FIRST_VERSION 1000000001
+
 typedef struct FolderRegistry
 {
 	Registry base;
@@ -105,11 +109,12 @@ commit_to_folder(Registry *base, const TableMetadata *before, const TableUpdate 
 {
 	FolderRegistry *registry = (FolderRegistry *) base;
 	char *json = metadata_after(before, update);
+	int64 next = registry->version > 0 ? registry->version + 1 : FIRST_VERSION;
 
-	if (!registry->store->put_new(registry->store, METADATA_FOLDER, name_of(registry->version + 1),
+	if (!registry->store->put_new(registry->store, METADATA_FOLDER, name_of(next),
 								  text_as_utf8(json)))
 		return NULL;
-	registry->version++;
+	registry->version = next;
 	return current_metadata(registry, document_parse(json));
 }
 
