@@ -33,7 +33,7 @@ sql($src, <<~'SQL');
 	SQL
 sql($node, "CREATE EXTENSION incsync; SELECT incsync_create_source('bank', \$\$@{[ $src->connstr('postgres') ]}\$\$); @{[ create_storage($minio) ]}");
 
-my $by_cursor = '"cursor_column": "at", "deletes": "hard", "delete_interval": 0, "chunk_rows": 50';
+my $by_cursor = '"cursor_column": "at", "deletes": "hard", "delete_interval": 0, "max_delete_fraction": 1, "chunk_rows": 50';
 my %streams   = (
 	disk_log    => [ "file://$folder/disk_log",    '"mode": "log", "partition_by": "bucket(3, id)"' ],
 	disk_cursor => [ "file://$folder/disk_cursor", qq($by_cursor, "iceberg_updates": "rewrite") ],

@@ -170,6 +170,21 @@ with_modes_here('columns that change', 'cursor', 'log', sub {
 	is_equal('a wider key is followed');
 });
 
+# Trino refuses a table that has a spec with a column that is gone, or with the name of another.
+with_modes_here('partition columns that change', 'cursor', sub {
+	make_table('id int PRIMARY KEY, p int, at date', "VALUES (1, 1, '2024-01-01')");
+	add_lake('cursor', '"partition_by": "p, month(at)"');
+	my $specs = sub { change(@_); pyiceberg("' / '.join(' '.join(f'{f.name}:{f.source_id}' for f in s.fields) for s in table('$url').metadata.partition_specs)") };
+	is($specs->(),                                     'p:2 at_month:3',        'begin with their names');
+	is($specs->('ALTER TABLE src.t ADD at_month int'), 'p:2 at_month_:3',       'and give way to a new column');
+	is($specs->('ALTER TABLE src.t ALTER p TYPE varchar'), 'p_1002:6 at_month_:3', 'or type');
+	alter('"partition_by": "id"');
+	is($specs->(),                           'p_1002:6 at_month_:3 / id:1', 'an earlier spec stays');
+	is($specs->('ALTER TABLE src.t DROP p'), 'id:1',                        'until its column goes');
+	is(pyiceberg("len(table('$url').snapshots())"), 1, 'and takes the snapshots along that may need it');
+	is_equal('the rows stay');
+});
+
 with_modes_here('a history', 'cursor', 'xmin', 'log', sub {
 	my ($mode) = @_;
 	make_table('id int PRIMARY KEY, n int, extra int', 'VALUES (1, 1, 1), (2, 2, 2), (3, 3, 3)');

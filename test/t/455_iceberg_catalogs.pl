@@ -43,6 +43,10 @@ subtest 'a REST catalog' => sub {
 	run('listed');
 	same_in_lake($node, 't', $table, 'and changes of rows and columns');
 
+	sql($node, "SELECT incsync_alter_stream('listed', '{\"partition_by\": null}'); ALTER TABLE t DROP even");
+	unlike(run('listed'), qr/ERROR/, 'and the end of a partition column');
+	is(pyiceberg("len($table.specs())"), 1, 'with its spec');
+
 	pyiceberg("bool($table.transaction().set_properties(owner='analytics').commit_transaction())");
 	sql($node, 'UPDATE t SET n = 2 WHERE id = 2');
 	unlike(run('listed'), qr/ERROR/, "goes on after another's change of a property");

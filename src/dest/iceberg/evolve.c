@@ -14,6 +14,7 @@
 #include "source/mask.h"
 
 #define STAMP_PREFIX "_incsync_"
+#define DIGITS_IN_A_LONG 18
 
 static Oid
 numbering_table(const StreamPlan *plan)
@@ -244,14 +245,15 @@ copies_field(const Layout *layout, int id)
 	return false;
 }
 
-/* Files may keep the narrower values, but pyiceberg then fails on their bounds.  The source has
- * rewritten its table for such a change too. */
+/* Files may keep the narrower values, but pyiceberg and Trino then fail on their bounds. */
 static bool
 has_wider_values(const Layout *stored, const Field *field)
 {
 	foreach_ptr (const Field, before, stored->fields)
 		if (before->id == field->id)
-			return before->type.kind != field->type.kind;
+			return before->type.kind != field->type.kind ||
+				   (before->type.precision <= DIGITS_IN_A_LONG &&
+					field->type.precision > DIGITS_IN_A_LONG);
 	return false;
 }
 

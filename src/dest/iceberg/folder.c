@@ -1,5 +1,5 @@
 /*
- * A table without a catalog, whose metadata is the highest of v1.metadata.json, v2 and so on.
+ * A table without a catalog, whose metadata is the vN.metadata.json with the highest N.
  *
  * Whoever creates the next one has committed.  version-hint.text follows, for readers that do not
  * list.

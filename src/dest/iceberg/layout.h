@@ -4,6 +4,7 @@
 #ifndef INCSYNC_DEST_ICEBERG_LAYOUT_H
 #define INCSYNC_DEST_ICEBERG_LAYOUT_H
 
+#include "common/document.h"
 #include "dest/files/export.h"
 #include "format/cell.h"
 
@@ -96,6 +97,7 @@ extern bool layout_has_column(const Layout *stored, const StreamPlan *plan, cons
 
 /* In partition.c. */
 extern void partition_by_check_syntax(const char *typed);
+extern bool partition_spec_fits(Document *spec, const Layout *layout);
 extern List *partitioning_plan(const Stream *stream, const Layout *stored, const Layout *planned);
 extern char *partition_transform_name(const PartitionField *field);
 extern FileColumn partition_type(const Layout *layout, const PartitionField *field);

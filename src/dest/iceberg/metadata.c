@@ -298,8 +298,15 @@ edit_snapshots(Edit *edit, const TableUpdate *update)
 }
 
 static void
-edit_layout(Edit *edit, const TableMetadata *base, const Layout *layout)
+edit_layout(Edit *edit, const TableMetadata *base, const TableUpdate *update)
 {
+	const Layout *layout = update->layout;
+	List *specs = NIL;
+
+	foreach_ptr (Document, spec, document_objects(edit->base, "partition-specs"))
+		if (!names_contain(update->removed_specs,
+						   int_to_text(document_integer(spec, "spec-id", 0))))
+			specs = lappend(specs, spec);
 	set_number(edit, "last-column-id",
 			   Max(layout->last_field_id, bounded_id(edit->base, "last-column-id")));
 	set_number(edit, "last-partition-id",
@@ -308,7 +315,7 @@ edit_layout(Edit *edit, const TableMetadata *base, const Layout *layout)
 	set_number(edit, "default-spec-id", layout->spec_id);
 	set_list(edit, "schemas", document_objects(edit->base, "schemas"),
 			 metadata_schema(base, layout->schema_id) ? NULL : layout_schema_json(layout));
-	set_list(edit, "partition-specs", document_objects(edit->base, "partition-specs"),
+	set_list(edit, "partition-specs", specs,
 			 metadata_spec(base, layout->spec_id) ? NULL : layout_spec_json(layout));
 }
 
@@ -324,7 +331,7 @@ metadata_after(const TableMetadata *base, const TableUpdate *update)
 								 value_to_text(DirectFunctionCall1(gen_random_uuid, 0), UUIDOID)),
 			document_text_member("location", update->record->location));
 	set_number(&edit, "last-updated-ms", update->now);
-	edit_layout(&edit, base, update->layout);
+	edit_layout(&edit, base, update);
 	edit_snapshots(&edit, update);
 	set_list(&edit, "metadata-log",
 			 list_copy_tail(log, Max(list_length(log) + 1 - EARLIER_VERSIONS, 0)),

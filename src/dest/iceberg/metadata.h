@@ -29,9 +29,10 @@ typedef struct TableUpdate
 {
 	const Layout *layout;
 	const LakeRecord *record;
-	int64 now;		/* in milliseconds since 1970 */
-	char *snapshot; /* the record's pending one as JSON, or NULL */
-	List *expired;	/* ids of snapshots, as text */
+	int64 now;			 /* in milliseconds since 1970 */
+	char *snapshot;		 /* the record's pending one as JSON, or NULL */
+	List *expired;		 /* ids of snapshots, as text */
+	List *removed_specs; /* the same */
 } TableUpdate;
 
 /* 0 if it has none. */

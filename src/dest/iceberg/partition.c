@@ -191,6 +191,35 @@ require_new_term(const Stream *stream, const PartitionField *term, const List *e
 						  "Keep one of the two in option partition_by.");
 }
 
+/* Iceberg's own library refuses a table where this does not hold for every spec that it has. */
+static bool
+may_have_name(const Layout *layout, const char *name, int source_id, bool is_identity)
+{
+	foreach_ptr (const Field, field, layout->fields)
+		if (same_text(field->name, name))
+			return is_identity && field->id == source_id;
+	return true;
+}
+
+/* For one in the table's metadata. */
+bool
+partition_spec_fits(Document *spec, const Layout *layout)
+{
+	foreach_ptr (Document, term, document_objects(spec, "fields"))
+	{
+		int source_id = (int) document_integer(term, "source-id", 0);
+		bool has_source = false;
+
+		foreach_ptr (const Field, field, layout->fields)
+			has_source |= field->id == source_id;
+		if (!has_source || !may_have_name(layout, document_text(term, "name"), source_id,
+										  same_text(document_text(term, "transform"),
+													transform_names[BY_IDENTITY])))
+			return false;
+	}
+	return true;
+}
+
 static void
 name_term(PartitionField *term, const Layout *stored, const Layout *planned)
 {
@@ -205,7 +234,8 @@ name_term(PartitionField *term, const Layout *stored, const Layout *planned)
 		if (layout_field(stored, before->source)->id == source->id && are_alike(before, term))
 		{
 			term->id = before->id;
-			term->name = before->name;
+			if (may_have_name(planned, before->name, source->id, term->transform == BY_IDENTITY))
+				term->name = before->name;
 		}
 }
 

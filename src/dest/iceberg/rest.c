@@ -163,6 +163,10 @@ actions_of(const TableMetadata *base, const TableUpdate *update)
 	if (update->expired != NIL)
 		actions = add_action(actions, "remove-snapshots",
 							 list_make1(document_objects_member("snapshot-ids", update->expired)));
+	if (update->removed_specs != NIL)
+		actions =
+			add_action(actions, "remove-partition-specs",
+					   list_make1(document_objects_member("spec-ids", update->removed_specs)));
 	return actions;
 }
 

@@ -94,17 +94,24 @@ sequence_of(Document *snapshot)
 }
 
 static bool
-has_reference(const TableMetadata *metadata, int64 id)
+has_tag_or_branch(const TableMetadata *metadata, int64 id)
 {
 	Document *refs = document_object_member(metadata->json, "refs");
 
 	foreach_ptr (const char, name, document_keys(refs))
-		if (document_integer(document_object_member(refs, name), "snapshot-id", 0) == id)
+		if (!same_text(name, MAIN_BRANCH) &&
+			document_integer(document_object_member(refs, name), "snapshot-id", 0) == id)
 			return true;
-	return id == metadata_current_snapshot(metadata);
+	return false;
 }
 
-/* Only our own, and none that has a tag or a branch. */
+static bool
+may_expire(const TableMetadata *metadata, Document *snapshot)
+{
+	return snapshot_is_ours(snapshot) &&
+		   !has_tag_or_branch(metadata, document_integer(snapshot, "snapshot-id", 0));
+}
+
 static List *
 choose_expired(const Lake *lake, const TableMetadata *metadata, int64 expired_below)
 {
@@ -115,10 +122,36 @@ choose_expired(const Lake *lake, const TableMetadata *metadata, int64 expired_be
 
 	foreach_ptr (Document, snapshot, metadata ? document_objects(metadata->json, "snapshots") : NIL)
 		if (sequence_of(snapshot) < Max(expired_below, lake->record->sequence_number + 1 - most) &&
-			snapshot_is_ours(snapshot) &&
-			!has_reference(metadata, document_integer(snapshot, "snapshot-id", 0)))
+			may_expire(metadata, snapshot) &&
+			document_integer(snapshot, "snapshot-id", 0) != metadata_current_snapshot(metadata))
 			ids = lappend(ids, int_to_text(document_integer(snapshot, "snapshot-id", 0)));
 	return ids;
+}
+
+/*
+ * Trino cannot read a table at all while an earlier spec has a column that is gone, or the name of
+ * another.  The new snapshot has no use for such a spec, and any earlier one may, so those go with
+ * it. Their files stay for the queries that are under way.
+ */
+static void
+remove_unfit_specs(TableUpdate *update, const TableMetadata *metadata)
+{
+	List *unfit = NIL;
+	List *earlier = NIL;
+
+	foreach_ptr (Document, spec, document_objects(metadata->json, "partition-specs"))
+		if (!partition_spec_fits(spec, update->layout))
+			unfit = lappend(unfit, int_to_text(document_integer(spec, "spec-id", 0)));
+	if (unfit == NIL)
+		return;
+	foreach_ptr (Document, snapshot, document_objects(metadata->json, "snapshots"))
+	{
+		if (!may_expire(metadata, snapshot))
+			return;
+		earlier = lappend(earlier, int_to_text(document_integer(snapshot, "snapshot-id", 0)));
+	}
+	update->removed_specs = unfit;
+	update->expired = earlier;
 }
 
 static TableUpdate
@@ -136,6 +169,8 @@ plan_update(const Lake *lake, const TableMetadata *metadata, int64 expired_below
 		(metadata == NULL || metadata_current_snapshot(metadata) != record->snapshot_id))
 		update.snapshot = psprintf("{%s, %s", document_integer_member("timestamp-ms", update.now),
 								   record->pending + strlen("{"));
+	if (update.snapshot != NULL && metadata != NULL)
+		remove_unfit_specs(&update, metadata);
 	return update;
 }
 
