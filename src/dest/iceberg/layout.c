@@ -149,7 +149,8 @@ layout_to_json(const Layout *layout)
 	foreach_ptr (const PartitionField, field, layout->partitioning)
 		partitioning = lappend(partitioning, partition_field_to_json(field));
 	return document_object(list_concat(
-		list_make4(document_objects_member("fields", fields), document_texts_member("key", key),
+		list_make5(document_text_member("database", layout->database),
+				   document_objects_member("fields", fields), document_texts_member("key", key),
 				   document_objects_member("partitioning", partitioning),
 				   document_integer_member("table", layout->table)),
 		list_make4(document_integer_member("schema_id", layout->schema_id),
@@ -177,7 +178,8 @@ layout_from_json(const char *json)
 					   number_in(saved, "schema_id"),
 					   number_in(saved, "spec_id"),
 					   number_in(saved, "last_field_id"),
-					   number_in(saved, "last_partition_id")};
+					   number_in(saved, "last_partition_id"),
+					   document_text(saved, "database")};
 	foreach_ptr (Document, field, document_objects(saved, "fields"))
 	{
 		layout->fields = lappend(layout->fields, palloc(sizeof(Field)));

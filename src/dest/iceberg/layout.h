@@ -57,6 +57,8 @@ typedef struct Layout
 	int spec_id;
 	int last_field_id;
 	int last_partition_id;
+	char
+		*database; /* the identity of that table's, since a restored one may give it the same OID */
 } Layout;
 
 /* What it takes to go from one layout to the next. */

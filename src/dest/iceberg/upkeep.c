@@ -12,6 +12,7 @@
 #include "dest/iceberg/show.h"
 #include "dest/iceberg/table.h"
 #include "run/deletes.h"
+#include "source/state.h"
 
 #define TAG_BYTES 6
 
@@ -233,10 +234,15 @@ follow_layout(const Upkeep *upkeep)
 {
 	Lake *lake = upkeep->lake;
 	bool keeps_values = !upkeep->run->must_overwrite || stream_keeping(lake->stream) != KEEP_LATEST;
+	const StreamPlan *plan = upkeep->export->plan;
+	char *database = source_identity(plan->reader, plan->table->may_identify_server);
 	Layout *stored = lake->layout;
 	const TableMetadata *metadata;
 	LayoutChange change;
 
+	if (!same_text(stored->database, database))
+		stored->table = InvalidOid;
+	stored->database = database;
 	if (same_text(layout_to_json(layout_plan(upkeep->export, stored, keeps_values)),
 				  lake->record->layout))
 		return false;
