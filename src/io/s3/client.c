@@ -66,7 +66,8 @@ content_md5(const S3Request *request)
 	if (strcmp(request->method, "PUT") != 0 ||
 		!pg_md5_binary(request->body, request->body_length, digest, &failure))
 		return NULL;
-	(void) pg_b64_encode((void *) digest, sizeof(digest), text, pg_b64_enc_len(sizeof(digest)));
+	if (pg_b64_encode((void *) digest, sizeof(digest), text, pg_b64_enc_len(sizeof(digest))) < 0)
+		elog(ERROR, "could not encode a checksum");
 	return text;
 }
 
