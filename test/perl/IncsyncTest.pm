@@ -275,7 +275,8 @@ sub with_pgbouncer
 		(try_sql($node, "SELECT pg_backend_pid(), md5(string_agg(name || setting, '' ORDER BY name)) FROM pg_settings WHERE name !~ '^plpgsql'", connstr => $conninfo))[0];
 	};
 	my $worked = eval {
-		for (1 .. 200) { last if $settings->(); sql($node, 'SELECT pg_sleep(0.05)') }
+		# Until it listens, psql may be gone before it has got its input.
+		for (1 .. 200) { last if eval { $settings->() }; sql($node, 'SELECT pg_sleep(0.05)') }
 		like($settings->(), qr/^\d+\|\w{32}$/, 'is up');
 		$test->($conninfo, $settings);
 		1;
