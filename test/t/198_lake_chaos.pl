@@ -132,7 +132,9 @@ sql($src, 'SELECT transfer(1, 2, 3)');
 for my $name (sort keys %streams)
 {
 	my $url = $streams{$name}[0];
-	run_stream($node, $name);
+
+	# The first may only end a pass that was cut off.
+	run_stream($node, $name) for 1, 2;
 	stop_watching($name);
 	same_in_lake($src, $name eq 's3_log' ? 'balances' : 'accounts', $url, "$name equals its source");
 	is(verify($node, $name), '0|0|0|0', 'and verifies');
