@@ -102,6 +102,15 @@ checkpoint_load(const Stream *stream)
 	return checkpoint;
 }
 
+/* Unseals nothing, so it also serves a stream whose mask has just changed. */
+bool
+checkpoint_is_overwriting(const Stream *stream)
+{
+	return catalog_query("SELECT FROM incsync.checkpoints WHERE stream = $1 AND overwriting",
+						 stream_name(stream))
+			   ->nrows > 0;
+}
+
 /* Move the checkpoint past the pass, and forget the pass.  Saves nothing. */
 void
 checkpoint_end_pass(Checkpoint *checkpoint)

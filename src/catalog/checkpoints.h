@@ -67,6 +67,7 @@ pass_has_begun(const Pass *pass)
 }
 
 extern Checkpoint *checkpoint_load(const Stream *stream);
+extern bool checkpoint_is_overwriting(const Stream *stream);
 extern void checkpoint_end_pass(Checkpoint *checkpoint);
 extern void checkpoint_start_over(Checkpoint *checkpoint);
 extern void checkpoint_save(const Stream *stream, const Checkpoint *checkpoint);

@@ -561,7 +561,7 @@ store_change(const Stream *before, Stream *after, bool may_wait)
 	/* Rows whose keys are no longer hashed must still go. */
 	checkpoint_reset(after, &(Checkpoint){.overwriting = stream_has_had_mask(after) &&
 														 streams_have_same_table(before, after) &&
-														 checkpoint_load(after)->overwriting});
+														 checkpoint_is_overwriting(after)});
 	rejections_delete_all(after);
 	ereport(stream_notice_level(after),
 			(errmsg("checkpoint of stream \"%s\" was reset, because its %s changed",

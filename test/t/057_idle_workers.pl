@@ -62,7 +62,9 @@ like((second_run('', 'REVOKE SELECT ON src.t FROM reader'))[1], qr/ERROR: .*perm
 sql($src, 'GRANT SELECT ON src.t TO reader');
 like((second_run('', 'ALTER ROLE reader NOLOGIN'))[1], qr/ERROR: .*not permitted to log in/s, 'a login that it has');
 sql($src, 'ALTER ROLE reader LOGIN');
-like((second_run('', "ALTER ROLE reader PASSWORD 'second'"))[1], qr/ERROR: .*password authentication failed/s, 'a password that it has changed');
+
+# It shows in the source's statistics.
+like((second_run('', "ALTER ROLE reader PASSWORD 'second'; SELECT FROM pg_stat_force_next_flush()"))[1], qr/ERROR: .*password authentication failed/s, 'a password that it has changed');
 use_password('second');
 like((second_run("ALTER USER MAPPING FOR CURRENT_USER SERVER remote OPTIONS (SET password 'wrong')"))[1], qr/ERROR: .*password authentication failed/s, 'one that was changed here');
 use_password('second');

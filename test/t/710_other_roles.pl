@@ -12,12 +12,13 @@ my $folder = PostgreSQL::Test::Utils::tempdir_short();
 
 sql($src, "CREATE ROLE reader LOGIN REPLICATION PASSWORD '$secret'; CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, '$secret'); GRANT SELECT ON t TO reader; CREATE PUBLICATION p FOR TABLE t");
 sql($dst, "CREATE ROLE alice LOGIN; CREATE ROLE bob LOGIN; CREATE SCHEMA AUTHORIZATION alice; CREATE SCHEMA AUTHORIZATION bob; GRANT USAGE ON SCHEMA incsync, alice TO alice, bob;
-	GRANT USAGE ON FOREIGN DATA WRAPPER incsync, incsync_storage TO alice, bob;
+	GRANT USAGE ON FOREIGN DATA WRAPPER incsync, incsync_storage, incsync_catalog TO alice, bob;
 	GRANT USAGE ON FOREIGN SERVER remote TO alice; CREATE USER MAPPING FOR alice SERVER remote OPTIONS (user 'reader', password '$secret', password_required 'false')");
 sql($dst, "SELECT incsync_create_stream('hers', 'remote', 't', mode => 'log', options => '{\"publication\": \"p\", \"where\": \"v = ''$secret''\"}'); SELECT incsync_run('hers');
 	SELECT incsync_draft_transform('hers', 'SELECT id, ''$secret'' AS v FROM source'); SELECT incsync_schedule('hers', '1 day');
 	SELECT incsync_create_dynamic_table('her_totals', 'SELECT v, count(*) FROM hers GROUP BY 1');
 	SELECT incsync_create_storage('her_bucket', '{\"endpoint\": \"http://127.0.0.1:@{[ $src->port ]}\", \"access_key_id\": \"a\", \"secret_access_key\": \"$secret\"}');
+	SELECT incsync_create_catalog('her_catalog', '{\"uri\": \"http://127.0.0.1:@{[ $src->port ]}\", \"token\": \"$secret\"}');
 	UPDATE hers SET id = 2", user => 'alice');
 sql($dst, "CREATE TABLE mine AS SELECT n AS id, 'x' AS v FROM generate_series(1, 400) n; ALTER TABLE mine ADD PRIMARY KEY (id)", user => 'bob');
 
@@ -40,8 +41,8 @@ subtest 'every function that takes a name' => sub {
 		WHERE proname LIKE 'incsync\\_%' AND proargnames[1] IN ('stream', 'name', 'source', 'pattern') AND proname NOT LIKE '%create%'"))
 	{
 		my ($name, $argument, $types, $required) = split /\|/, $function;
-		my $object = $argument =~ /stream|pattern/ ? 'hers' : $name =~ /storage/ ? 'her_bucket' : 'remote';
-		my @rest   = $name eq 'incsync_alter_source' ? q{'port=1'} : $name eq 'incsync_alter_storage' ? q{'{"region": "x"}'} : @values{ (split /, /, $types)[ 1 .. $required - 1 ] };
+		my $object = $argument =~ /stream|pattern/ ? 'hers' : $name =~ /storage/ ? 'her_bucket' : $name =~ /catalog/ ? 'her_catalog' : 'remote';
+		my @rest   = $name eq 'incsync_alter_source' ? q{'port=1'} : $name eq 'incsync_alter_storage' ? q{'{"region": "x"}'} : $name eq 'incsync_alter_catalog' ? q{'{"warehouse": "x"}'} : @values{ (split /, /, $types)[ 1 .. $required - 1 ] };
 		like(as_bob("SELECT $name(@{[ join ', ', qq{'$object'}, @rest ]})"), qr/ERROR: +(must be owner|permission denied)/, $name);
 	}
 };

@@ -113,6 +113,16 @@ target_check_masks(const Target *target)
 	}
 }
 
+/* One stays until the run after its rule was taken away.  These types would fail to parse it. */
+static bool
+is_earlier_hash(const SourceColumn *origin, const char *stored)
+{
+	return (origin->base_type == FLOAT4OID || origin->base_type == FLOAT8OID ||
+			origin->base_type == TIMESTAMPTZOID) &&
+		   strlen(stored) == KEYED_HASH_CHARACTERS &&
+		   strspn(stored, "0123456789abcdef") == KEYED_HASH_CHARACTERS;
+}
+
 static bool
 add_pair(TupleTableSlot *slot, DestReceiver *self)
 {
@@ -121,7 +131,7 @@ add_pair(TupleTableSlot *slot, DestReceiver *self)
 	bool nulls[3] = {0};
 	Datum values[3] = {slot_getattr(slot, 1, &nulls[0])};
 
-	if (!nulls[0])
+	if (!nulls[0] && !is_earlier_hash(mapping->origin, TextDatumGetCString(values[0])))
 	{
 		values[1] =
 			CStringGetTextDatum(mask_value(mapping->origin, TextDatumGetCString(values[0])));
