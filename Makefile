@@ -39,7 +39,7 @@ include $(PGXS)
 
 # The tests wait a lot.
 TEST_JOBS ?= 3
-PG_PROVE_FLAGS += -I test/perl -j $(TEST_JOBS)
+PG_PROVE_FLAGS += -I test/perl -j $(TEST_JOBS) --timer
 
 # The server loads libraries globally, so our own names must not be visible.
 ifeq ($(PORTNAME),linux)

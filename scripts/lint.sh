@@ -23,7 +23,7 @@ scripts/layers.pl
 echo clang-format
 clang-format --dry-run --Werror "${sources[@]}" src/**/*.h
 echo gcc
-each_source gcc -c -o /dev/null -O2 -fno-strict-aliasing -Wall -Werror -Wmissing-prototypes \
+each_source gcc -fsyntax-only -Wall -Werror -Wmissing-prototypes \
 	-Wdeclaration-after-statement -Wshadow=compatible-local -Wvla "${flags[@]}" '{}'
 echo clang-tidy
 each_source clang-tidy --quiet '{}' -- "${flags[@]}" 2>&1 | { grep -v 'warnings generated' || true; }

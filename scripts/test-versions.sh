@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs make test on each version of PostgreSQL, which also syncs with another and is upgraded from or to it.
 # VERSIONS='15 18' chooses them. The tests wait a lot, so two versions run at a time.
+# With SHARE=yes, a test whose subject is the same on every version runs on only one of them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -17,9 +18,20 @@ done
 reports=$(mktemp -d)
 trap 'rm -rf "$reports"' EXIT
 
+shared=(test/t/{14,19,200,35,4,64,72,885,89}*.pl)
+
+# The shared tests that are dealt to the other versions.
+tests_of_others() {
+	local i
+	[ -n "${SHARE:-}" ] || return 0
+	for i in "${!shared[@]}"; do
+		[ $((i % ${#versions[@]})) = "$1" ] || echo "${shared[i]}"
+	done
+}
+
 test_version() {
 	local version=${versions[$1]}
-	TEST_JOBS=2 PG_CONFIG=${configs[$1]} OTHER_PG_CONFIG=${configs[$1 - 1]} TEST_OUTPUT=$PWD/test-output/$version \
+	EXCEPT_TESTS=$(tests_of_others "$1") TEST_JOBS=2 PG_CONFIG=${configs[$1]} OTHER_PG_CONFIG=${configs[$1 - 1]} TEST_OUTPUT=$PWD/test-output/$version \
 		make -s test 2>&1 | tee "$reports/$version" | sed -u "s/^/[$version] /" || touch "$reports/$version.failed"
 }
 

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs the regression, isolation and TAP tests in a sandbox, and counts them.
 # TESTS=test/t/010_cases.pl runs only that TAP file. PAGILA=pagila.sql.gz adds its test.
+# EXCEPT_TESTS lists TAP files to leave out, one on each line.
 # SOURCE_VERSION=13 is the PostgreSQL that the test of random migrations mirrors, and that streams push to.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -35,7 +36,7 @@ fi
 exec 8>&-
 create_sandbox
 
-tap_files=${TESTS:-test/t/*.pl}
+tap_files=${TESTS:-$(printf '%s\n' test/t/*.pl | grep -vxF "${EXCEPT_TESTS:-}" | tr '\n' ' ')}
 
 # Building the released versions takes a while, so it is done only for a test that uses them.
 # shellcheck disable=SC2086 # It may hold patterns.
