@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs the benchmarks, each on two throwaway clusters. See docs/benchmarks.md.
-# ONLY=speed, push, quarantine, files, iceberg, dynamic, groups, mirror, growth or scheduler runs one of them.
+# ONLY=speed, push, quarantine, files, iceberg, dynamic, tpch, groups, mirror, growth or scheduler runs one of them.
+# That of TPC-H needs the folder that test/perl/Tpch.pm describes.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -13,6 +14,7 @@ install_lake_tools
 install_postgres
 install_missing pgcopydb "postgresql-$(major_version)-mimeo"
 project=$PWD
+[ -z "${TPCH:-}" ] || TPCH=$(realpath "$TPCH")
 create_sandbox
 
 # benchmark NAME SOURCE_SETTING [SETTING_OF_BOTH...]
@@ -39,6 +41,10 @@ benchmark quarantine 'wal_level = logical' 'max_wal_size = 8GB' 'checkpoint_time
 benchmark files 'autovacuum = off'
 benchmark iceberg 'autovacuum = off' 'max_wal_size = 8GB' 'checkpoint_timeout = 1h'
 benchmark dynamic 'autovacuum = off' 'autovacuum = off' 'max_wal_size = 8GB'
+if [ -n "${TPCH:-}" ]; then
+	copy_tpch
+	benchmark tpch 'autovacuum = off' 'autovacuum = off' 'max_wal_size = 8GB' 'checkpoint_timeout = 1h' 'shared_buffers = 2GB'
+fi
 benchmark groups "shared_preload_libraries = 'pg_stat_statements'" "shared_preload_libraries = 'incsync'" 'wal_level = logical' \
 	'max_wal_size = 8GB' 'checkpoint_timeout = 1h' 'wal_retrieve_retry_interval = 10ms' 'max_locks_per_transaction = 256'
 benchmark mirror 'wal_level = logical' 'max_wal_size = 8GB' 'checkpoint_timeout = 1h' 'autovacuum = off'

@@ -125,6 +125,13 @@ create_sandbox() {
 	cd "$sandbox/project" || return
 }
 
+# To the current directory, where the servers' user can read it.
+copy_tpch() {
+	install -d tpch
+	install -m 644 "$TPCH"/* tpch
+	export TPCH=$PWD/tpch
+}
+
 # unpack_commit COMMIT FOLDER, unless the folder is there. Fails without the history that has it.
 unpack_commit() (
 	flock 9

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the regression, isolation and TAP tests in a sandbox, and counts them.
-# TESTS=test/t/010_cases.pl runs only that TAP file. PAGILA=pagila.sql.gz adds its test.
+# TESTS=test/t/010_cases.pl runs only that TAP file. PAGILA=pagila.sql.gz and TPCH=folder add their tests.
 # EXCEPT_TESTS lists TAP files to leave out, one on each line.
 # SOURCE_VERSION=13 is the PostgreSQL that the test of random migrations mirrors, and that streams push to.
 set -euo pipefail
@@ -27,6 +27,7 @@ if ! install_file_tools; then
 fi
 [ -z "${PAGILA:-}" ] || PAGILA=$(realpath "$PAGILA")
 [ -z "${PAGILA_CODE:-}" ] || PAGILA_CODE=$(realpath "$PAGILA_CODE")
+[ -z "${TPCH:-}" ] || TPCH=$(realpath "$TPCH")
 install_postgres
 install_mariadb
 if [ -n "${SOURCE_VERSION:-}" ]; then
@@ -50,6 +51,11 @@ if [ -n "${PAGILA:-}" ]; then
 	install -m 644 "$PAGILA" pagila.sql.gz
 	export PAGILA=$PWD/pagila.sql.gz
 	[ -n "${TESTS:-}" ] || tap_files+=" test/optional/pagila.pl"
+fi
+
+if [ -n "${TPCH:-}" ]; then
+	copy_tpch
+	[ -n "${TESTS:-}" ] || tap_files+=" test/optional/tpch.pl"
 fi
 
 if [ -n "${PAGILA_CODE:-}" ]; then

@@ -10,7 +10,7 @@ INSERT INTO orders VALUES (1, 1, 10.00, '2024-01-01 23:30+00'), (2, 2, 0.125, '2
 SELECT incsync_create_dynamic_table('sales',
 	$$SELECT region, at::date AS day, count(*), sum(amount) FROM orders JOIN customers USING (customer_id) GROUP BY 1, 2$$);
 SELECT incsync_create_dynamic_table('cards', 'SELECT card, amount FROM orders NATURAL LEFT JOIN customers ORDER BY id');
-SELECT incsync_create_dynamic_table('largest', 'SELECT id, amount FROM orders ORDER BY amount DESC LIMIT 1');
+SELECT incsync_create_dynamic_table('largest', 'SELECT id, amount FROM orders WHERE random() < 1 ORDER BY amount DESC LIMIT 1');
 
 -- The time zone is that of its creation, and a sum loses the scale of a row that is gone.
 SET timezone = 'Asia/Tokyo';
@@ -49,14 +49,24 @@ EXCEPTION WHEN OTHERS THEN
 	RETURN regexp_replace(SQLERRM, '.*because it has ', '');
 END $$;
 SELECT refusal(query) FROM (VALUES
-	('SELECT rank() OVER (ORDER BY id) FROM orders'), ('SELECT id FROM orders WHERE at > now()'),
-	('SELECT id FROM orders WHERE at > current_date'), ('SELECT id FROM orders WHERE id IN (SELECT 1)'),
-	('SELECT DISTINCT ON (id) id FROM orders'), ('SELECT id FROM orders GROUP BY ROLLUP (id)'),
-	('SELECT id FROM orders EXCEPT SELECT 1'), ('SELECT id FROM orders, LATERAL (SELECT amount) a'),
-	('SELECT o FROM orders o'), ('SELECT i FROM generate_series(1, 2) i'), ('TABLE scratch'),
+	('SELECT random(), current_user, xmin AS x FROM orders TABLESAMPLE system (9) FOR UPDATE'),
+	('SELECT ARRAY(SELECT id FROM orders)'), ('SELECT id FROM orders LIMIT (SELECT 1)'),
+	('SELECT (SELECT max(amount) FROM customers LIMIT 1) FROM orders'),
+	('SELECT * FROM (SELECT id FROM orders ORDER BY amount) o LIMIT 1'),
+	('SELECT row_number() OVER () FROM (SELECT id FROM orders ORDER BY amount) o'),
+	('SELECT (SELECT rank(1) WITHIN GROUP (ORDER BY customer_id) FROM customers WHERE customer_id = id) FROM orders'),
+	('SELECT id FROM orders LEFT JOIN customers c ON EXISTS (SELECT FROM orders o WHERE o.id = orders.id + c.customer_id)'),
+	('SELECT count(*) FROM orders GROUP BY CUBE (id, id + 1, id + 2, id + 3, id + 4, id + 5, id + 6)'), ('TABLE scratch'),
 	('WITH RECURSIVE r(i) AS (SELECT 1 UNION SELECT i FROM r) TABLE r'), ('SELECT DISTINCT id::bit(3) FROM orders'),
 	('SELECT sum(id), sum(amount) FROM orders'), ('DELETE FROM orders'), ('SELECT FROM orders'), ('TABLE nothing'),
-	('SELECT region::timestamptz FROM customers')) q (query);
+	('SELECT region::regclass FROM customers')) q (query);
+
+-- So are the indexes that a refresh lacks.
+SELECT incsync_create_dynamic_table('refused', 'SELECT random() FROM orders JOIN customers USING (customer_id)', refresh_mode => 'incremental');
+SELECT line FROM incsync_explain('sales') line WHERE line LIKE 'Missing%';
+CREATE INDEX ON orders (customer_id, id);
+CREATE INDEX ON customers (region);
+SELECT line FROM incsync_explain('sales') line WHERE line LIKE 'Missing%';
 SELECT incsync_create_dynamic_table('orders', 'SELECT 1 AS one');
 SELECT incsync_create_dynamic_table('other', 'SELECT 1 AS one', options => '{"lookback": 1}');
 SELECT incsync_create_stream('other', NULL, 'orders', options => '{"auto_overwrite": false}');

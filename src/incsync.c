@@ -8,9 +8,12 @@
 #include "utils/builtins.h"
 
 #include "capture/log/uninstall.h"
+#include "catalog/dynamic.h"
 #include "catalog/version.h"
 #include "common/compat.h"
 #include "common/config.h"
+#include "dynamic/capture.h"
+#include "dynamic/log.h"
 #include "schedule/shmem.h"
 #include "stream/kinds.h"
 #include "worker/launcher.h"
@@ -19,6 +22,8 @@ PG_MODULE_MAGIC;
 
 PG_FUNCTION_INFO_V1(incsync_require_library);
 PG_FUNCTION_INFO_V1(incsync_watch_for_drop);
+PG_FUNCTION_INFO_V1(incsync_tidy_logs);
+PG_FUNCTION_INFO_V1(incsync_share_logs);
 
 void
 _PG_init(void)
@@ -48,5 +53,22 @@ Datum
 incsync_watch_for_drop(PG_FUNCTION_ARGS)
 {
 	uninstall_watch();
+	PG_RETURN_VOID();
+}
+
+/* An event trigger calls this after a command has dropped a dynamic table. */
+Datum
+incsync_tidy_logs(PG_FUNCTION_ARGS)
+{
+	logs_tidy_after_drop();
+	PG_RETURN_VOID();
+}
+
+/* For the update from 0.1.0. */
+Datum
+incsync_share_logs(PG_FUNCTION_ARGS)
+{
+	foreach_int (id, dynamic_streams_capturing())
+		capture_share_logs(stream_reload(id));
 	PG_RETURN_VOID();
 }

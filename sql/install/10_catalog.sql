@@ -282,7 +282,8 @@ CREATE TABLE incsync.dynamic_tables (
 	binds_itself boolean NOT NULL,
 	layout text,
 	source_storage text,
-	own_storage text
+	own_storage text,
+	rebuild_pace real
 );
 COMMENT ON TABLE incsync.dynamic_tables IS 'What the last refresh of each dynamic table found';
 COMMENT ON COLUMN incsync.dynamic_tables.stream IS 'Name of the stream';
@@ -294,6 +295,7 @@ COMMENT ON COLUMN incsync.dynamic_tables.binds_itself IS 'Internal: incsync has 
 COMMENT ON COLUMN incsync.dynamic_tables.layout IS 'Internal: what its change logs and stored groups were made for';
 COMMENT ON COLUMN incsync.dynamic_tables.source_storage IS 'Internal: the files and triggers of its sources';
 COMMENT ON COLUMN incsync.dynamic_tables.own_storage IS 'Internal: its own files';
+COMMENT ON COLUMN incsync.dynamic_tables.rebuild_pace IS 'Microseconds that its last rebuild took for each row of the sources';
 
 CREATE TABLE incsync.slots (
 	stream text PRIMARY KEY,

@@ -11,16 +11,40 @@
 #include "common/error.h"
 #include "stream/define.h"
 #include "stream/dynamic.h"
+#include "stream/kinds.h"
 #include "stream/rediscover.h"
 #include "stream/repeat.h"
 #include "stream/reset.h"
 #include "worker/dispatch.h"
+#include "worker/logs.h"
 
 /* The leading arguments of incsync_create_stream. */
 static const OptionId argument_options[] = {
 	OPT_NAME,		OPT_SOURCE, OPT_SOURCE_TABLE, OPT_DESTINATION, OPT_CURSOR_COLUMN,
 	OPT_UPSERT_KEY, OPT_MODE,	OPT_LOOKBACK,	  OPT_QUERY,	   OPT_TRANSFORM,
 };
+
+typedef struct Change
+{
+	const Stream *stream;
+	const Options *options;
+} Change;
+
+static const Stream *
+redefine(void *argument)
+{
+	const Change *change = argument;
+
+	return redefine_stream(change->stream, change->options) ? stream_reload(change->stream->id)
+															: NULL;
+}
+
+static const Stream *
+define_dynamic_table(void *options)
+{
+	dynamic_define(options);
+	return stream_get(option_text(options, OPT_NAME));
+}
 
 /* With if_exists update, it does not wait for a run unless something differs. */
 static void
@@ -38,8 +62,10 @@ change_stream(const char *name, const Options *changes, bool is_definition, bool
 										   : reduce_changes(stream, &reduced)))
 			return;
 	}
-	if (redefine_stream(stream, &reduced))
-		overwrite_here(stream_name(stream_reload(stream->id)));
+	if (stream_is_dynamic(stream))
+		define_and_fill(redefine, &(Change){stream, &reduced});
+	else
+		(void) redefine_stream(stream, &reduced);
 }
 
 /* Returns whether the stream exists, and has been dealt with as option if_exists says. */
@@ -87,8 +113,7 @@ SQL_FUNCTION(incsync_create_dynamic_table)
 
 	if (define_again(&options, true))
 		PG_RETURN_VOID();
-	dynamic_define(&options);
-	overwrite_here(options.values[OPT_NAME]);
+	define_and_fill(define_dynamic_table, &options);
 	PG_RETURN_VOID();
 }
 

@@ -38,6 +38,14 @@ catalog_read_latest_array(const char *sql, int nargs, const char *const *args)
 	return as_extension_owner(spi_read_latest, sql, nargs, args);
 }
 
+/* As of the active snapshot. */
+TextRows *
+catalog_read_active(const char *sql, const char *arg)
+{
+	require_version(mismatched_version(), UPDATE_HINT);
+	return as_extension_owner(spi_read_active, sql, 1, &arg);
+}
+
 /* Also answers before the extension is updated, so sql may use only what every version has. */
 TextRows *
 catalog_query_any_version(const char *sql, const char *arg)

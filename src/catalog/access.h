@@ -19,6 +19,7 @@
 
 extern TextRows *catalog_query_array(const char *sql, int nargs, const char *const *args);
 extern TextRows *catalog_read_latest_array(const char *sql, int nargs, const char *const *args);
+extern TextRows *catalog_read_active(const char *sql, const char *arg);
 extern TextRows *catalog_query_any_version(const char *sql, const char *arg);
 
 /* SQL for the column of incsync.rejections, from that for its source_key. */

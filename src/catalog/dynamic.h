@@ -5,6 +5,7 @@
 #define INCSYNC_CATALOG_DYNAMIC_H
 
 #include "catalog/streams.h"
+#include "utils/snapshot.h"
 
 typedef struct DynamicRecord
 {
@@ -16,11 +17,13 @@ typedef struct DynamicRecord
 	char *layout;		  /* what its logs and stored groups were made for */
 	char *source_storage; /* NULL if a change of it cannot be noticed */
 	char *own_storage;
+	double rebuild_pace; /* microseconds for each row of the sources; 0 if it is not known */
 } DynamicRecord;
 
 extern DynamicRecord *dynamic_record_load(const Stream *stream);
 extern void dynamic_record_save(const Stream *stream, const DynamicRecord *record);
 extern List *dynamic_streams_capturing(void);
 extern List *dynamic_streams_reading(Oid table);
+extern char *inconsistent_group_among(const List *tables, Snapshot snapshot);
 
 #endif

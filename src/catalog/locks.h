@@ -23,7 +23,10 @@ typedef enum LockKind
 	LOCK_WORKER,		 /* by pid; while a worker has it, nothing has released the others */
 	LOCK_MIRROR,		 /* to change the definitions that a stream or group copies */
 	LOCK_SECRET,		 /* to make the secret of an owner */
-	LOCK_LAKE			 /* to commit to the Iceberg table of a stream */
+	LOCK_LAKE,			 /* to commit to the Iceberg table of a stream */
+	LOCK_NEW_READER, /* by table; shared by those who need its change log, but have no position yet
+					  */
+	LOCK_LOG_TRIM	 /* by table; to delete from its change log */
 } LockKind;
 
 extern LOCKTAG lock_tag(LockKind kind, uint32 first, uint32 second);

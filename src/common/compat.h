@@ -21,6 +21,10 @@
 #if PG_VERSION_NUM >= 160000
 #include "varatt.h"
 
+#define is_json_aggregate(node) \
+	(IsA(node, JsonConstructorExpr) && \
+	 (((JsonConstructorExpr *) (node))->type == JSCTOR_JSON_ARRAYAGG || \
+	  ((JsonConstructorExpr *) (node))->type == JSCTOR_JSON_OBJECTAGG))
 #define server_aclcheck(server, role, mode) \
 	object_aclcheck(ForeignServerRelationId, server, role, mode)
 #define server_ownercheck(server, role) object_ownercheck(ForeignServerRelationId, server, role)
@@ -34,6 +38,7 @@
 #else
 extern PGDLLEXPORT void _PG_init(void); /* NOLINT(bugprone-reserved-identifier) */
 
+#define is_json_aggregate(node) false
 #define server_aclcheck pg_foreign_server_aclcheck
 #define server_ownercheck pg_foreign_server_ownercheck
 #define table_ownercheck pg_class_ownercheck
@@ -50,10 +55,12 @@ extern PGDLLEXPORT void _PG_init(void); /* NOLINT(bugprone-reserved-identifier) 
 #endif
 
 #if PG_VERSION_NUM >= 170000
+#define is_mutable_json_query(node) (IsA(node, JsonExpr) && contain_mutable_functions(node))
 #define WORKER_NEEDS_LOGIN false
 #define WORKER_CONNECTION_FLAGS BGWORKER_BYPASS_ROLELOGINCHECK
 #define lock_is_held(tag, mode) LockHeldByMe(tag, mode, false)
 #else
+#define is_mutable_json_query(node) false
 #define WORKER_NEEDS_LOGIN true
 #define WORKER_CONNECTION_FLAGS 0
 #define lock_is_held LockHeldByMe
@@ -66,6 +73,8 @@ extern PGDLLEXPORT void _PG_init(void); /* NOLINT(bugprone-reserved-identifier) 
 	index_beginscan(table, index, snapshot, NULL, nkeys, 0)
 #define attribute_is_virtual(table, number) \
 	(get_attgenerated(table, number) == ATTRIBUTE_GENERATED_VIRTUAL)
+#define expand_entry(entry, vars) \
+	expandRTE(entry, 1, 0, VAR_RETURNING_DEFAULT, -1, false, NULL, vars)
 #define flatten_grouping(query, node) \
 	((query)->hasGroupRTE ? flatten_group_exprs(NULL, query, node) : (node))
 #else
@@ -73,6 +82,7 @@ extern PGDLLEXPORT void _PG_init(void); /* NOLINT(bugprone-reserved-identifier) 
 	index_beginscan(table, index, snapshot, nkeys, 0)
 #define executor_run(query) ExecutorRun(query, ForwardScanDirection, 0, true)
 #define attribute_is_virtual(table, number) false
+#define expand_entry(entry, vars) expandRTE(entry, 1, 0, -1, false, NULL, vars)
 #define flatten_grouping(query, node) (node)
 #endif
 

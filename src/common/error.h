@@ -27,6 +27,7 @@
 #define ERROR_TOO_MANY_REJECTED "incsync-rejected" /* with the SQLSTATE of the last row */
 #define ERROR_MISSING_KEY "incsync-no-key"		   /* in a definition */
 #define ERROR_NOT_INCREMENTAL "incsync-construct"  /* in the query of a dynamic table */
+#define ERROR_REBUILD_IS_QUICKER "incsync-rebuild" /* than to go on with the changes of one */
 
 extern ErrorData *catch_error(void (*work)(void *), void *argument);
 extern ErrorData *catch_all_but_cancel(void (*work)(void *), void *argument);

@@ -161,6 +161,13 @@ spi_query_kept(const char *sql, int nargs, const char *const *args)
 	return execute(sql, kept_plan(sql, nargs), nargs, args, false);
 }
 
+/* As spi_query_kept, for a SELECT under the active snapshot. */
+TextRows *
+spi_read_active(const char *sql, int nargs, const char *const *args)
+{
+	return execute(sql, kept_plan(sql, nargs), nargs, args, true);
+}
+
 /* As spi_query_kept, for a SELECT that must see what workers have committed, at any isolation
  * level. */
 TextRows *
@@ -170,7 +177,7 @@ spi_read_latest(const char *sql, int nargs, const char *const *args)
 
 	CommandCounterIncrement();
 	PushActiveSnapshot(GetLatestSnapshot());
-	rows = execute(sql, kept_plan(sql, nargs), nargs, args, true);
+	rows = spi_read_active(sql, nargs, args);
 	PopActiveSnapshot();
 	return rows;
 }

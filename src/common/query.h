@@ -29,6 +29,7 @@ extern void spi_connect(void);
 extern TextRows *spi_query(const char *sql, int nargs, const char *const *args);
 extern TextRows *spi_query_kept(const char *sql, int nargs, const char *const *args);
 extern TextRows *spi_query_as_of(Snapshot snapshot, const char *sql);
+extern TextRows *spi_read_active(const char *sql, int nargs, const char *const *args);
 extern TextRows *spi_read_latest(const char *sql, int nargs, const char *const *args);
 extern DestReceiver row_receiver(bool (*receive)(TupleTableSlot *, DestReceiver *));
 

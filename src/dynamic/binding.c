@@ -9,6 +9,7 @@
 #include "access/relation.h"
 #include "catalog/index.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
 #include "parser/analyze.h"
 #include "parser/parse_relation.h"
 #include "storage/lmgr.h"
@@ -23,7 +24,7 @@
 #include "dynamic/binding.h"
 #include "dynamic/capture.h"
 #include "dynamic/objects.h"
-#include "dynamic/tables.h"
+#include "dynamic/query/tables.h"
 
 /*
  * Under settings that give the query one meaning in every session.  With pg_catalog first, the
@@ -153,22 +154,36 @@ reshape_result(const Stream *stream, const List *wanted, bool may_replace_column
 		alter_result(stream, psprintf("ADD %s", column_definition_sql(list_nth(wanted, i))));
 }
 
-void
-binding_drop(const Stream *stream)
+static List *
+unbind(const Stream *stream)
 {
-	capture_drop(stream);
+	List *tables = capture_drop(stream);
+
 	object_drop(RelationRelationId, object_find(stream->id, NULL, 0));
+	return tables;
 }
 
 void
+binding_drop(const Stream *stream)
+{
+	capture_tidy(unbind(stream));
+}
+
+/* Of the logs that it has read, those that the new query may read stay as they are. */
+void
 binding_create(const Stream *stream, Query *query, bool may_replace_columns)
 {
-	binding_drop(stream);
+	List *former = unbind(stream);
+	Oid view;
+
 	if (may_replace_columns)
 		binding_drop_index(stream);
 	if (stream->made_destination)
 		reshape_result(stream, binding_columns(query), may_replace_columns);
-	(void) object_create_view(stream, object_name(stream->id, NULL, 0), query);
+	view = object_create_view(stream, object_name(stream->id, NULL, 0), query);
+	if (!option_is(&stream->options, OPT_REFRESH_MODE, "full"))
+		former = list_difference_oid(former, lock_tables_read_by(view, &(List *){NIL}));
+	capture_tidy(former);
 }
 
 char *
@@ -245,14 +260,28 @@ find_index(const Stream *stream)
 																					 : InvalidOid;
 }
 
+static int
+columns_in_index(Oid index_id)
+{
+	Relation index = relation_open(index_id, AccessShareLock);
+	Bitmapset *columns = NULL;
+
+	pull_varattnos((Node *) RelationGetIndexExpressions(index), 1, &columns);
+	relation_close(index, AccessShareLock);
+	return bms_num_members(columns);
+}
+
+/* It has too many columns if one has become a stamp. */
 void
 binding_index_result(const Stream *stream, const ResultTable *table)
 {
+	Oid index = find_index(stream);
 	int level;
 
-	if (OidIsValid(find_index(stream)))
+	if (OidIsValid(index) && columns_in_index(index) == list_length(table->columns))
 		return;
 	level = settings_push_lock_timeout(MENDING_LOCK_TIMEOUT);
+	object_drop(RelationRelationId, index);
 	spi_query(psprintf("CREATE INDEX %s ON %s (%s)", index_name(stream), table->name,
 					   result_hash_sql(table->columns)),
 			  0, NULL);

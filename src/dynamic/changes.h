@@ -4,7 +4,7 @@
 #ifndef INCSYNC_DYNAMIC_CHANGES_H
 #define INCSYNC_DYNAMIC_CHANGES_H
 
-#include "dynamic/algebra.h"
+#include "dynamic/query/algebra.h"
 #include "dynamic/workspace.h"
 
 extern const char *stage_changes(Workspace *workspace, const Algebra *algebra);

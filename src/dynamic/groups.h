@@ -4,12 +4,8 @@
 #ifndef INCSYNC_DYNAMIC_GROUPS_H
 #define INCSYNC_DYNAMIC_GROUPS_H
 
-#include "dynamic/algebra.h"
-#include "dynamic/workspace.h"
+#include "dynamic/query/algebra.h"
 
-extern List *group_state_columns(const Operation *group);
 extern char *group_results_sql(const Operation *group, const char *from_item, int weight);
-extern void group_rebuild(Workspace *workspace, const Operation *group);
-extern const char *group_apply(Workspace *workspace, const Operation *group, const char *changes);
 
 #endif

@@ -19,8 +19,8 @@
 
 #include "common/query.h"
 #include "common/settings.h"
-#include "dynamic/algebra.h"
 #include "dynamic/objects.h"
+#include "dynamic/query/algebra.h"
 
 /* A NULL kind stands for the view of the query. */
 char *
@@ -118,8 +118,7 @@ object_create_view(const Stream *stream, const char *name, Query *query)
 
 /* Of Columns.  Without a replica identity, a publication of all tables would forbid deletes. */
 void
-object_create_table(const Stream *stream, const char *name, const List *columns,
-					const char *indexed)
+object_create_table(const Stream *stream, const char *name, const List *columns)
 {
 	List *definitions = NIL;
 	RoleSwitch caller;
@@ -135,8 +134,22 @@ object_create_table(const Stream *stream, const char *name, const List *columns,
 
 	caller = role_enter(extension_owner(), CATALOG_SEARCH_PATH);
 	spi_query(psprintf("ALTER TABLE " OBJECT_SCHEMA ".%s REPLICA IDENTITY FULL", name), 0, NULL);
-	if (indexed != NULL)
-		spi_query(psprintf("CREATE INDEX ON " OBJECT_SCHEMA ".%s (%s)", name, indexed), 0, NULL);
+	role_leave(caller);
+}
+
+/* Unless it is there.  The columns are names. */
+void
+object_provide_index(const char *table, const List *columns, const char *method)
+{
+	char *name = psprintf("%s_%s_idx", table, join_strings(columns, "_"));
+	RoleSwitch caller;
+
+	if (OidIsValid(get_relname_relid(name, get_namespace_oid(OBJECT_SCHEMA, false))))
+		return;
+	caller = role_enter(extension_owner(), CATALOG_SEARCH_PATH);
+	spi_query(psprintf("CREATE INDEX %s ON " OBJECT_SCHEMA ".%s USING %s (%s)", name, table, method,
+					   join_strings(columns, ", ")),
+			  0, NULL);
 	role_leave(caller);
 }
 

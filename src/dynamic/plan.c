@@ -12,8 +12,9 @@
 #include "dynamic/capture.h"
 #include "dynamic/objects.h"
 #include "dynamic/plan.h"
+#include "dynamic/query/repeatable.h"
+#include "dynamic/query/tables.h"
 #include "dynamic/rows.h"
-#include "dynamic/tables.h"
 
 void
 require_result_table(const Stream *stream)
@@ -66,6 +67,34 @@ choose_mode(RefreshPlan *plan)
 						  option_is(options, OPT_REFRESH_MODE, "incremental")))
 		ReThrowError(error);
 	plan->why_full = error ? error->message : NULL;
+	if (plan->algebra == NULL || plan->algebra->obstacles == NIL)
+		return;
+	if (option_is(options, OPT_REFRESH_MODE, "incremental"))
+		refuse_constructs(plan->algebra->obstacles, missing_indexes(plan->algebra));
+	plan->why_full = describe_obstacles(plan->algebra->obstacles);
+	plan->refused = plan->algebra;
+	plan->algebra = NULL;
+}
+
+static void
+set_stamps_apart(ResultTable *table, const Algebra *algebra)
+{
+	const List *columns = table->columns;
+
+	table->columns = NIL;
+	foreach_ptr (Column, column, algebra->result)
+	{
+		char *name = list_nth(columns, foreach_current_index(column));
+
+		if (list_member_ptr(algebra->stamps, column))
+		{
+			table->stamp_columns = lappend(table->stamp_columns, name);
+			table->stamp_values = lappend(table->stamp_values, pstrdup(column->sql));
+		}
+		else
+			table->columns = lappend(table->columns, name);
+	}
+	table->aliases = column_names(list_difference_ptr(algebra->result, algebra->stamps));
 }
 
 /* As the owner. */
@@ -82,18 +111,20 @@ refresh_plan_open(const Stream *stream)
 	if (get_rel_relkind(plan->view) != RELKIND_VIEW)
 		report_unbound(stream, dynamic_record_load(stream));
 
-	plan->tables = lock_tables_read_by(plan->view);
+	plan->tables = lock_tables_read_by(plan->view, &plan->views);
 	plan->result = binding_result_table(stream, plan->view);
 	choose_mode(plan);
+	plan->query_rows = psprintf(
+		"(SELECT * FROM %s AS query(%s))", view,
+		join_strings(plan->algebra ? column_names(plan->algebra->result) : plan->result.aliases,
+					 ", "));
 	if (plan->algebra != NULL)
 	{
 		capture_name_objects(stream, plan->algebra);
-		plan->result.aliases = column_names(output_columns(plan->algebra->root));
-
-		/* No other statement needs the rights to the views that the query reads. */
-		spi_query(psprintf("SELECT FROM %s WHERE false", view), 0, NULL);
+		set_stamps_apart(&plan->result, plan->algebra);
 	}
-	plan->query_rows =
-		psprintf("(SELECT * FROM %s AS query(%s))", view, join_strings(plan->result.aliases, ", "));
+
+	/* A refresh may need no other statement that checks the rights to what the query reads. */
+	spi_query(psprintf("SELECT FROM %s WHERE false", view), 0, NULL);
 	return plan;
 }

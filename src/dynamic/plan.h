@@ -4,15 +4,17 @@
 #ifndef INCSYNC_DYNAMIC_PLAN_H
 #define INCSYNC_DYNAMIC_PLAN_H
 
-#include "dynamic/algebra.h"
 #include "dynamic/binding.h"
+#include "dynamic/query/algebra.h"
 
 typedef struct RefreshPlan
 {
 	const Stream *stream;
 	Oid view;
 	List *tables;	  /* locked; those that the query reads */
+	List *views;	  /* the same */
 	Algebra *algebra; /* NULL for a full refresh */
+	Algebra *refused; /* in its place, if the query has obstacles */
 	char *why_full;
 	ResultTable result;
 	char *query_rows; /* a subquery, with the result's aliases */

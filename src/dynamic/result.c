@@ -1,5 +1,5 @@
 /*
- * Writing the table that users read.
+ * Writing the table that users read, or one of stored rows.
  *
  * It has no key, so a row is found by its image, and a changed row is deleted and inserted.
  */
@@ -29,9 +29,12 @@ delete_rows(Workspace *workspace, const ResultTable *table, const char *places)
 static int64
 insert_rows(Workspace *workspace, const ResultTable *table, const char *from_items)
 {
-	return workspace_write(workspace, psprintf("INSERT INTO %s (%s) SELECT %s FROM %s", table->name,
-											   join_strings(table->columns, ", "),
-											   join_strings(table->aliases, ", "), from_items));
+	return workspace_write(
+		workspace,
+		psprintf("INSERT INTO %s (%s) SELECT %s FROM %s", table->name,
+				 join_strings(list_concat_copy(table->columns, table->stamp_columns), ", "),
+				 join_strings(list_concat_copy(table->aliases, table->stamp_values), ", "),
+				 from_items));
 }
 
 /* Until the table is analyzed, the planner does not know how selective the hash is. */
@@ -77,12 +80,21 @@ result_stage_differences(Workspace *workspace, const ResultTable *table, const c
 		workspace,
 		psprintf(
 			"SELECT * FROM (SELECT *, sum(w) OVER image AS net, count(*) OVER image AS copies, row_number() OVER image AS copy"
-			" FROM (SELECT %s FROM %s AS wanted UNION ALL SELECT %s FROM %s) AS both_sides"
+			" FROM (SELECT %s FROM %s AS wanted UNION ALL SELECT %s FROM %s WHERE %s) AS both_sides"
 			" WINDOW image AS (PARTITION BY incsync.row_image(%s) ORDER BY w ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)) AS compared"
 			" WHERE copy <= -net OR copy > copies - net",
 			select_list(table->aliases, "1 AS w, NULL::oid AS leaf, NULL::tid AS place"), rows,
 			select_list(table->columns, "-1, tableoid, ctid"), table->name,
-			row_of(table->aliases)));
+			table->condition ? table->condition : "true", row_of(table->aliases)));
+}
+
+void
+result_write_differences(Workspace *workspace, const ResultTable *table, const char *differences,
+						 RunCounts *counts)
+{
+	counts->deleted = delete_rows(
+		workspace, table, psprintf("(SELECT leaf, place FROM %s WHERE w < 0)", differences));
+	counts->inserted = insert_rows(workspace, table, psprintf("%s WHERE w > 0", differences));
 }
 
 /* It writes only the differences.  TRUNCATE would block readers, or show them an empty table. */
@@ -101,10 +113,6 @@ result_overwrite(Workspace *workspace, const ResultTable *table, const char *row
 	}
 	differences = result_stage_differences(workspace, table, rows);
 	if (differences != NULL)
-	{
-		counts->deleted = delete_rows(
-			workspace, table, psprintf("(SELECT leaf, place FROM %s WHERE w < 0)", differences));
-		counts->inserted = insert_rows(workspace, table, psprintf("%s WHERE w > 0", differences));
-	}
+		result_write_differences(workspace, table, differences, counts);
 	counts->read = workspace_number(workspace, psprintf("SELECT count(*) FROM %s", table->name));
 }

@@ -1,5 +1,5 @@
 /*
- * Writing the table that users read.
+ * Writing the table that users read, or one of stored rows.
  */
 #ifndef INCSYNC_DYNAMIC_RESULT_H
 #define INCSYNC_DYNAMIC_RESULT_H
@@ -10,8 +10,11 @@
 typedef struct ResultTable
 {
 	const char *name;
-	List *columns; /* quoted; those that the query fills */
-	List *aliases; /* what the rows to be written call them */
+	List *columns;		   /* quoted; those that the query fills */
+	List *aliases;		   /* what the rows to be written call them */
+	const char *condition; /* on the rows that are compared; NULL for all */
+	List *stamp_columns;   /* quoted; those that are set as a row is written, and never compared */
+	List *stamp_values;
 } ResultTable;
 
 extern char *result_hash_sql(const List *columns);
@@ -19,6 +22,8 @@ extern void result_apply(Workspace *workspace, const ResultTable *table, const c
 						 RunCounts *counts);
 extern const char *result_stage_differences(Workspace *workspace, const ResultTable *table,
 											const char *rows);
+extern void result_write_differences(Workspace *workspace, const ResultTable *table,
+									 const char *differences, RunCounts *counts);
 extern void result_overwrite(Workspace *workspace, const ResultTable *table, const char *rows,
 							 RunCounts *counts);
 

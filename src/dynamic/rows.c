@@ -19,18 +19,6 @@ plain_column(const char *name, Oid type)
 }
 
 List *
-output_columns(const Operation *operation)
-{
-	List *columns = NIL;
-
-	if (operation->kind != OP_OUTER_JOIN && !operation->passes_inputs_on)
-		return operation->columns;
-	foreach_ptr (const Operation, input_operation, operation->inputs)
-		columns = list_concat(columns, output_columns(input_operation));
-	return columns;
-}
-
-List *
 column_names(const List *columns)
 {
 	List *names = NIL;
@@ -38,6 +26,17 @@ column_names(const List *columns)
 	foreach_ptr (const Column, column, columns)
 		names = lappend(names, pstrdup(column->definition.name));
 	return names;
+}
+
+/* For a select list that computes them. */
+List *
+column_items(const List *columns)
+{
+	List *items = NIL;
+
+	foreach_ptr (const Column, column, columns)
+		items = lappend(items, psprintf("%s AS %s", column->sql, column->definition.name));
+	return items;
 }
 
 List *
@@ -62,18 +61,48 @@ row_of(const List *names)
 	return psprintf("ROW(%s)", join_strings(names, ", "));
 }
 
+/* Equal keys have equal hashes, also if their images differ. */
+char *
+hash_sql(const List *keys)
+{
+	return keys ? psprintf("hash_record_extended(%s, 0::bigint)", row_of(keys))
+				: pstrdup("0::bigint");
+}
+
+/* For rows that have its outputs already. */
+char *
+outputs_sql(const Operation *operation, const char *weight, const char *from_item)
+{
+	return psprintf("SELECT %s FROM %s",
+					select_list(column_names(operation->outputs), psprintf("%s AS w", weight)),
+					from_item);
+}
+
+/* A FROM item of a join.  Without rows, it has the input's current ones. */
+char *
+input_item(const Operation *operation, int input, const char *rows)
+{
+	const Operation *read = list_nth(operation->inputs, input);
+	bool is_lateral = rows == NULL && operation->kind == OP_SELECT && operation_is_constant(read);
+
+	return psprintf("%s%s AS i%d", is_lateral ? "LATERAL " : "", rows ? rows : current_rows(read),
+					input);
+}
+
 /* For a table or a join, whose inputs are from_items. */
 char *
-projected_sql(const Operation *operation, const char *weight, const List *from_items)
+projected_sql(const Operation *operation, const char *weight, const List *from_items,
+			  const List *more_conditions)
 {
-	List *items = operation->columns ? NIL : column_names(output_columns(operation));
+	List *conditions = list_concat_copy(operation->conditions_sql, more_conditions);
+	List *items = column_names(list_difference_ptr(operation->outputs, operation->columns));
 
-	foreach_ptr (const Column, column, operation->columns)
-		items = lappend(items, psprintf("%s AS %s", column->sql, column->definition.name));
+	foreach_ptr (Column, column, operation->columns)
+		if (list_member_ptr(operation->outputs, column))
+			items = list_concat(items, column_items(list_make1(column)));
 	return psprintf("SELECT %s%s%s%s%s", select_list(items, psprintf("%s AS w", weight)),
 					from_items ? " FROM " : "", join_strings(from_items, ", "),
-					operation->conditions ? " WHERE " : "",
-					join_strings(operation->conditions, " AND "));
+					conditions ? " WHERE " : "", join_strings(conditions, " AND "));
 }
 
 char *
@@ -83,7 +112,7 @@ union_branch_sql(const Operation *operation, int input, const char *from_item)
 	ListCell *from;
 	ListCell *to;
 
-	forboth (from, output_columns(list_nth(operation->inputs, input)), to, operation->columns)
+	forboth (from, list_nth(operation->branches, input), to, operation->columns)
 	{
 		const NewColumn *own = &((Column *) lfirst(from))->definition;
 		const NewColumn *common = &((Column *) lfirst(to))->definition;
@@ -103,54 +132,92 @@ union_branch_sql(const Operation *operation, int input, const char *from_item)
 }
 
 static char *
+union_sql(const Operation *all)
+{
+	List *branches = NIL;
+
+	foreach_ptr (const Operation, input, all->inputs)
+		branches = lappend(
+			branches, union_branch_sql(all, foreach_current_index(input), current_rows(input)));
+	return join_strings(branches, " UNION ALL ");
+}
+
+static char *
 outer_join_sql(const Operation *join)
 {
-	return psprintf("SELECT %s FROM %s AS l %s JOIN %s AS r ON %s",
-					select_list(column_names(output_columns(join)), "1::bigint AS w"),
-					current_rows(linitial(join->inputs)),
-					!join->keeps_unmatched[0]  ? "RIGHT"
-					: join->keeps_unmatched[1] ? "FULL"
-											   : "LEFT",
-					current_rows(lsecond(join->inputs)), join_conditions(join->conditions));
+	return outputs_sql(join, "1::bigint",
+					   psprintf("%s %s JOIN %s ON %s", input_item(join, 0, NULL),
+								!join->keeps_unmatched[0]  ? "RIGHT"
+								: join->keeps_unmatched[1] ? "FULL"
+														   : "LEFT",
+								input_item(join, 1, NULL), join_conditions(join->conditions_sql)));
+}
+
+static char *
+semi_join_sql(const Operation *join)
+{
+	char *exists = psprintf("EXISTS (SELECT FROM %s WHERE %s)", input_item(join, 1, NULL),
+							join_conditions(join->conditions_sql));
+
+	if (join->columns != NIL)
+		return outputs_sql(join, "1::bigint",
+						   psprintf("(SELECT *, %s AS %s FROM %s) AS marked", exists,
+									(char *) linitial(column_names(join->columns)),
+									input_item(join, 0, NULL)));
+	return outputs_sql(join, "1::bigint",
+					   psprintf("%s WHERE %s%s", input_item(join, 0, NULL),
+								join->keeps_matched ? "" : "NOT ", exists));
+}
+
+static char *
+select_sql(const Operation *select)
+{
+	List *from_items = NIL;
+
+	for (int input = 0; input < list_length(select->inputs); input++)
+		from_items = lappend(from_items, input_item(select, input, NULL));
+	return projected_sql(select, "1::bigint", from_items, NIL);
+}
+
+/* LIMIT tells the planner what the statistics of a small table may not. */
+static char *
+stored_rows(const Operation *operation)
+{
+	if (operation->kind == OP_LIMIT)
+		return psprintf("%s WHERE is_shown", operation->state);
+	return psprintf("%s%s", operation->state,
+					operation->kind != OP_WINDOW && operation->keys == NIL ? " LIMIT 1" : "");
 }
 
 static char *
 current_sql(const Operation *operation)
 {
-	List *from_items = NIL;
-
-	if (operation->kind == OP_GROUP)
-		return group_results_sql(operation, operation->state, 1);
-	if (operation->kind == OP_OUTER_JOIN)
-		return outer_join_sql(operation);
-	if (operation->kind == OP_UNION_ALL)
-		return psprintf("%s UNION ALL %s",
-						union_branch_sql(operation, 0, current_rows(linitial(operation->inputs))),
-						union_branch_sql(operation, 1, current_rows(lsecond(operation->inputs))));
-	if (operation->kind == OP_TABLE)
-		from_items = list_make1(pstrdup(operation->source->view));
-	foreach_ptr (const Operation, input_operation, operation->inputs)
-		from_items = lappend(from_items, psprintf("%s AS i%d", current_rows(input_operation),
-												  foreach_current_index(input_operation)));
-	return projected_sql(operation, "1::bigint", from_items);
+	switch (operation->kind)
+	{
+		case OP_TABLE:
+			return projected_sql(operation, "1::bigint",
+								 list_make1(pstrdup(operation->source->view)), NIL);
+		case OP_ROWS:
+			return outputs_sql(operation, "1::bigint", operation->rows_sql);
+		case OP_SELECT:
+			return select_sql(operation);
+		case OP_OUTER_JOIN:
+			return outer_join_sql(operation);
+		case OP_SEMI_JOIN:
+			return semi_join_sql(operation);
+		case OP_UNION_ALL:
+			return union_sql(operation);
+		case OP_GROUP:
+			return group_results_sql(operation, stored_rows(operation), 1);
+		default:
+			return outputs_sql(operation, "1::bigint", stored_rows(operation));
+	}
 }
 
-/* A subquery.  It reads the stored groups, so those must be up to date. */
+/* A subquery.  It reads stored rows, so those must be up to date. */
 char *
 current_rows(const Operation *operation)
 {
 	check_stack_depth();
 	return psprintf("(%s)", current_sql(operation));
-}
-
-/* One row for each image whose weights do not cancel out. */
-char *
-net_changes_sql(const List *names, const char *sql)
-{
-	return psprintf(
-		"SELECT %s FROM (SELECT %s FROM (%s) AS changes WINDOW image AS (PARTITION BY incsync.row_image(%s))) AS summed"
-		" WHERE place = 1 AND w <> 0",
-		select_list(names, "w"),
-		select_list(names, "sum(w::integer) OVER image AS w, row_number() OVER image AS place"),
-		sql, row_of(names));
 }

@@ -3,24 +3,33 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "commands/trigger.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/inval.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
 
 #include "catalog/dependencies.h"
 #include "common/error.h"
 #include "common/settings.h"
 #include "dynamic/backlog.h"
 #include "dynamic/capture.h"
+#include "dynamic/fingerprint.h"
+#include "dynamic/log.h"
+#include "dynamic/log_rows.h"
 #include "dynamic/objects.h"
+#include "dynamic/query/tables.h"
 #include "dynamic/refresh.h"
 #include "dynamic/run.h"
-#include "dynamic/tables.h"
 
 #define RUN_INCREMENTAL "incremental"
 #define RUN_REBUILD "rebuild"
 #define RUN_FULL "full"
+
+/* Microseconds for each row of the sources, until a rebuild has been timed. */
+#define USUAL_REBUILD_PACE 5.0
 
 typedef struct DynamicRun
 {
@@ -38,6 +47,10 @@ typedef struct Refresh
 	bool storage_is_telling;
 	bool is_newly_bound;
 	bool blocks_writers;
+	List *tables_to_tidy;
+	Snapshot snapshot;
+	double source_rows;
+	bool has_computed_all;
 } Refresh;
 
 /* The first reason stands. */
@@ -126,20 +139,25 @@ mend_capture(Refresh *refresh)
 {
 	const RefreshPlan *plan = refresh->plan;
 	char *layout = capture_layout(plan->stream, plan->algebra);
+	bool has_layout = same_text(layout, refresh->record->layout) &&
+					  (plan->algebra == NULL || capture_has_columns(plan->stream, plan->algebra));
 	int level;
 
-	if (same_text(layout, refresh->record->layout) &&
-		(plan->algebra == NULL || capture_is_intact(plan->stream, plan->algebra)))
+	if (has_layout && (plan->algebra == NULL || capture_is_intact(plan->stream, plan->algebra)))
 		return;
-	call_for_rebuild(refresh,
-					 same_text(layout, refresh->record->layout)
-						 ? "a trigger on a source was disabled or dropped"
-						 : "a view that it reads has changed, or the database was restored");
+	call_for_rebuild(
+		refresh,
+		has_layout
+			? "a trigger on a source was disabled or dropped"
+			: "a view or a whole row that it reads has changed, or the database was restored");
 	level = settings_push_lock_timeout(MENDING_LOCK_TIMEOUT);
-	capture_drop(plan->stream);
+	refresh->tables_to_tidy = capture_drop(plan->stream);
 	if (plan->algebra != NULL)
 		capture_create(plan->stream, plan->algebra);
 	settings_pop(level);
+	foreach_oid (table, plan->tables)
+		if (OidIsValid(log_find(table)))
+			refresh->tables_to_tidy = list_append_unique_oid(refresh->tables_to_tidy, table);
 	object_belongs_to(&(ObjectAddress){RelationRelationId, plan->view}, plan->stream);
 	refresh->record->layout = layout;
 	refresh->record->source_storage = NULL;
@@ -170,7 +188,7 @@ look_for_reload(Refresh *refresh)
 	const char *reload = "a source was truncated or rewritten, or its partitions have changed";
 
 	refresh->source_storage =
-		capture_source_storage(stream, refresh->plan->algebra, &refresh->storage_is_telling);
+		capture_source_storage(refresh->plan->algebra->sources, NULL, &refresh->storage_is_telling);
 	if (saved == NULL)
 		call_for_rebuild(refresh, "a source was new at the last refresh");
 	else if (strcmp(saved, refresh->source_storage) != 0)
@@ -199,29 +217,52 @@ static void
 decide_on_rebuild(Refresh *refresh)
 {
 	const RefreshPlan *plan = refresh->plan;
+	const List *readers = readers_of_stream(plan->stream->id);
 
 	require_no_pending_triggers(plan->algebra);
 	if (refresh->run->request->mode.overwrite || refresh->checkpoint->value == NULL)
 		call_for_rebuild(refresh, "that was asked for");
 	look_for_reload(refresh);
-	if (!backlog_is_large(plan->stream, plan->algebra))
+	foreach_ptr (const LogReader, reader, readers)
+	{
+		refresh->source_rows += estimate_rows(reader->source);
+		if (reader->position != NULL)
+			continue;
+		call_for_rebuild(refresh, "its changes were dropped");
+		log_expect_reader(reader->source);
+	}
+	if (!backlog_is_large(readers))
 		return;
 	call_for_rebuild(refresh, "so many rows have changed that this is quicker");
 	if (may_commit_first(refresh))
 	{
-		(void) backlog_try_to_discard(plan->stream);
+		backlog_discard(plan->stream);
 		refresh->blocks_writers = true;
 	}
 }
 
-static void
-run_statements(const Refresh *refresh,
-			   void (*statements)(Workspace *, const RefreshPlan *, RunCounts *))
+static double
+likely_rebuild_ms(const Refresh *refresh)
 {
-	Workspace workspace = workspace_open();
+	double pace = refresh->record->rebuild_pace;
 
+	return refresh->source_rows < FEW_ROWS
+			   ? 0
+			   : refresh->source_rows * (pace > 0 ? pace : USUAL_REBUILD_PACE) / 1000;
+}
+
+static void
+run_statements(Refresh *refresh, void (*statements)(Workspace *, const RefreshPlan *, RunCounts *))
+{
+	Workspace workspace = workspace_open(refresh->snapshot);
+	double recomputed = 0;
+
+	workspace.rebuild_ms = likely_rebuild_ms(refresh);
 	refresh->chunk->counts = (RunCounts){.chunks = 1};
 	statements(&workspace, refresh->plan, &refresh->chunk->counts);
+	foreach_oid (table, workspace.recomputed)
+		recomputed += estimate_rows(table);
+	refresh->has_computed_all = recomputed >= Max(refresh->source_rows / 2, FEW_ROWS);
 	workspace_close(&workspace);
 }
 
@@ -242,6 +283,7 @@ rebuild_may_succeed(const ErrorData *error)
 
 	return category == ERRCODE_DATA_EXCEPTION || category == ERRCODE_PLPGSQL_ERROR ||
 		   category == ERRCODE_PROGRAM_LIMIT_EXCEEDED ||
+		   category == ERRCODE_CARDINALITY_VIOLATION ||
 		   error->sqlerrcode == ERRCODE_CHECK_VIOLATION ||
 		   error->sqlerrcode == ERRCODE_NOT_NULL_VIOLATION;
 }
@@ -249,7 +291,35 @@ rebuild_may_succeed(const ErrorData *error)
 static void
 rebuild(void *argument)
 {
-	run_statements(argument, refresh_all_rows);
+	Refresh *refresh = argument;
+	TimestampTz began_at = GetCurrentTimestamp();
+
+	run_statements(refresh, refresh_all_rows);
+	if (refresh->source_rows >= FEW_ROWS)
+		refresh->record->rebuild_pace =
+			(double) (GetCurrentTimestamp() - began_at) / refresh->source_rows;
+}
+
+/* If that fails, it calls for a rebuild. */
+static bool
+try_changes(Refresh *refresh)
+{
+	const RefreshPlan *plan = refresh->plan;
+	ErrorData *error;
+
+	binding_index_result(plan->stream, &plan->result);
+	foreach_ptr (const Operation, stored, plan->algebra->stored)
+		capture_index_state(plan->algebra, stored);
+	error = catch_error(apply_changes, refresh);
+	if (error == NULL)
+		return true;
+	if (!rebuild_may_succeed(error))
+		ReThrowError(error);
+	call_for_rebuild(refresh,
+					 error_is(error, ERROR_REBUILD_IS_QUICKER)
+						 ? error->message
+						 : psprintf("the changes could not be applied: %s", error->message));
+	return false;
 }
 
 /* Returns how it was done. */
@@ -259,15 +329,12 @@ bring_up_to_date(Refresh *refresh)
 	const RefreshPlan *plan = refresh->plan;
 	ErrorData *error;
 
-	if (refresh->record->why_rebuild == NULL)
+	if (refresh->record->why_rebuild == NULL && try_changes(refresh))
 	{
-		binding_index_result(plan->stream, &plan->result);
-		error = catch_error(apply_changes, refresh);
-		if (error == NULL)
+		if (!refresh->has_computed_all)
 			return RUN_INCREMENTAL;
-		if (!rebuild_may_succeed(error))
-			ReThrowError(error);
-		call_for_rebuild(refresh, psprintf("the changes could not be applied: %s", error->message));
+		run_note(refresh->run, "computed all rows, because the changes reach all of them");
+		return RUN_REBUILD;
 	}
 
 	/* All groups are stored, also one that the query would leave out before computing it. */
@@ -298,37 +365,96 @@ require_same_partitions(const Refresh *refresh)
 	bool is_telling;
 
 	AcceptInvalidationMessages();
-	if (!same_text(
-			refresh->source_storage,
-			capture_source_storage(refresh->run->stream, refresh->plan->algebra, &is_telling)))
+	if (!same_text(refresh->source_storage,
+				   capture_source_storage(refresh->plan->algebra->sources, NULL, &is_telling)))
 		ereport_domain(ERROR, ERROR_TRANSIENT,
 					   (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 						errmsg("the partitions of a source changed during the refresh"),
 						errhint("Run it again.")));
 }
 
+/* The record's fields for storage then hold fingerprints. */
+static void
+refresh_fully(Refresh *refresh)
+{
+	DynamicRecord *record = refresh->record;
+	char *sources = fingerprint_of_sources(refresh->plan, refresh->snapshot);
+
+	if (sources == NULL || !same_text(sources, record->source_storage) ||
+		record->own_storage == NULL || refresh->run->request->mode.overwrite ||
+		!same_text(fingerprint_of_result(refresh->plan, refresh->snapshot), record->own_storage))
+	{
+		run_statements(refresh, refresh_from_query);
+		record->own_storage =
+			sources ? fingerprint_of_result(refresh->plan, refresh->snapshot) : NULL;
+	}
+	record->source_storage = sources;
+	record->why_rebuild = NULL;
+	refresh->run->record->refresh = RUN_FULL;
+}
+
+static void
+refresh_by_algebra(Refresh *refresh)
+{
+	const Stream *stream = refresh->run->stream;
+
+	refresh->run->record->refresh = bring_up_to_date(refresh);
+	require_same_partitions(refresh);
+	readers_save_position(stream->id, position_of(refresh->snapshot));
+	capture_drop_private_logs(stream);
+	foreach_ptr (const Source, source, refresh->plan->algebra->sources)
+		log_trim(source->table);
+	refresh->record->source_storage = refresh->storage_is_telling ? refresh->source_storage : NULL;
+	refresh->record->own_storage = capture_own_storage(stream);
+}
+
+/* Rows that are being replaced cannot wait, since their columns may have changed already. */
+static bool
+waits_for_group(const Refresh *refresh)
+{
+	const char *group = inconsistent_group_among(refresh->plan->tables, refresh->snapshot);
+
+	if (group == NULL)
+		return false;
+	if (refresh->checkpoint->value != NULL &&
+		(refresh->run->request->mode.overwrite || refresh->is_newly_bound))
+		ereport(ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				 errmsg("cannot fill %s while the tables of group \"%s\" are not consistent",
+						refresh->plan->result.name, group),
+				 errhint("See the group's reason in incsync.status, run it, and try again.")));
+	run_report(
+		refresh->run,
+		make_warning(
+			psprintf("%s stays as it is, since the tables of group \"%s\" are not consistent",
+					 refresh->plan->result.name, group),
+			"See the group's reason in incsync.status, and run it."));
+	return true;
+}
+
 static void
 finish_refresh(Refresh *refresh)
 {
-	Run *run = refresh->run;
-	DynamicRecord *record = refresh->record;
 	char *started_at = now_as_fixed_text();
 
-	if (refresh->plan->algebra == NULL)
+	CommandCounterIncrement();
+	refresh->snapshot = RegisterSnapshot(GetLatestSnapshot());
+	if (!waits_for_group(refresh))
 	{
-		run_statements(refresh, refresh_from_query);
-		run->record->refresh = RUN_FULL;
-		record->why_rebuild = NULL;
+		(refresh->plan->algebra ? refresh_by_algebra : refresh_fully)(refresh);
+		refresh->checkpoint->value = refresh->checkpoint->fresh_as_of = started_at;
 	}
-	else
-	{
-		run->record->refresh = bring_up_to_date(refresh);
-		require_same_partitions(refresh);
-	}
-	record->source_storage = refresh->storage_is_telling ? refresh->source_storage : NULL;
-	record->own_storage = capture_own_storage(run->stream);
-	refresh->checkpoint->value = refresh->checkpoint->fresh_as_of = started_at;
+	UnregisterSnapshot(refresh->snapshot);
 	refresh->chunk->next = NEXT_NOTHING;
+}
+
+/* Last, since it may lock out the readers of a former source.  If one is busy, the scheduler tries.
+ */
+static void
+tidy_logs(const Refresh *refresh)
+{
+	foreach_oid (table, refresh->tables_to_tidy)
+		log_tidy(table, false);
 }
 
 static void
@@ -353,6 +479,7 @@ refresh_table(Chunk *chunk)
 	}
 	else
 		finish_refresh(&refresh);
+	tidy_logs(&refresh);
 	dynamic_record_save(run->stream, refresh.record);
 	role_leave(caller);
 }

@@ -5,22 +5,29 @@
 #define INCSYNC_DYNAMIC_WORKSPACE_H
 
 #include "common/list.h"
+#include "dynamic/netting.h"
 #include "utils/snapshot.h"
-#include "utils/tuplestore.h"
+
+/* With fewer rows than this, no way to refresh is worth avoiding. */
+#define FEW_ROWS 10000
 
 typedef struct Workspace
 {
 	Snapshot snapshot; /* NULL if the statements are only to be listed */
-	List *stores;
+	List *steps;	   /* the results that are kept */
 	List *statements;
+	double rebuild_ms; /* how long computing all rows is likely to take; 0 if it has few */
+	int64 last_rows;   /* of the last changes that were staged, before any cancelled */
+	List *recomputed; /* the OIDs of the tables for all of whose rows something was computed anew */
 } Workspace;
 
-extern Workspace workspace_open(void);
+extern Workspace workspace_open(Snapshot snapshot);
 extern void workspace_close(Workspace *workspace);
 extern char *workspace_name_step(Workspace *workspace, const char *description);
-extern Tuplestorestate *workspace_create_store(Workspace *workspace);
-extern const char *workspace_register(const char *name, Tuplestorestate *rows, TupleDesc columns);
 extern const char *workspace_stage(Workspace *workspace, const char *sql);
+extern const char *workspace_stage_changes(Workspace *workspace, const char *sql);
+extern const char *workspace_keep_changes(Workspace *workspace, const char *name, Netting *netting);
+extern int64 workspace_count(const Workspace *workspace, const char *name);
 extern int64 workspace_write(Workspace *workspace, const char *sql);
 extern int64 workspace_number(Workspace *workspace, const char *sql);
 

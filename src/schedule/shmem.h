@@ -20,6 +20,14 @@ typedef enum JobKind
 	JOB_HELPING /* with the ranges of another worker's run */
 } JobKind;
 
+/* What a called worker does in place of a run: see worker/logs.c. */
+typedef enum LogTask
+{
+	LOGS_NONE,
+	LOGS_PROVIDE,
+	LOGS_TIDY
+} LogTask;
+
 /* What a worker is to do.  It must fit in bgw_extra. */
 typedef struct Job
 {
@@ -35,6 +43,7 @@ typedef struct Job
 	uint32 ticket;		  /* for JOB_SCHEDULED: by which the launcher knows it */
 	bool is_verification; /* for JOB_SCHEDULED, whose last_started_at is then that of verifications
 						   */
+	LogTask log_task;
 } Job;
 
 typedef struct PlannedJob

@@ -7,11 +7,13 @@
 #include "pgtime.h"
 #include "utils/lsyscache.h"
 
+#include "catalog/checkpoints.h"
 #include "common/compat.h"
 #include "common/query.h"
 #include "common/settings.h"
 #include "dynamic/objects.h"
 #include "dynamic/plan.h"
+#include "dynamic/query/tables.h"
 #include "schedule/edit.h"
 #include "schedule/shmem.h"
 #include "stream/dynamic.h"
@@ -108,6 +110,12 @@ bind_query(const Stream *stream, Query *query)
 			  : binding_parse(OidIsValid(view) ? binding_definition(view) : record->definition),
 		query != NULL);
 	role_leave(caller);
+
+	/* A schedule of upstream is checked against these. */
+	checkpoint_save_source_facts(
+		stream, &(SourceFacts){.gapless = "true",
+							   .local_tables = lock_tables_read_by(object_find(stream->id, NULL, 0),
+																   &(List *){NIL})});
 	record->why_rebuild = "its definition has changed";
 	dynamic_record_save(stream, record);
 }

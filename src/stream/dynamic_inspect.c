@@ -3,8 +3,13 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
+#include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
+
 #include "common/error.h"
 #include "common/query.h"
+#include "dynamic/log.h"
 #include "dynamic/objects.h"
 #include "dynamic/refresh.h"
 #include "stream/dynamic.h"
@@ -24,14 +29,17 @@ dynamic_explain(const Stream *stream)
 	const char *why_rebuild = dynamic_record_load(stream)->why_rebuild;
 	List *lines = list_make2(psprintf("Dynamic table: %s", plan->result.name),
 							 psprintf("Refresh: %s", describe_mode(plan)));
+	const Algebra *algebra = plan->algebra ? plan->algebra : plan->refused;
 	Workspace listing = {0};
 
 	if (plan->algebra != NULL && why_rebuild != NULL)
 		lines =
 			lappend(lines, psprintf("The next refresh computes all rows, because %s", why_rebuild));
+	foreach_ptr (const char, statement, algebra ? missing_indexes(algebra) : NIL)
+		lines = lappend(lines, psprintf("Missing index: %s", statement));
 	foreach_ptr (const Source, source, plan->algebra ? plan->algebra->sources : NIL)
-		lines = lappend(
-			lines, psprintf("Changes of %s: in %s", relation_sql_name(source->table), source->log));
+		lines = lappend(lines, psprintf("Changes of %s: in " OBJECT_SCHEMA ".%s",
+										relation_sql_name(source->table), log_name(source->table)));
 	(plan->algebra ? refresh_incrementally : refresh_from_query)(&listing, plan, &(RunCounts){0});
 	role_leave(caller);
 	return list_concat(lines, listing.statements);
@@ -76,14 +84,38 @@ dynamic_preview(const Stream *stream, const PreviewRequest *request)
 	role_leave(caller);
 }
 
+/* The bytes of a row value tell how it was made, so those are compared as text. */
+static const char *
+stage_differences(Workspace *workspace, const RefreshPlan *plan)
+{
+	ResultTable table = {plan->result.name, NIL, plan->result.aliases};
+	List *items = NIL;
+
+	foreach_ptr (const char, name, plan->result.columns)
+	{
+		Oid type = get_atttype(plan->stream->destination,
+							   get_attnum(plan->stream->destination, linitial(name_spellings(name))));
+		const char *cast =
+			type_is_rowtype(type_is_array(type) ? get_element_type(type) : type) ? "::text" : "";
+
+		table.columns = lappend(table.columns, psprintf("%s%s", name, cast));
+		items = lappend(
+			items, psprintf("%1$s%2$s AS %1$s",
+							(char *) list_nth(table.aliases, foreach_current_index(name)), cast));
+	}
+	return result_stage_differences(
+		workspace, &table,
+		psprintf("(SELECT %s FROM %s AS query)", join_strings(items, ", "), plan->query_rows));
+}
+
 /* Without a key, a row that differs is both missing and extra. */
 Verification
 dynamic_verify(const Stream *stream)
 {
 	RoleSwitch caller = dynamic_act_as_owner(stream);
 	const RefreshPlan *plan = refresh_plan_open(stream);
-	Workspace workspace = workspace_open();
-	const char *differences = result_stage_differences(&workspace, &plan->result, plan->query_rows);
+	Workspace workspace = workspace_open(GetLatestSnapshot());
+	const char *differences = stage_differences(&workspace, plan);
 	Verification result = {.destination_rows = workspace_number(
 							   &workspace, psprintf("SELECT count(*) FROM %s", plan->result.name))};
 

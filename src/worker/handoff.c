@@ -171,10 +171,15 @@ wait_for_outcome(Handoff *handoff, const Stream *stream, const Job *job, Outcome
 	{
 		if (!idle_worker_takes(handoff, job))
 		{
-			handoff->worker = launch_worker(stream, job, dsm_segment_handle(handoff->segment));
-			shm_mq_set_handle(handoff->queue, handoff->worker);
+			dsm_handle call = dsm_segment_handle(handoff->segment);
+
+			handoff->worker = job->log_task != LOGS_NONE ? try_start_job(job, call)
+														 : launch_worker(stream, job, call);
+			if (handoff->worker != NULL)
+				shm_mq_set_handle(handoff->queue, handoff->worker);
 		}
-		*outcome = channel_relay(handoff->queue);
+		if (handoff->worker != NULL || handoff->pid != 0)
+			*outcome = channel_relay(handoff->queue);
 	}
 	PG_END_ENSURE_ERROR_CLEANUP(cancel_worker, PointerGetDatum(handoff));
 }
@@ -225,7 +230,7 @@ run_in_worker(const Stream *stream, const RunRequest *request)
 {
 	Job job = describe_job(JOB_CALLED, stream, &request->mode);
 	Handoff handoff = {0};
-	Outcome outcome;
+	Outcome outcome = {0};
 
 	stream_require_worker_owner(stream);
 	if (stream_lasting_effect(stream) != NULL)
@@ -252,6 +257,20 @@ run_in_worker(const Stream *stream, const RunRequest *request)
 				 errmsg("the worker of stream \"%s\" exited without a result", stream_name(stream)),
 				 errhint("See the server log, then run the stream again.")));
 	return outcome;
+}
+
+/* If a worker is free.  Its errors are only logged. */
+void
+tend_logs_in_worker(const Stream *stream, LogTask task, const char *logs)
+{
+	Job job = describe_job(JOB_CALLED, stream, &(RunMode){0});
+	Handoff handoff = {create_call(&(RunRequest){.options = logs})};
+
+	job.log_task = task;
+	handoff.queue = shm_mq_attach(dsm_segment_address(handoff.segment), handoff.segment, NULL);
+	wait_for_outcome(&handoff, stream, &job, &(Outcome){0});
+	shm_mq_detach(handoff.queue);
+	dsm_detach(handoff.segment);
 }
 
 /* If this transaction has written, the run begins once it commits, so that it sees the stream. */

@@ -241,6 +241,21 @@ cap_change_logs(const List *stream_ids)
 	}
 }
 
+static void
+clean_change_logs(void)
+{
+	foreach_oid (source, change_log_sources())
+	{
+		ErrorData *error = catch_all_but_cancel(backlog_clean_log, &source);
+
+		if (error != NULL)
+			ereport(LOG, (errmsg("incsync could not clean the change log of table %u: %s", source,
+								 error->message)));
+		process_commit_transaction();
+		process_begin_transaction();
+	}
+}
+
 void
 incsync_scheduler_main(Datum argument)
 {
@@ -276,5 +291,7 @@ incsync_scheduler_main(Datum argument)
 	if (plan.has_extension && version == NULL && tidies)
 		run_records_prune(NULL);
 	cap_change_logs(capturing);
+	if (plan.has_extension && version == NULL)
+		clean_change_logs();
 	process_commit_transaction();
 }

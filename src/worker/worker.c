@@ -31,6 +31,7 @@
 #include "worker/helpers.h"
 #include "worker/idle.h"
 #include "worker/job.h"
+#include "worker/logs.h"
 #include "worker/run_all.h"
 
 /* So that whatever a job leaks, or a cache has grown to, goes at some time. */
@@ -164,7 +165,9 @@ do_job(void)
 	exchange_with_caller();
 	if (job.is_verification)
 		verify_on_schedule(&job);
-	if (job.is_verification || !job_still_stands())
+	if (job.log_task != LOGS_NONE)
+		tend_logs(job.log_task, call_options(call));
+	if (job.is_verification || job.log_task != LOGS_NONE || !job_still_stands())
 		return;
 
 	stream_lock(job.stream_id, LOCK_STREAM, true);

@@ -82,6 +82,24 @@ sub time_writers
 	}
 }
 
+# Each reads the same columns, so that the log is as wide for ten as for one.
+sub time_ten_readers
+{
+	my (%times, %wal);
+	for my $count (1, 10)
+	{
+		sql($port, "CREATE TABLE read_by_$count (LIKE orders INCLUDING ALL)", "INSERT INTO read_by_$count SELECT * FROM orders WHERE id <= 100000",
+			map { "SELECT incsync_create_dynamic_table('of_${count}_$_', 'SELECT customer_id % $_ AS k, sum(amount) FROM read_by_$count GROUP BY 1')" } 1 .. $count);
+	}
+	for my $count ((1, 10) x 7)
+	{
+		my $before = sql($port, "VACUUM read_by_$count", 'SELECT pg_current_wal_insert_lsn()');
+		push @{ $times{$count} }, milliseconds("DO \$\$ BEGIN FOR n IN 1..100000 LOOP UPDATE read_by_$count SET amount = amount + 1 WHERE id = n; END LOOP; END \$\$");
+		push @{ $wal{$count} }, sql($port, "SELECT pg_current_wal_insert_lsn() - '$before'");
+	}
+	printf "\nTen dynamic tables cost a writer %.2fx the time of one, and %.2fx the WAL.\n", map { median(@{ $_->{10} }) / median(@{ $_->{1} }) } \%times, \%wal;
+}
+
 Bench::use_servers($folder, $source, $password);
 sql($port, 'CREATE EXTENSION incsync');
 print "\n| Rows | Refresh after 1,000 changes | REFRESH MATERIALIZED VIEW |\n|---|---|---|\n";
@@ -89,3 +107,4 @@ time_small_changes($large_rows) if $large_rows > 0;
 time_small_changes($rows);
 print "\n", time_spike();
 time_writers();
+time_ten_readers();

@@ -37,7 +37,7 @@ sub objects
 
 sub log_table
 {
-	return sql($node, "SELECT 'incsync.dynamic_' || id || '_log_1' FROM incsync.streams WHERE name = 's.d'");
+	return sql($node, "SELECT 'incsync.dynamic_log_' || 's.t'::regclass::oid");
 }
 
 subtest 'every kind of write is seen' => sub {
@@ -74,9 +74,9 @@ subtest 'spikes and reloads' => sub {
 	begin_case();
 	refreshes('INSERT INTO s.t SELECT i, i % 5, i FROM generate_series(100, 20000) i', 'rebuild.*so many rows', 'a spike');
 	is(sql($node, 'SELECT count(*) FROM ' . log_table()), 0, 'whose log is gone');
-	sql($node, 'ALTER DATABASE postgres SET work_mem = 64');
-	refreshes('UPDATE s.t SET v = v + 1 WHERE id < 2000; UPDATE s.t SET k = k + 1 WHERE id < 2000', 'incremental', 'more changes than fit in work_mem');
-	sql($node, 'ALTER DATABASE postgres RESET work_mem');
+	sql($node, 'ALTER DATABASE postgres SET maintenance_work_mem = 1024');
+	refreshes('UPDATE s.t SET v = v + 1 WHERE id < 2400; UPDATE s.t SET k = k + 1 WHERE id < 2400', 'incremental', 'more changes than fit in memory');
+	sql($node, 'ALTER DATABASE postgres RESET maintenance_work_mem');
 	refreshes('TRUNCATE s.t; INSERT INTO s.t VALUES (1, 1, 1)', 'rebuild.*truncated', 'TRUNCATE');
 	refreshes('ALTER TABLE s.t DISABLE TRIGGER ALL; INSERT INTO s.t VALUES (2, 2, 2); ALTER TABLE s.t ENABLE TRIGGER ALL', 'rebuild.*trigger', 'a load without triggers');
 	refreshes('DELETE FROM s.d; UPDATE s.t SET v = 5', 'rebuild.*lacks rows', 'rows deleted by hand');
@@ -100,6 +100,7 @@ subtest 'partitions' => sub {
 	refreshes('ALTER TABLE s.t DETACH PARTITION s.t3; UPDATE s.t3 SET v = 10; ALTER TABLE s.t ATTACH PARTITION s.t3 DEFAULT', 'rebuild', 'a write while it was away');
 	refreshes('ALTER TABLE s.t DETACH PARTITION s.t1', 'rebuild', 'DETACH');
 	refreshes('DROP TABLE s.t2',                       'rebuild', 'DROP');
+	refreshes('CREATE TABLE s.brief PARTITION OF s.t FOR VALUES FROM (0) TO (9); INSERT INTO s.t VALUES (1, 1, 1); DROP TABLE s.brief', 'rebuild.*is gone', 'one that came and went');
 	refreshes('CREATE TABLE s.mid PARTITION OF s.t FOR VALUES FROM (0) TO (9) PARTITION BY LIST (k); CREATE TABLE s.leaf PARTITION OF s.mid DEFAULT', 'rebuild', 'a partition of a partition');
 	refreshes('ALTER TABLE s.t DETACH PARTITION s.mid; INSERT INTO s.mid VALUES (1, 1, 1); ALTER TABLE s.t ATTACH PARTITION s.mid FOR VALUES FROM (0) TO (9)', 'rebuild', 'a write while its parent was away');
 };
@@ -228,14 +229,16 @@ subtest 'privileges' => sub {
 	like($as->($create), qr/every refresh is a full one.*TRIGGER privilege/, 'and to make a trigger');
 	sql($node, 'GRANT TRIGGER ON s.t TO analyst');
 	like($as->("SELECT incsync_run('s.mine'); SELECT incsync_run('s.mine'); SELECT refresh FROM incsync.runs ORDER BY run_id DESC LIMIT 1"), qr/incremental/, 'then it is incremental');
-	like($as->('TABLE ' . log_table()), qr/permission denied/, "another's log is closed");
+	like($as->('TABLE ' . log_table()), qr/permission denied/, 'the log is closed');
 
-	my $id = sql($node, "SELECT id FROM incsync.streams WHERE name = 's.d'");
-	is($as->("CREATE TABLE s.fake (id int, k int, v int); CREATE TRIGGER t AFTER INSERT ON s.fake FOR EACH ROW EXECUTE FUNCTION incsync.log_change($id, 1); INSERT INTO s.fake VALUES (1, 1, 1)"), "\n", 'a forged trigger');
-	refreshes('', 'incremental', 'writes nothing to it');
-	sql($node, 'REVOKE SELECT ON s.t FROM analyst; INSERT INTO s.t VALUES (99, 1, 12345); GRANT SELECT ON s.t TO analyst');
-	is($as->('TABLE incsync.dynamic_' . sql($node, "SELECT id FROM incsync.streams WHERE name = 's.mine'") . '_log_1'), "||0\n", 'rows that the owner may not read are not logged');
-	like($as->("SELECT incsync_run('s.mine'); SELECT max(sum) FROM s.mine"), qr/^12415$/m, 'nor lost');
+	my $oid = sql($node, "SELECT 's.t'::regclass::oid");
+	my $forge = sub { "CREATE TRIGGER $_[0] AFTER INSERT ON $_[1] FOR EACH ROW EXECUTE FUNCTION incsync.log_change($oid);" };
+	is($as->("CREATE TABLE s.fake (id int, k int, v int); @{[ $forge->(qq(incsync_log_$oid), 's.fake'), $forge->('twice', 's.t') ]} INSERT INTO s.fake VALUES (1, 1, 1)"), "\n", 'forged triggers');
+	refreshes('INSERT INTO s.t VALUES (98, 1, 0)', 'incremental', 'write nothing to it');
+	sql($node, 'REVOKE SELECT ON s.t FROM analyst; INSERT INTO s.t VALUES (99, 1, 12345)');
+	like($as->("SELECT incsync_run('s.mine')"), qr/permission denied/, 'an owner who may no longer read gets no changes');
+	sql($node, 'GRANT SELECT ON s.t TO analyst');
+	like($as->("SELECT incsync_run('s.mine'); SELECT max(sum) FROM s.mine"), qr/^12415$/m, 'nor loses any');
 	sql($node, 'ALTER TABLE s.t ENABLE ROW LEVEL SECURITY');
 	like($as->("SELECT incsync_run('s.mine')"), qr/row-level security/, 'policies are not passed by');
 };

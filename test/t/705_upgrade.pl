@@ -83,7 +83,8 @@ sub start_destination
 	sql($node, "CREATE EXTENSION incsync; SELECT incsync_create_source('remote', \$\$@{[ $source->connstr('postgres') ]}\$\$);"
 		  . join '', map { "SELECT incsync_create_stream('$_', 'remote', 'src.t', 'dst.$_', options => '{@{[ $streams{$_} =~ s/FOLDER/$folder/r ]}}');" } sort keys %streams);
 	sql($node, "CREATE TABLE sales AS SELECT n AS id, n % 7 AS region, n AS amount FROM generate_series(1, 3000) n;
-		SELECT incsync_create_dynamic_table('totals', 'SELECT region, count(*), sum(amount) FROM sales GROUP BY 1')");
+		SELECT incsync_create_dynamic_table('totals', 'SELECT region, count(*), sum(amount) FROM sales GROUP BY 1');
+		SELECT incsync_create_dynamic_table('extremes', 'SELECT s.region, max(s.amount), count(o.id) FROM sales s LEFT JOIN sales o ON o.id = s.amount GROUP BY 1')");
 
 	# Users have a view on each table and view, and a grant on those and on each function.
 	sql($node, "CREATE ROLE alice LOGIN; CREATE ROLE watcher LOGIN IN ROLE pg_monitor; GRANT USAGE ON SCHEMA incsync TO alice;
@@ -190,7 +191,10 @@ sub check_streams_go_on
 	same_rows($source, 'src.clicks', $node, '(SELECT page, c FROM dst.keyless)', 'keyless has each row once');
 	same_rows($source, "shop.$_", $node, "dst.$_", "the group has the rows of $_") for qw(orders items);
 	is(sql($node, "SELECT _incsync_op, id FROM dst.events WHERE _incsync_op <> 'r' ORDER BY _incsync_seq"), "u|1\nd|2\nu|3\nc|0", 'events has each once, in the order of commits');
-	same_rows($node, '(SELECT region, count(*), sum(amount) FROM sales GROUP BY 1)', $node, 'totals', 'the dynamic table equals its query');
+	same_rows($node, '(SELECT region, count(*), sum(amount) FROM sales GROUP BY 1)', $node, 'totals', 'a dynamic table equals its query');
+	is(verify($node, 'extremes'), '0|0|0|0', 'so does another');
+	is(sql($node, "SELECT (SELECT count(*) FROM pg_trigger WHERE tgrelid = 'sales'::regclass), count(*) FROM pg_class WHERE relkind = 'r' AND relname ~ '^dynamic_.*log'"),
+		'1|1', 'and they share one trigger and one log');
   SKIP:
 	{
 		skip 'duckdb is missing', 2 unless eval { duckdb('SELECT 1') };
@@ -199,11 +203,11 @@ sub check_streams_go_on
 	}
 
 	my $left = 3000 - $before->{in_ranges};
-	is( sql($node, "SELECT stream, rows_read FROM $runs AND stream NOT IN ('in_full', 'totals')
+	is( sql($node, "SELECT stream, rows_read FROM $runs AND stream NOT IN ('in_full', 'totals', 'extremes')
 			AND rows_read > $few + CASE stream WHEN 'halfway' THEN 1500 WHEN 'in_ranges' THEN $left ELSE 0 END"),
 		'', 'no run has read more than was left to it');
 	cmp_ok(sql($node, "SELECT sum(rows_inserted + rows_updated + rows_deleted) FROM $runs AND stream = 'in_full'"), '<=', $few, 'mode full has written only the changes');
-	is(sql($node, "SELECT refresh FROM $runs AND stream = 'totals' ORDER BY run_id LIMIT 1"), $refresh, "the dynamic table's refresh was: $refresh");
+	is(sql($node, "SELECT refresh FROM $runs AND stream = '$_' ORDER BY run_id LIMIT 1"), $refresh, "the refresh of $_ was: $refresh") for qw(totals extremes);
 	my $files = file_stamps($before->{folder});
 	is(join(' ', grep { $before->{files}{$_} ne ($files->{$_} // '') } sort keys %{ $before->{files} }), 'partitioned/day_year=2020/data_0.parquet', 'only the file with changed rows was rewritten');
 

@@ -68,10 +68,10 @@ subtest 'every table, and the internal functions' => sub {
 	is(as_bob("SELECT count(*) FROM incsync.$_()"), "0\n", $_) for qw(agenda slot_states active_runs);
 	like(as_bob('SELECT * FROM incsync.staged_rows() AS (v text)'), qr/only for the statements of a run/, 'staged_rows');
 
-	my $id  = sql($dst, "SELECT id FROM incsync.streams WHERE name = 'her_totals'");
-	my $log = sql($dst, "TABLE incsync.dynamic_${id}_log_1");
-	as_bob("CREATE TRIGGER forged AFTER INSERT ON mine FOR EACH ROW EXECUTE FUNCTION incsync.log_change('$id', '1'); INSERT INTO mine VALUES (0, 'forged'); DROP TRIGGER forged ON mine");
-	is(sql($dst, "TABLE incsync.dynamic_${id}_log_1"), $log, "a trigger cannot write another's change log");
+	my $oid = sql($dst, "SELECT 'alice.hers'::regclass::oid");
+	my $log = sql($dst, "TABLE incsync.dynamic_log_$oid");
+	as_bob("CREATE TRIGGER incsync_log_$oid AFTER INSERT ON mine FOR EACH ROW EXECUTE FUNCTION incsync.log_change('$oid'); INSERT INTO mine VALUES (0, 'forged'); DROP TRIGGER incsync_log_$oid ON mine");
+	is(sql($dst, "TABLE incsync.dynamic_log_$oid"), $log, "a trigger cannot write another's change log");
 };
 
 subtest 'code runs as its owner, whoever starts it' => sub {

@@ -1,5 +1,5 @@
 /*
- * The image of a row and its hash, as SQL functions.
+ * The SQL functions that the statements of a refresh call.
  */
 #include "postgres.h"
 
@@ -7,6 +7,7 @@
 #include "common/hashfn.h"
 #include "fmgr.h"
 #include "lib/stringinfo.h"
+#include "utils/formatting.h"
 #include "utils/typcache.h"
 
 #include "common/compat.h"
@@ -14,6 +15,7 @@
 
 PG_FUNCTION_INFO_V1(incsync_row_image);
 PG_FUNCTION_INFO_V1(incsync_row_hash);
+PG_FUNCTION_INFO_V1(incsync_require_timeless);
 
 static bytea *
 image_of(HeapTupleHeader row)
@@ -38,6 +40,25 @@ Datum
 incsync_row_image(PG_FUNCTION_ARGS)
 {
 	PG_RETURN_BYTEA_P(image_of(PG_GETARG_HEAPTUPLEHEADER(0)));
+}
+
+/* The input functions of dates and times know these words. */
+Datum
+incsync_require_timeless(PG_FUNCTION_ARGS)
+{
+	static const char *const words[] = {"now", "today", "tomorrow", "yesterday"};
+	const text *value = PG_GETARG_TEXT_PP(0);
+	const char *folded = asc_tolower(VARDATA_ANY(value), VARSIZE_ANY_EXHDR(value));
+
+	for (int i = 0; i < lengthof(words); i++)
+		if (strstr(folded, words[i]) != NULL)
+			ereport(
+				ERROR,
+				(errcode(ERRCODE_INVALID_DATETIME_FORMAT),
+				 errmsg(
+					 "the text \"%s\" is cast to a date or time, whose value depends on when that is done",
+					 words[i])));
+	PG_RETURN_TEXT_P(value);
 }
 
 /* Indexes store it, so it must never change. */
