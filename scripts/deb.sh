@@ -19,7 +19,7 @@ umask 022
 make -s -C "$build" install "${make_options[@]}" DESTDIR="$root" >/dev/null
 library=$root$("$PG_CONFIG" --pkglibdir)/incsync.so
 strip --strip-unneeded "$library"
-install -D -m 644 -t "$root/usr/share/doc/$package" README.md
+install -D -m 644 -t "$root/usr/share/doc/$package" README.md CHANGELOG.md
 install -D -m 644 -t "$root/usr/share/doc/$package/docs" docs/*
 install -D -m 644 -t "$root/usr/share/doc/$package/monitoring" monitoring/*
 install -m 644 LICENSE "$root/usr/share/doc/$package/copyright"

@@ -120,7 +120,7 @@ create_sandbox() {
 	PATH=$bindir:$PATH
 
 	mkdir "$sandbox/project"
-	cp -a Makefile META.json incsync.control README.md LICENSE docs expected monitoring sql test "$sandbox/project"
+	cp -a Makefile META.json incsync.control README.md CHANGELOG.md LICENSE docs expected monitoring sql test "$sandbox/project"
 	[ "$(id -u)" != 0 ] || chown -Rh nobody "$sandbox"
 	cd "$sandbox/project" || return
 }

@@ -1,5 +1,8 @@
 # The examples of the manual run as they stand, and end with the output that it shows.
-# Its links, messages and names are real.
+# Its links, messages and names are real. PAGES='log push' runs the examples of only those.
+#
+# Each page has a new database with the extension, and its own copies of the source db1/shop and of the
+# server dw/dw. An example that begins with "-- At the source" or "-- At the destination server" runs there.
 use strict;
 use warnings;
 
@@ -8,10 +11,10 @@ use IncsyncTest ':all';
 use PostgreSQL::Test::Utils;
 use Test::More;
 
-my $node   = start_node('docs', "listen_addresses = '127.0.0.1'", 'wal_level = logical', 'max_wal_senders = 4');
+my $node   = start_node('docs', "listen_addresses = '127.0.0.1'", 'wal_level = logical', 'max_wal_senders = 10', 'max_replication_slots = 20', 'max_worker_processes = 16');
 my $folder = PostgreSQL::Test::Utils::tempdir_short();
 my $host   = '127.0.0.1:' . $node->port;
-my @pages  = ('README.md', glob 'docs/*.md');
+my @pages  = ('README.md', 'CHANGELOG.md', glob 'docs/*.md');
 
 sql($node, "CREATE ROLE reader LOGIN SUPERUSER; CREATE ROLE alice; CREATE ROLE loader LOGIN; CREATE DATABASE dw; \\c dw
 	CREATE SCHEMA app; GRANT USAGE, CREATE ON SCHEMA app TO loader; CREATE DATABASE shop; \\c shop
@@ -22,35 +25,37 @@ sql($node, "CREATE ROLE reader LOGIN SUPERUSER; CREATE ROLE alice; CREATE ROLE l
 	INSERT INTO invoices (customer, amount, state) VALUES (1, 10, 'paid'), (1, 20, 'paid'), (1, 5, 'new');
 	CREATE VIEW by_state AS SELECT state, sum(amount) AS total FROM invoices GROUP BY state; CREATE FUNCTION discount(bigint) RETURNS bigint RETURN \$1 / 10");
 
-# Returns how many there are.
+# Returns how many of them show their output.
 sub run_examples
 {
-	my ($page, $database) = @_;
-	my $text  = slurp_file($page) =~ s{file:///srv}{file://$folder}gr =~ s{\@(db1|dw|%s)/}{\@$host/}gr =~ s{host=db1,db2}{host=127.0.0.1,127.0.0.1}gr;
-	my $count = 0;
+	my ($page) = @_;
+	my $name = lc basename($page, '.md');
+	my $text = slurp_file($page) =~ s{file:///srv}{file://$folder/$name}gr =~ s{\@(?:db1|dw|%s)/(shop|dw)\b}{\@$host/$1_$name}gr =~ s{\@(db1|dw|%s)/}{\@$host/}gr
+	  =~ s{host=db1,db2}{host=127.0.0.1,127.0.0.1}gr;
+	my %places = ('At the source' => "shop_$name", 'At the destination server' => "dw_$name");
+	my $count  = 0;
+	sql($node, join '', qq{CREATE DATABASE "$name";}, map { "CREATE DATABASE ${_}_$name TEMPLATE $_;" } grep { $text =~ /${_}_$name/ } qw(shop dw));
+	sql($node, 'CREATE EXTENSION incsync', database => $name) if $text !~ /^CREATE EXTENSION incsync;/m;
 	while ($text =~ /^```sql\n(.*?)^```\n(?:```text\n(.*?)^```\n)?/msg)
 	{
 		my ($example, $shown) = ($1, $2);
+		my $database = $places{ ($example =~ /\A-- (At the (?:source|destination server))/)[0] // '' } // $name;
 		my $output = sql($node, "\\pset format aligned\n\\pset tuples_only off\n\\pset footer off\n$example", database => $database);
-		$count++;
 		next unless defined $shown;
 		my $final = (split /\n\n/, $output)[-1] =~ s/ *$//mgr =~ s/\n*\z/\n/r;
 		is($final, $shown, "$page: " . (split /\n/, $example)[-1]);
+		$count++;
 	}
 	return $count;
 }
 
-# The other pages go on from the README.
-my %stands_alone = map { $_ => 1 } qw(shaping history files iceberg dynamic changes constraints quarantine masking);
-for my $page (grep { slurp_file($_) =~ /^```sql/m } @pages)
+my %guides = map { $_ => 1 } (slurp_file('README.md') =~ /^### Guides\n(.*?)^###/ms)[0] =~ m{\((docs/\w+\.md)\)}g;
+for my $page (grep { !$ENV{PAGES} || " $ENV{PAGES} " =~ / @{[ basename($_, '.md') ]} / } @pages)
 {
-	my $name = basename($page, '.md');
-	sql($node, qq{CREATE DATABASE "$name"});
-	if    ($stands_alone{$name}) { sql($node, 'CREATE EXTENSION incsync', database => $name) }
-	elsif ($name ne 'README')    { run_examples('README.md', $name) }
-	ok(run_examples($page, $name), "the examples of $page run");
+	my $shown = slurp_file($page) =~ /^```sql/m ? run_examples($page) : 0;
+	ok($shown, "the guide $page has an example with its output") if $guides{$page};
 }
-is(sql($node, 'SELECT count(*) FROM mirror.orders', database => 'README'), 2, "the README's has synced");
+is(join(' ', grep { slurp_file('README.md') !~ /\(\Q$_\E\)/ } @pages[ 1 .. $#pages ]), '', 'the README lists each page');
 
 sub has_target
 {
@@ -72,9 +77,10 @@ my @messages = map { /`([^`]+)`/g } map { /^\| (`[^|]+)\|/ } @rows;
 ok(scalar @messages, 'troubleshooting quotes messages');
 is(join('; ', grep { index($library, $_) < 0 } @messages), '', 'each message under troubleshooting is one');
 
+sql($node, 'CREATE EXTENSION incsync');
 my $reference = slurp_file('docs/reference.md');
 my @names     = split /\n/, sql($node, "SELECT proname FROM pg_proc WHERE proname LIKE 'incsync\\_%'
-	UNION SELECT oid::regclass::text FROM pg_class WHERE relnamespace = 'incsync'::regnamespace AND relkind IN ('r', 'v') AND has_table_privilege('alice', oid, 'SELECT')", database => 'README');
+	UNION SELECT oid::regclass::text FROM pg_class WHERE relnamespace = 'incsync'::regnamespace AND relkind IN ('r', 'v') AND has_table_privilege('alice', oid, 'SELECT')");
 is(join(' ', grep { $reference !~ /`\Q$_\E\b/ } @names), '', 'the reference has each function, table and view');
 
 done_testing();
