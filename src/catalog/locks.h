@@ -26,6 +26,7 @@ typedef enum LockKind
 	LOCK_LAKE,			 /* to commit to the Iceberg table of a stream */
 	LOCK_NEW_READER, /* by table; shared by those who need its change log, but have no position yet
 					  */
+	LOCK_LOG_TIDY,	 /* by table; to see whether its change log has lost its last reader */
 	LOCK_LOG_TRIM	 /* by table; to delete from its change log */
 } LockKind;
 

@@ -28,6 +28,7 @@
 #define server_aclcheck(server, role, mode) \
 	object_aclcheck(ForeignServerRelationId, server, role, mode)
 #define server_ownercheck(server, role) object_ownercheck(ForeignServerRelationId, server, role)
+#define schema_aclcheck(schema, role, mode) object_aclcheck(NamespaceRelationId, schema, role, mode)
 #define table_ownercheck(table, role) object_ownercheck(RelationRelationId, table, role)
 #define wrapper_aclcheck(wrapper, role, mode) \
 	object_aclcheck(ForeignDataWrapperRelationId, wrapper, role, mode)
@@ -41,6 +42,7 @@ extern PGDLLEXPORT void _PG_init(void); /* NOLINT(bugprone-reserved-identifier) 
 #define is_json_aggregate(node) false
 #define server_aclcheck pg_foreign_server_aclcheck
 #define server_ownercheck pg_foreign_server_ownercheck
+#define schema_aclcheck pg_namespace_aclcheck
 #define table_ownercheck pg_class_ownercheck
 #define wrapper_aclcheck pg_foreign_data_wrapper_aclcheck
 #define insert_index_tuples(info, slot, estate) \

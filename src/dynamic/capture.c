@@ -54,18 +54,8 @@ rule_of(Oid view)
 	return rule;
 }
 
-static List *
-field_names(Oid type)
-{
-	TupleDesc fields = lookup_rowtype_tupdesc_copy(type, -1);
-	List *names = NIL;
-
-	for (int i = 0; i < fields->natts; i++)
-		names = lappend(names, NameStr(TupleDescAttr(fields, i)->attname));
-	return names;
-}
-
-/* It changes with any view that the query reads, and with a restore.  algebra may be NULL. */
+/* It changes with any view or row type that the query reads, and with a restore.  algebra may be
+ * NULL. */
 char *
 capture_layout(const Stream *stream, const Algebra *algebra)
 {
@@ -76,8 +66,9 @@ capture_layout(const Stream *stream, const Algebra *algebra)
 		parts = lappend(parts, nodeToString(view_query(view)));
 	foreach_ptr (const Operation, stored, algebra ? algebra->stored : NIL)
 		parts = list_concat(parts, column_names(state_methods_of(stored)->columns(stored)));
-	foreach_oid (type, algebra ? algebra->row_types : NIL)
-		parts = list_concat(parts, field_names(type));
+	foreach_ptr (const Operation, operation, algebra ? algebra->operations : NIL)
+		foreach_ptr (const Column, column, operation->columns)
+			parts = list_concat(parts, field_names(column->definition.type));
 	layout = join_strings(parts, " ");
 	return int_to_text(
 		(int64) hash_bytes_extended((unsigned char *) layout, (int) strlen(layout), 0));
@@ -182,21 +173,37 @@ capture_create(const Stream *stream, const Algebra *algebra)
 							state_methods_of(stored)->columns(stored));
 }
 
+static bool
+values_recur_often(const char *table, const Column *column)
+{
+	return spi_query(psprintf("SELECT FROM (SELECT %1$s FROM " OBJECT_SCHEMA
+							  ".%2$s LIMIT 100000) AS sample GROUP BY %1$s HAVING count(*) > 1000",
+							  column->definition.name, table),
+					 0, NULL)
+			   ->nrows > 0;
+}
+
 /* A B-tree takes no long value, and a hash index is slow for a value that many rows have. */
 static void
 index_for_lookup(const char *table, const Lookup *lookup)
 {
-	List *columns = list_truncate(list_copy(lookup->columns), MAX_INDEXED_COLUMNS);
-	Oid type = ((Column *) linitial(columns))->definition.type;
+	const Column *first = linitial(lookup->columns);
+	const TypeCacheEntry *type =
+		lookup_type_cache(first->definition.type, TYPECACHE_LT_OPR | TYPECACHE_HASH_PROC);
+	List *names = NIL;
 
-	foreach_ptr (const Column, column, columns)
-		if (!OidIsValid(lookup_type_cache(column->definition.type, TYPECACHE_LT_OPR)->lt_opr))
-			return;
-	object_provide_index(table, column_names(columns),
-						 lookup->in->kind == OP_GROUP && list_length(lookup->in->keys) == 1 &&
-								 get_typlen(type) < 0
-							 ? "hash"
-							 : "btree");
+	foreach_ptr (const Column, column, lookup->columns)
+		if (get_typlen(column->definition.type) > 0 && list_length(names) < MAX_INDEXED_COLUMNS &&
+			OidIsValid(lookup_type_cache(column->definition.type, TYPECACHE_LT_OPR)->lt_opr))
+			names = lappend(names, pstrdup(column->definition.name));
+	if (names != NIL)
+		object_provide_index(table, names, "btree");
+	else if (OidIsValid(type->lt_opr) &&
+			 !object_has_index(table,
+							   names = column_names(list_make1(unconstify(Column *, first)))))
+		object_provide_index(
+			table, names,
+			OidIsValid(type->hash_proc) && !values_recur_often(table, first) ? "hash" : "btree");
 }
 
 /* Makes those that it lacks.  That is quicker once it has its rows. */

@@ -1,9 +1,9 @@
 /*
  * Telling that nothing has changed, for a dynamic table that has no change logs.
  *
- * A row version is known by its place and the transaction that made it.  So a sum of hashes of
- * those, over the rows that a snapshot sees, changes with any write.  That takes a scan, but no
- * value is looked at.
+ * A row version is known by its place, and the transaction and command that made it.  So a sum of
+ * hashes of those, over the rows that a snapshot sees, changes with any write.  That takes a scan,
+ * but no value is looked at.
  */
 #include "postgres.h"
 
@@ -22,6 +22,7 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
+#include "common/names.h"
 #include "common/query.h"
 #include "dynamic/fingerprint.h"
 #include "dynamic/query/repeatable.h"
@@ -42,9 +43,9 @@ hash_rows(Relation table, Snapshot snapshot)
 
 	while ((row = heap_getnext(scan, ForwardScanDirection)) != NULL)
 	{
-		uint32 identity[] = {ItemPointerGetBlockNumber(&row->t_self),
-							 ItemPointerGetOffsetNumber(&row->t_self),
-							 HeapTupleHeaderGetRawXmin(row->t_data)};
+		uint32 identity[] = {
+			ItemPointerGetBlockNumber(&row->t_self), ItemPointerGetOffsetNumber(&row->t_self),
+			HeapTupleHeaderGetRawXmin(row->t_data), HeapTupleHeaderGetRawCommandId(row->t_data)};
 
 		sum += hash_bytes_extended((const unsigned char *) identity, sizeof(identity), 0);
 	}
@@ -64,7 +65,12 @@ add_table(uint64 *hash, Oid table_id, Snapshot snapshot)
 
 	*hash = hash_text(*hash, psprintf("%u %u", table_id, table->rd_rel->relfilenode));
 	for (int i = 0; i < RelationGetNumberOfAttributes(table); i++)
-		*hash = hash_text(*hash, NameStr(TupleDescAttr(RelationGetDescr(table), i)->attname));
+	{
+		const FormData_pg_attribute *column = TupleDescAttr(RelationGetDescr(table), i);
+
+		*hash = hash_text(hash_text(*hash, NameStr(column->attname)),
+						  join_strings(field_names(column->atttypid), " "));
+	}
 	if (is_known && !is_partitioned)
 		*hash = hash_combine64(*hash, hash_rows(table, snapshot));
 	relation_close(table, NoLock);

@@ -7,7 +7,7 @@
 #include "common/hashfn.h"
 #include "fmgr.h"
 #include "lib/stringinfo.h"
-#include "utils/formatting.h"
+
 #include "utils/typcache.h"
 
 #include "common/compat.h"
@@ -42,22 +42,36 @@ incsync_row_image(PG_FUNCTION_ARGS)
 	PG_RETURN_BYTEA_P(image_of(PG_GETARG_HEAPTUPLEHEADER(0)));
 }
 
-/* The input functions of dates and times know these words. */
+/* The input functions of dates and times know these words.  In an array, backslashes may split one.
+ */
 Datum
 incsync_require_timeless(PG_FUNCTION_ARGS)
 {
 	static const char *const words[] = {"now", "today", "tomorrow", "yesterday"};
 	const text *value = PG_GETARG_TEXT_PP(0);
-	const char *folded = asc_tolower(VARDATA_ANY(value), VARSIZE_ANY_EXHDR(value));
+	const char *end = VARDATA_ANY(value) + VARSIZE_ANY_EXHDR(value);
+	char word[sizeof("yesterday") + 1];
+	int length = 0;
 
-	for (int i = 0; i < lengthof(words); i++)
-		if (strstr(folded, words[i]) != NULL)
-			ereport(
-				ERROR,
-				(errcode(ERRCODE_INVALID_DATETIME_FORMAT),
-				 errmsg(
-					 "the text \"%s\" is cast to a date or time, whose value depends on when that is done",
-					 words[i])));
+	for (const char *next = VARDATA_ANY(value); next <= end; next++)
+	{
+		unsigned char letter = next < end ? pg_ascii_tolower(*next) : ' ';
+
+		if (letter >= 'a' && letter <= 'z' && length < sizeof(word) - 1)
+			word[length++] = (char) letter;
+		if ((letter >= 'a' && letter <= 'z') || letter == '\\' || length == 0)
+			continue;
+		word[length] = '\0';
+		length = 0;
+		for (int i = 0; i < lengthof(words); i++)
+			if (strcmp(word, words[i]) == 0)
+				ereport(
+					ERROR,
+					(errcode(ERRCODE_INVALID_DATETIME_FORMAT),
+					 errmsg(
+						 "the text \"%s\" may be read as a date or time, whose value depends on when that is done",
+						 word)));
+	}
 	PG_RETURN_TEXT_P(value);
 }
 

@@ -364,8 +364,13 @@ log_tidy(Oid source, bool may_wait)
 {
 	List *logged;
 	List *needed;
-	bool has_reader = find_needed_attributes(source, &needed);
+	LOCKTAG tag = lock_tag(LOCK_LOG_TIDY, 0, source);
+	bool has_reader;
 
+	/* Or the last two readers might each leave it to the other. */
+	if (may_wait)
+		(void) LockAcquire(&tag, ExclusiveLock, false, false);
+	has_reader = find_needed_attributes(source, &needed);
 	drop_restored(source, may_wait);
 	(void) change_log_load(source, &logged);
 	if ((has_reader ? list_difference_int(logged, needed) == NIL

@@ -137,18 +137,31 @@ object_create_table(const Stream *stream, const char *name, const List *columns)
 	role_leave(caller);
 }
 
-/* Unless it is there.  The columns are names. */
+static char *
+index_name(const char *table, const List *columns)
+{
+	return psprintf("%s_%s_idx", table, join_strings(columns, "_"));
+}
+
+/* The columns are names. */
+bool
+object_has_index(const char *table, const List *columns)
+{
+	return OidIsValid(
+		get_relname_relid(index_name(table, columns), get_namespace_oid(OBJECT_SCHEMA, false)));
+}
+
+/* Unless it is there. */
 void
 object_provide_index(const char *table, const List *columns, const char *method)
 {
-	char *name = psprintf("%s_%s_idx", table, join_strings(columns, "_"));
 	RoleSwitch caller;
 
-	if (OidIsValid(get_relname_relid(name, get_namespace_oid(OBJECT_SCHEMA, false))))
+	if (object_has_index(table, columns))
 		return;
 	caller = role_enter(extension_owner(), CATALOG_SEARCH_PATH);
-	spi_query(psprintf("CREATE INDEX %s ON " OBJECT_SCHEMA ".%s USING %s (%s)", name, table, method,
-					   join_strings(columns, ", ")),
+	spi_query(psprintf("CREATE INDEX %s ON " OBJECT_SCHEMA ".%s USING %s (%s)",
+					   index_name(table, columns), table, method, join_strings(columns, ", ")),
 			  0, NULL);
 	role_leave(caller);
 }

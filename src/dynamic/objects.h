@@ -21,6 +21,7 @@ extern Oid object_find(int32 stream_id, const char *kind, int number);
 extern List *objects_of_kind(int32 stream_id, const char *kind);
 extern Oid object_create_view(const Stream *stream, const char *name, Query *query);
 extern void object_create_table(const Stream *stream, const char *name, const List *columns);
+extern bool object_has_index(const char *table, const List *columns);
 extern void object_provide_index(const char *table, const List *columns, const char *method);
 extern void object_belongs_to(const ObjectAddress *object, const Stream *stream);
 extern void object_drop(Oid catalog, Oid object);

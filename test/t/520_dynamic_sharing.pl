@@ -85,6 +85,13 @@ subtest 'dropping' => sub {
 	is(capture(), '0|0|', 'and takes the rest along');
 
 	begin_case(%pair);
+	my $first  = begin_session($node, "SELECT incsync_drop_stream('s.sums')");
+	my $second = start_in_background($node, "SELECT incsync_drop_stream('s.notes')");
+	wait_for($node, 'EXISTS (SELECT FROM pg_locks WHERE NOT granted)');
+	$_->() for $first, $second;
+	is(capture(), '0|0|', 'so do the last two at once');
+
+	begin_case(%pair);
 	sql($node, q(SELECT incsync_alter_stream(name, '{"refresh_mode": "full"}') FROM incsync.streams));
 	is(capture(), '0|0|', 'mode full needs none of it');
 };

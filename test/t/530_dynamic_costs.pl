@@ -117,6 +117,25 @@ subtest 'casts of text' => sub {
 	define("SELECT (j->>'d')::date AS day, (j->>'d')::timestamptz AS at FROM events");
 	is(join('|', refresh_after(q{INSERT INTO events VALUES ('{"d": "2024-03-01 10:00"}')})), 'incremental|0|1|0', 'to a date');
 	is(join('|', (refresh_after(q{INSERT INTO events VALUES ('{"d": "Today"}')}))[ 0, 3 ]), 'full|0', 'one that names no fixed day runs the query');
+
+	sql($node, q{TRUNCATE events; INSERT INTO events VALUES ('[{"d": "2024-02-29", "n": 1, "note": "snow"}]')});
+	define('SELECT e.* FROM events, jsonb_to_recordset(j) e (d date, n int)');
+	is(join('|', refresh_after('INSERT INTO events TABLE events')), 'incremental|0|1|0', 'to the fields of a record');
+	is(join('|', (refresh_after(q{INSERT INTO events VALUES ('[{"d": "today"}]')}))[ 0, 3 ]), 'full|0', 'with the same exception');
+};
+
+subtest 'unusual inputs' => sub {
+	sql($node, "CREATE TYPE pair AS (a int); CREATE TABLE pairs (p pair, name text, r int); INSERT INTO pairs VALUES (ROW(1), 'a', 1)");
+	define('SELECT p, count(*) FROM pairs GROUP BY p');
+	is_rebuild("ALTER TYPE pair ADD ATTRIBUTE b int; INSERT INTO pairs VALUES (ROW(1, NULL), 'b', 2)", 'a type that gains an attribute');
+	define('SELECT r, n FROM pairs JOIN (SELECT name, r % 2 AS odd, count(*) AS n FROM pairs GROUP BY 1, 2) g USING (name)');
+	reads_at_most(0, "INSERT INTO pairs (name) SELECT string_agg(md5(n::text), '') FROM generate_series(1, 300) n", 'a key that is too long for a B-tree');
+	define('WITH RECURSIVE days (d) AS (SELECT current_date UNION ALL SELECT d + 1 FROM days WHERE d < current_date + 3) SELECT d, count(r) FROM days LEFT JOIN pairs ON d = current_date + r GROUP BY d');
+	is(join('|', refresh_after('DELETE FROM pairs WHERE r = 2')), 'incremental|0|2|0', 'recursion that reads no table');
+
+	sql($node, 'CREATE ROLE analyst LOGIN; GRANT ALL ON SCHEMA public, incsync TO analyst; GRANT ALL ON pairs TO analyst; CREATE SCHEMA hidden;
+		CREATE FUNCTION hidden.f(int) RETURNS int IMMUTABLE RETURN $1; CREATE VIEW shown AS SELECT hidden.f(r) FROM pairs; GRANT SELECT ON shown TO analyst');
+	like((try_sql($node, "SELECT incsync_create_dynamic_table('theirs', 'TABLE shown')", user => 'analyst'))[1], qr/full one.*schema hidden.*2 inserted/s, 'a view into a closed schema');
 };
 
 subtest 'whole rows' => sub {
@@ -125,13 +144,16 @@ subtest 'whole rows' => sub {
 	is(join('|', refresh_after("UPDATE people SET name = 'b' WHERE id = 2")), 'incremental|0|4|0', 'follow changes');
 	is_rebuild('ALTER TABLE people ADD age int', 'and a new column');
 	is_rebuild('ALTER TABLE people RENAME age TO years', 'and a new name');
+	define('SELECT rank() OVER (ORDER BY id), to_jsonb(people) FROM people');
+	is_rebuild('ALTER TABLE people ADD height int DEFAULT 1', 'a window does not keep the table from changing');
 };
 
 subtest 'mode full' => sub {
 	sql($node, q{CREATE SEQUENCE calls; CREATE TYPE mood AS ENUM ('ok'); CREATE UNLOGGED TABLE small (n int, m mood); INSERT INTO small VALUES (1, 'ok');
 		CREATE VIEW seen AS TABLE small; CREATE FUNCTION counted(n int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$BEGIN PERFORM nextval('public.calls'); RETURN n; END$$});
 	my $runs_query = sub {
-		my $before = sql($node, "$_[0]; SELECT last_value FROM calls");
+		sql($node, $_[0]);
+		my $before = sql($node, 'SELECT last_value FROM calls');
 		run_stream($node, 'd');
 		return sql($node, 'SELECT last_value FROM calls') != $before;
 	};
@@ -142,6 +164,8 @@ subtest 'mode full' => sub {
 	{
 		ok($runs_query->($change) && !$runs_query->(''), "runs it once after $change");
 	}
+	my $reload = "TRUNCATE small; INSERT INTO small VALUES (%d, 'fine');";
+	ok($runs_query->(sprintf "BEGIN; $reload SELECT FROM incsync_run('d'); $reload COMMIT", 1, 2) && sql($node, 'SELECT counted FROM d') == 3, 'and after two reloads in one transaction');
 	my $late = begin_session($node, 'UPDATE small SET n = 4');
 	$runs_query->('');
 	$late->();

@@ -143,8 +143,8 @@ typedef struct Algebra
 	List *operations; /* each after its inputs */
 	List *stored;	  /* those of them that store rows */
 	List *lookups;
-	List *row_types; /* of the relations whose whole rows it reads */
-	List *views;	 /* the OIDs of those that it has looked into */
+
+	List *views; /* the OIDs of those that it has looked into */
 } Algebra;
 
 extern Algebra *algebra_of_view(Oid view);

@@ -25,6 +25,7 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
@@ -435,6 +436,16 @@ join_by_domain(Correlation *correlation, Operation *join)
 		sql_template("incsync.row_image(ROW(%l))", vars_of(correlation->parameters)));
 	Operation *right;
 
+	foreach_ptr (const Column, parameter, correlation->parameters)
+		if (!can_be_key(parameter))
+		{
+			note_obstacle(
+				translation,
+				psprintf(
+					"a subquery that reads an outer column of type %s, which has no hash function",
+					format_type_be(parameter->definition.type)));
+			return;
+		}
 	correlation->domain = make_distinct(
 		translation,
 		make_projection(translation, left, lcons(image, list_copy(correlation->parameters))));

@@ -171,7 +171,8 @@ find_table(Node *node, Index *depth)
 		return false;
 	if (IsA(node, RangeTblEntry))
 		return entry->rtekind == RTE_RELATION ||
-			   (entry->rtekind == RTE_CTE && entry->ctelevelsup >= *depth);
+			   (entry->rtekind == RTE_CTE && entry->ctelevelsup >= *depth &&
+				!entry->self_reference);
 	if (!IsA(node, Query))
 		return expression_tree_walker(node, find_table, depth);
 	(*depth)++;
@@ -180,7 +181,7 @@ find_table(Node *node, Index *depth)
 	return is_found;
 }
 
-/* Or views, or the CTEs of an outer query. */
+/* Or views, or the CTEs of an outer query that it is no part of. */
 bool
 reads_tables(Query *query)
 {

@@ -58,6 +58,8 @@ translate_view(Translation *translation, Oid view)
 		note_obstacle(translation,
 					  psprintf("the security_barrier view %s", relation_sql_name(view)));
 	relation_close(relation, NoLock);
+	foreach_ptr (const char, obstacle, obstacles_to_naming(view))
+		note_obstacle(translation, obstacle);
 	translation->algebra.views = list_append_unique_oid(translation->algebra.views, view);
 	return translate_query(translation, NULL, view_query(view));
 }
@@ -96,30 +98,61 @@ resolve_arguments(Level *level, Operation *select, Node *arguments)
 	return resolved;
 }
 
-/* Or VALUES.  It becomes SELECT * FROM itself, which PostgreSQL knows how to print. */
-static Operation *
-translate_function(Level *level, Operation *select, const RangeTblEntry *original)
+/* SELECT * FROM it, which PostgreSQL knows how to print. */
+static Query *
+select_all_from(RangeTblEntry *entry)
 {
-	RangeTblEntry *entry = copyObjectImpl(original);
 	RangeTblRef *reference = makeNode(RangeTblRef);
 	Query *query = makeNode(Query);
-	int ncolumns = 0;
 
-	foreach_node (RangeTblFunction, function, entry->functions)
-		function->funcexpr = resolve_arguments(level, select, function->funcexpr);
-	entry->values_lists = (List *) resolve_arguments(level, select, (Node *) entry->values_lists);
-	entry->tablefunc = (TableFunc *) resolve_arguments(level, select, (Node *) entry->tablefunc);
 	entry->lateral = false;
 	entry->inFromCl = true;
-
 	reference->rtindex = 1;
 	query->commandType = CMD_SELECT;
 	query->rtable = list_make1(entry);
 	query->jointree = makeFromExpr(list_make1(reference), NULL);
 	foreach_ptr (Expr, var, vars_of_entry(entry))
-		query->targetList = lappend(query->targetList,
-									makeTargetEntry(var, (AttrNumber) ++ncolumns, "value", false));
-	return make_rows(level->translation, entry, (Node *) query);
+		query->targetList = lappend(
+			query->targetList,
+			makeTargetEntry(var, (AttrNumber) (foreach_current_index(var) + 1), "value", false));
+	return query;
+}
+
+/* Or VALUES. */
+static Operation *
+translate_function(Level *level, Operation *select, const RangeTblEntry *original)
+{
+	RangeTblEntry *entry = copyObjectImpl(original);
+
+	foreach_node (RangeTblFunction, function, entry->functions)
+		function->funcexpr = resolve_arguments(level, select, function->funcexpr);
+	entry->values_lists = (List *) resolve_arguments(level, select, (Node *) entry->values_lists);
+	entry->tablefunc = (TableFunc *) resolve_arguments(level, select, (Node *) entry->tablefunc);
+	return make_rows(level->translation, entry, (Node *) select_all_from(entry));
+}
+
+static void
+note_outer_var(const Var *var, int levels_up, void *is_found)
+{
+	*(bool *) is_found = true;
+}
+
+/* One that reads nothing but itself, such as a series of dates, is a constant.  Else NULL. */
+static Operation *
+translate_recursion(Level *level, const RangeTblEntry *original, const CommonTableExpr *cte)
+{
+	RangeTblEntry *entry = copyObjectImpl(original);
+	bool reads_more = reads_tables(castNode(Query, cte->ctequery));
+	Query *query;
+
+	visit_vars(cte->ctequery, note_outer_var, &reads_more);
+	if (reads_more)
+		return NULL;
+	entry->ctelevelsup = 0;
+	query = select_all_from(entry);
+	query->cteList = list_make1(copyObjectImpl(cte));
+	query->hasRecursive = true;
+	return make_rows(level->translation, entry, resolve_within(level, query));
 }
 
 /* As an OP_SELECT, it shows which of its columns are just the time. */
@@ -189,9 +222,13 @@ translate_cte(Level *level, const RangeTblEntry *entry)
 	foreach_ptr (const CommonTableExpr, cte, level->query->cteList)
 	{
 		Query *query = castNode(Query, cte->ctequery);
+		Operation *constant;
 
 		if (strcmp(cte->ctename, entry->ctename) != 0)
 			continue;
+		if (cte->cterecursive && !entry->self_reference &&
+			(constant = translate_recursion(level, entry, cte)) != NULL)
+			return constant;
 		if (cte->cterecursive)
 			note_obstacle(level->translation, "WITH RECURSIVE");
 		if (cte->cterecursive || (cte->cterefcount > 1 && reads_tables(query)))

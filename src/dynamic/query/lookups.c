@@ -5,6 +5,7 @@
 
 #include "access/genam.h"
 #include "access/relation.h"
+#include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/builtins.h"
@@ -41,7 +42,7 @@ add_to_lookup(List **lookups, const Operation *in, Column *column)
 	*lookups = lappend(*lookups, added);
 }
 
-/* Follows a column down to where its values are kept. */
+/* Follows a column down to where its values are kept.  A document is too long for an index. */
 static void
 trace(const Operation *operation, int number, List **lookups)
 {
@@ -51,7 +52,8 @@ trace(const Operation *operation, int number, List **lookups)
 	check_stack_depth();
 	if (column == NULL || operation->kind == OP_LIMIT)
 		return;
-	if ((operation->kind == OP_TABLE && column->attribute > 0) ||
+	if ((operation->kind == OP_TABLE && column->attribute > 0 &&
+		 column->definition.type != JSONBOID) ||
 		(operation->kind == OP_GROUP && list_member_ptr(operation->keys, column)) ||
 		(operation->kind == OP_WINDOW && !is_own))
 		add_to_lookup(lookups, operation, column);

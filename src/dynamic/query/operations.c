@@ -119,6 +119,16 @@ add_computed(Translation *translation, Operation *operation, Node *expression)
 	return add_operation_column(translation, operation, definition_of(expression), expression);
 }
 
+/* Returns a Var for an expression over the rows that select has so far, from a new input. */
+Node *
+compute_below(Translation *translation, Operation *select, NewColumn definition, Node *expression)
+{
+	Operation *below = make_passing(list_make1(take_rows(select)));
+
+	select->inputs = list_make1(below);
+	return var_of(add_operation_column(translation, below, definition, expression));
+}
+
 NewColumn
 definition_of(const Node *expression)
 {

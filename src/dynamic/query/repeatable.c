@@ -16,6 +16,7 @@
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/typcache.h"
 
 #include "common/compat.h"
 #include "common/error.h"
@@ -25,16 +26,15 @@
 
 /* Built-in and stable, but only because of settings that a refresh fixes. */
 static const char *const depend_on_settings[] = {
-	"anytextcat",	   "array_out",		"array_to_json",
-	"array_to_string", "cash_out",		"concat",
-	"concat_ws",	   "date",			"date_*",
-	"enum_out",		   "extract",		"format",
-	"generate_series", "interval_out",	"interval_pl_timestamptz",
-	"json*_agg",	   "json*_build_*", "make_timestamptz",
-	"overlaps",		   "range_out",		"record_out",
-	"row_to_json",	   "textanycat",	"time",
-	"timestamp*",	   "to_char",		"to_date",
-	"to_json*",		   "to_number",		"to_timestamp"};
+	"anytextcat", "array_out",		 "array_to_json",	 "array_to_string",
+	"cash_out",	  "concat",			 "concat_ws",		 "convert_to",
+	"date",		  "date_*",			 "enum_out",		 "extract",
+	"format",	  "generate_series", "interval_out",	 "interval_pl_timestamptz",
+	"json*_agg",  "json*_build_*",	 "make_timestamptz", "money",
+	"numeric",	  "overlaps",		 "quote_literal",	 "quote_nullable",
+	"range_out",  "record_out",		 "row_to_json",		 "textanycat",
+	"time",		  "timestamp*",		 "to_char",			 "to_date",
+	"to_json*",	  "to_number",		 "to_timestamp"};
 
 typedef struct Inspection
 {
@@ -75,13 +75,25 @@ is_builtin(Oid function)
 	return get_func_namespace(function) == PG_CATALOG_NAMESPACE;
 }
 
+/* Like a cast, it reads each field from text. */
+static bool
+parses_json_into_row(Oid function)
+{
+	const char *name = get_func_name(function);
+
+	return (glob_matches("json*_to_record*", name) ||
+			glob_matches("json*_populate_record*", name)) &&
+		   is_builtin(function);
+}
+
 static bool
 check_function(Oid function, void *inspection)
 {
 	char volatility = func_volatile(function);
 	const char *name = get_func_name(function);
 
-	if (volatility == PROVOLATILE_IMMUTABLE)
+	if (volatility == PROVOLATILE_IMMUTABLE ||
+		(((Inspection *) inspection)->may_depend_on_time && parses_json_into_row(function)))
 		return false;
 
 	/* An input function may be given 'now'. */
@@ -108,7 +120,13 @@ static bool
 understands_now(Oid type)
 {
 	Oid inner = innermost_type(type);
+	TupleDesc fields =
+		get_typtype(inner) == TYPTYPE_COMPOSITE ? lookup_rowtype_tupdesc_copy(inner, -1) : NULL;
 
+	for (int i = 0; fields != NULL && i < fields->natts; i++)
+		if (!TupleDescAttr(fields, i)->attisdropped &&
+			understands_now(TupleDescAttr(fields, i)->atttypid))
+			return true;
 	return inner == DATEOID || inner == TIMEOID || inner == TIMESTAMPOID || inner == TIMESTAMPTZOID;
 }
 
@@ -232,18 +250,53 @@ is_clock_value(Node *node)
 		   get_typtype(exprType(node)) != TYPTYPE_PSEUDO;
 }
 
+static Expr *
+guarded(Expr *text)
+{
+	Oid guard = LookupFuncName(list_make2(makeString("incsync"), makeString("require_timeless")), 1,
+							   (Oid[]){TEXTOID}, false);
+
+	return (Expr *) makeFuncExpr(guard, TEXTOID, list_make1(text), InvalidOid, InvalidOid,
+								 COERCE_EXPLICIT_CALL);
+}
+
+static Expr *
+cast_by_text(Expr *value, Oid type)
+{
+	CoerceViaIO *cast = makeNode(CoerceViaIO);
+
+	*cast = (CoerceViaIO){cast->xpr, value, type, InvalidOid, COERCE_EXPLICIT_CAST, -1};
+	return (Expr *) cast;
+}
+
+/* The document is the second argument, if there is one. */
+static void
+guard_document(Node *node, const List *field_types)
+{
+	const FuncExpr *call = (FuncExpr *) node;
+	bool has_time = false;
+	ListCell *document;
+
+	if (!IsA(node, FuncExpr) || !parses_json_into_row(call->funcid))
+		return;
+	foreach_oid (type, field_types)
+		has_time |= understands_now(type);
+	document = list_nth_cell(call->args, Min(list_length(call->args) - 1, 1));
+	if (has_time)
+		lfirst(document) = cast_by_text(guarded(cast_by_text(lfirst(document), TEXTOID)),
+										exprType(lfirst(document)));
+}
+
 static Node *
 guard_cast(Node *node, void *unused)
 {
-	CoerceViaIO *cast = (CoerceViaIO *) node;
-	Oid guard;
-
-	if (!IsA(node, CoerceViaIO) || !understands_now(cast->resulttype))
-		return NULL;
-	guard = LookupFuncName(list_make2(makeString("incsync"), makeString("require_timeless")), 1,
-						   (Oid[]){TEXTOID}, false);
-	cast->arg = (Expr *) makeFuncExpr(guard, TEXTOID, list_make1(cast->arg), InvalidOid, InvalidOid,
-									  COERCE_EXPLICIT_CALL);
+	if (IsA(node, CoerceViaIO) && understands_now(((CoerceViaIO *) node)->resulttype))
+		((CoerceViaIO *) node)->arg = guarded(((CoerceViaIO *) node)->arg);
+	else if (IsA(node, RangeTblFunction))
+		guard_document(((RangeTblFunction *) node)->funcexpr,
+					   ((RangeTblFunction *) node)->funccoltypes);
+	else if (IsA(node, FuncExpr))
+		guard_document(node, list_make1_oid(exprType(node)));
 	return NULL;
 }
 

@@ -103,9 +103,6 @@ resolve_own_var(Level *level, const Var *var)
 					  var->varattno < 0 ? "a system column" : "the whole row of a join");
 		return (Node *) makeNullConst(var->vartype, var->vartypmod, var->varcollid);
 	}
-	if (var->varattno == 0 && OidIsValid(get_typ_typrelid(var->vartype)))
-		level->translation->algebra.row_types =
-			list_append_unique_oid(level->translation->algebra.row_types, var->vartype);
 	if (entry->rtekind == RTE_JOIN)
 		return resolve(level, list_nth(entry->joinaliasvars, var->varattno - 1));
 	if (relation == NULL)

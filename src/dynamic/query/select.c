@@ -6,6 +6,7 @@
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
 
 #include "common/compat.h"
@@ -59,29 +60,58 @@ resolve_entry(Level *level, const TargetEntry *entry)
 	return resolve_output(level, (Node *) entry->expr);
 }
 
+/* A window stores what is computed after it, and a stored row type keeps its table from changing.
+ */
+static List *
+compute_before_windows(Level *level, Operation *select)
+{
+	bool applies =
+		level->query->hasWindowFuncs && level->whole_rows != NULL && level->group == NULL;
+	List *values = NIL;
+
+	foreach_node (TargetEntry, entry, level->query->targetList)
+	{
+		Node *value = (Node *) entry->expr;
+
+		if (applies && !entry->resjunk && !contain_window_function(value) &&
+			!expression_returns_set(value))
+		{
+			value = attach(level, select, resolve(level, value));
+			values = lappend(
+				values, compute_below(level->translation, select, definition_of(value), value));
+		}
+		else
+			values = lappend(values, NULL);
+	}
+	return values;
+}
+
 /* Sets columns to one for each entry of the target list, or to NULL for one that is of no use. */
 static Operation *
 translate_select(Level *level, bool is_sorted, List **columns)
 {
 	Query *query = level->query;
 	Operation *select = make_operation(OP_SELECT, NIL);
+	List *early;
 
 	add_from_clause(level, select);
 	if (query->hasAggs || query->groupClause != NIL || query->groupingSets != NIL ||
 		query->havingQual != NULL)
 		select = add_groups(level, select);
+	early = compute_before_windows(level, select);
 	foreach_node (TargetEntry, entry, query->targetList)
 	{
-		bool is_used =
-			!entry->resjunk || ((is_sorted || expression_returns_set((Node *) entry->expr)) &&
-								get_sortgroupref_clause_noerr(
-									entry->ressortgroupref,
-									list_concat_copy(query->sortClause, query->distinctClause)));
+		Node *value = list_nth(early, foreach_current_index(entry));
+		bool orders = get_sortgroupref_clause_noerr(
+						  entry->ressortgroupref,
+						  list_concat_copy(query->sortClause, query->distinctClause)) != NULL;
 
-		*columns = lappend(
-			*columns, is_used ? add_computed(level->translation, select,
-											 attach(level, select, resolve_entry(level, entry)))
-							  : NULL);
+		if (value == NULL &&
+			(!entry->resjunk ||
+			 (orders && (is_sorted || expression_returns_set((Node *) entry->expr)))))
+			value = attach(level, select, resolve_entry(level, entry));
+		*columns =
+			lappend(*columns, value ? add_computed(level->translation, select, value) : NULL);
 	}
 	if (query->groupingSets != NIL)
 		expand_sets(level);

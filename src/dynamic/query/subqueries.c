@@ -79,16 +79,6 @@ add_single_row(Operation *select, Operation *row)
 	select->inputs = lappend(select->inputs, row);
 }
 
-/* Returns a Var for a template, which select gets from a new input. */
-static Node *
-compute_below(Translation *translation, Operation *select, NewColumn definition, Node *expression)
-{
-	Operation *below = make_passing(list_make1(take_rows(select)));
-
-	select->inputs = list_make1(below);
-	return var_of(add_operation_column(translation, below, definition, expression));
-}
-
 /* Returns -1 unless it is known. */
 static int64
 most_rows_of(const Operation *rows)

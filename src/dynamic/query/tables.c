@@ -3,17 +3,26 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
+#include "access/htup_details.h"
 #include "access/relation.h"
+#include "access/table.h"
 #include "catalog/catalog.h"
+#include "catalog/objectaddress.h"
+#include "catalog/pg_depend.h"
 #include "catalog/pg_inherits.h"
+#include "catalog/pg_rewrite.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/plancat.h"
 #include "rewrite/rewriteHandler.h"
+#include "rewrite/rewriteSupport.h"
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
 #include "utils/acl.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/typcache.h"
 
 #include "common/compat.h"
 #include "common/names.h"
@@ -153,6 +162,60 @@ obstacles_to_capture(const RangeTblEntry *entry)
 			return add_obstacle(found, "table", relid,
 								", on which its owner lacks the TRIGGER privilege");
 	return found;
+}
+
+/* As phrases.  A view may use what its reader may not name, as the statements of a refresh do. */
+List *
+obstacles_to_naming(Oid view)
+{
+	Relation catalog = table_open(DependRelationId, AccessShareLock);
+	List *found = NIL;
+	ScanKeyData keys[2];
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	ScanKeyInit(&keys[0], Anum_pg_depend_classid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(RewriteRelationId));
+	ScanKeyInit(&keys[1], Anum_pg_depend_objid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(get_rewrite_oid(view, ViewSelectRuleName, false)));
+	scan = systable_beginscan(catalog, DependDependerIndexId, true, NULL, lengthof(keys), keys);
+	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+	{
+		const FormData_pg_depend *use = (Form_pg_depend) GETSTRUCT(tuple);
+		Oid schema = get_object_namespace(&(ObjectAddress){use->refclassid, use->refobjid});
+
+		if (OidIsValid(schema) &&
+			!(use->refclassid == RelationRelationId &&
+			  get_rel_relkind(use->refobjid) == RELKIND_VIEW) &&
+			schema_aclcheck(schema, GetUserId(), ACL_USAGE) != ACLCHECK_OK)
+			found = lappend(
+				found,
+				psprintf("a view that uses schema %s, on which its owner lacks the USAGE privilege",
+						 get_namespace_name(schema)));
+	}
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return found;
+}
+
+/* Those of the row types in it, at any depth.  They are part of what its values mean. */
+List *
+field_names(Oid type)
+{
+	Oid base = OidIsValid(type) ? getBaseType(type) : InvalidOid;
+	List *names = NIL;
+	TupleDesc fields;
+
+	check_stack_depth();
+	if (type_is_array(base))
+		return field_names(get_element_type(base));
+	if (get_typtype(base) != TYPTYPE_COMPOSITE)
+		return NIL;
+	fields = lookup_rowtype_tupdesc_copy(base, -1);
+	for (int i = 0; i < fields->natts; i++)
+		names = list_concat(lappend(names, NameStr(TupleDescAttr(fields, i)->attname)),
+							field_names(TupleDescAttr(fields, i)->atttypid));
+	return names;
 }
 
 /* The planner takes a table that was never vacuumed to have at least ten pages. */

@@ -52,6 +52,8 @@ extern Column *make_column(Translation *translation, NewColumn definition, Node 
 extern Column *add_operation_column(Translation *translation, Operation *operation,
 									NewColumn definition, Node *expression);
 extern Column *add_computed(Translation *translation, Operation *operation, Node *expression);
+extern Node *compute_below(Translation *translation, Operation *select, NewColumn definition,
+						   Node *expression);
 extern NewColumn definition_of(const Node *expression);
 extern NewColumn definition_of_type(Oid type);
 extern Node *var_of(const Column *column);
