@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the benchmarks, each on two throwaway clusters. See docs/benchmarks.md.
-# ONLY=speed, push, quarantine, files, iceberg, dynamic, tpch, groups, mirror, growth or scheduler runs one of them.
+# ONLY=speed, shapes, push, quarantine, files, iceberg, dynamic, tpch, groups, mirror, growth or scheduler runs one of them.
 # That of TPC-H needs the folder that test/perl/Tpch.pm describes.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -36,6 +36,7 @@ benchmark() {
 benchmark speed 'wal_level = logical' 'max_wal_size = 8GB' 'checkpoint_timeout = 1h' 'autovacuum = off' \
 	'wal_retrieve_retry_interval = 10ms'
 [ -n "${ROWS:-}${ROUNDS:-}" ] || [ "${ONLY:-speed}" != speed ] || cp docs/benchmarks.svg "$project/docs"
+benchmark shapes 'autovacuum = off' 'max_wal_size = 8GB' 'checkpoint_timeout = 1h' 'autovacuum = off'
 benchmark push 'autovacuum = off' 'max_wal_size = 8GB' 'checkpoint_timeout = 1h' 'autovacuum = off'
 benchmark quarantine 'wal_level = logical' 'max_wal_size = 8GB' 'checkpoint_timeout = 1h' 'autovacuum = off'
 benchmark files 'autovacuum = off'

@@ -14,6 +14,9 @@
 /* Values in a sample of the fewest rows. */
 #define SAMPLE_SIZE 500
 
+/* One page in so many is read to sample many changes. */
+#define PAGE_STEP 100
+
 static const char histogram_query[] =
 	"SELECT unnest(histogram_bounds::text::text[]) FROM pg_stats s JOIN pg_class c ON c.relname = s.tablename AND c.relnamespace = quote_ident(s.schemaname)::regnamespace"
 	" WHERE c.oid = %u AND s.attname = %s AND s.inherited = (c.relkind = 'p')";
@@ -58,6 +61,46 @@ sample_from_rows(Reader *reader, const BoundsRequest *request)
 	return rows >= request->fewest_rows ? (KeySample){values, rows} : (KeySample){0};
 }
 
+static bool
+has_more_rows(Reader *reader, const BoundsRequest *request, int64 count)
+{
+	return reader_query(reader, QUERY_DATA,
+						psprintf("SELECT 1 FROM %s WHERE %s OFFSET " INT64_FORMAT " LIMIT 1",
+								 deparse_from(request->table), join_conditions(request->conditions),
+								 count))
+			   ->nrows > 0;
+}
+
+/* Where that gives enough values, and reads fewer rows than the changes may be. */
+static bool
+may_sample_pages(const BoundsRequest *request)
+{
+	return !request->is_whole_table && request->table->shows_xmin &&
+		   deparse_from(request->table)[0] != '(' &&
+		   request->fewest_rows / PAGE_STEP >= SAMPLE_SIZE &&
+		   request->table->estimated_rows >= request->fewest_rows &&
+		   request->table->estimated_rows / PAGE_STEP <= request->fewest_rows;
+}
+
+/* To read all changes for a sample takes a tenth of the time of writing them, while no worker
+ * writes. */
+static KeySample
+sample_from_pages(Reader *reader, const BoundsRequest *request)
+{
+	List *values = NIL;
+	int64 rows;
+
+	if (has_more_rows(reader, request, request->fewest_rows / 20))
+		values = first_values(reader_query(
+			reader, QUERY_DATA,
+			psprintf(
+				"SELECT key FROM (SELECT %s AS key FROM %s TABLESAMPLE pg_catalog.system (%g) WHERE %s) k ORDER BY key",
+				deparse_value(request->column), deparse_from(request->table), 100.0 / PAGE_STEP,
+				join_conditions(request->conditions))));
+	rows = PAGE_STEP * (int64) list_length(values);
+	return rows >= request->fewest_rows ? (KeySample){values, rows} : (KeySample){0};
+}
+
 /* The column must be NOT NULL. */
 KeySample
 key_sample_take(Reader *reader, const BoundsRequest *request)
@@ -68,6 +111,8 @@ key_sample_take(Reader *reader, const BoundsRequest *request)
 
 	if (sample.values != NIL)
 		return sample;
+	if (may_sample_pages(request))
+		return sample_from_pages(reader, request);
 	sample = sample_from_rows(reader, request);
 
 	/* The first rows of many more may all have low keys. */

@@ -6,10 +6,12 @@
  */
 #include "postgres.h"
 
+#include "common/hashfn.h"
 #include "lib/stringinfo.h"
 #include "mb/pg_wchar.h"
 #include "port/pg_bswap.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
 #include "common/names.h"
@@ -25,6 +27,9 @@ static const char copy_header[19] = "PGCOPY\n\377\r\n\0\0\0\0\0\0\0\0";
 #define COPY_TRAILER (-1)
 #define NULL_LENGTH (-1)
 
+#define RECENT_VALUES 64
+#define LONGEST_RECENT_VALUE 256
+
 /* Do not queue behind DDL for ever.  A source's own lock_timeout stays in force. */
 #define DEFAULT_LOCK_TIMEOUT "1min"
 
@@ -34,6 +39,13 @@ typedef struct WireValue
 	int length;
 } WireValue;
 
+/* A value of this batch, as it was sent and as it was parsed. */
+typedef struct RecentValue
+{
+	WireValue sent;
+	Datum value;
+} RecentValue;
+
 typedef struct RemoteReader
 {
 	Reader base;
@@ -41,6 +53,7 @@ typedef struct RemoteReader
 
 	const ScanLayout *layout;
 	ColumnInput *inputs;
+	RecentValue **recent; /* for each input, RECENT_VALUES of them; or NULL */
 	bool header_seen;
 	WireValue *row;			  /* of the current message */
 	StringInfoData *position; /* copies of the last row's position fields */
@@ -263,6 +276,36 @@ decode_value(const RemoteReader *reader, ColumnInput *input, WireValue value, bo
 	return result;
 }
 
+/* Parsing JSON costs as much as writing the row, and short documents, such as {}, often recur. */
+static Datum
+decode_document(const RemoteReader *reader, ColumnInput *input, RecentValue *recent,
+				WireValue value, bool *isnull)
+{
+	RecentValue *entry;
+	WireValue copy;
+
+	if (value.data == NULL || value.length > LONGEST_RECENT_VALUE)
+		return decode_value(reader, input, value, isnull);
+	entry = &recent[hash_bytes((unsigned char *) value.data, value.length) % RECENT_VALUES];
+	*isnull = false;
+	if (entry->sent.data != NULL && entry->sent.length == value.length &&
+		memcmp(entry->sent.data, value.data, value.length) == 0)
+		return entry->value;
+	copy = (WireValue){memcpy(palloc(value.length), value.data, value.length), value.length};
+	*entry = (RecentValue){copy, decode_value(reader, input, value, isnull)};
+	return entry->value;
+}
+
+/* They are in the batch's memory. */
+static void
+start_recent_values(RemoteReader *reader, const Batch *batch)
+{
+	reader->recent = palloc0(sizeof(RecentValue *) * batch->shape->nread);
+	for (int i = 0; i < batch->shape->nread; i++)
+		if (reader->inputs[i].function.fn_oid == F_JSONB_RECV)
+			reader->recent[i] = palloc0(sizeof(RecentValue) * RECENT_VALUES);
+}
+
 static void
 decode_row(RemoteReader *reader, Batch *batch)
 {
@@ -275,7 +318,10 @@ decode_row(RemoteReader *reader, Batch *batch)
 		WireValue value = reader->row[input->column];
 
 		focus_enter_column(batch, input);
-		values[input->column] = decode_value(reader, input, value, &nulls[input->column]);
+		values[input->column] =
+			reader->recent[i]
+				? decode_document(reader, input, reader->recent[i], value, &nulls[input->column])
+				: decode_value(reader, input, value, &nulls[input->column]);
 		focus_leave_column(batch, input);
 	}
 	batch_finish_row(batch);
@@ -300,6 +346,7 @@ remember_position(RemoteReader *reader)
 static bool
 fill_batch(RemoteReader *reader, Batch *batch)
 {
+	start_recent_values(reader, batch);
 	while (!batch_is_full(batch))
 	{
 		WireValue message;

@@ -145,4 +145,13 @@ subtest 'encodings' => sub {
 	run_fails($dst, 'sql_ascii', qr/invalid byte sequence for encoding "UTF8".*HINT:/s, 'a byte that is not UTF8 is a clear error');
 };
 
+with_sources 'documents that recur, or nearly' => sub {
+	my ($node, $source) = @_;
+	sql($node, "CREATE TABLE src.t AS SELECT n AS id, n AS c, CASE WHEN n % 9 > 0 THEN jsonb_build_object('k', n % 150) END AS short,
+		to_jsonb(repeat('x', 250 + n % 8)) AS long FROM generate_series(1, 2000) n; ALTER TABLE src.t ADD PRIMARY KEY (id)");
+	create_stream($dst, $source, 't');
+	run_stream($dst, 't');
+	same_rows($node, 'src.t', $dst, 'dst.t', 'each row has its own');
+};
+
 done_testing();

@@ -43,6 +43,16 @@ with_sources 'a first copy and a backlog' => sub {
 	unlike(run_stream($dst, 't'), qr/ranges/, 'so does one whose rows must come in order');
 };
 
+subtest 'many changes are cut by a sample of pages' => sub {
+	sql($src, "CREATE TABLE src.large AS SELECT n AS id, 0 AS c FROM generate_series(1, 200000) n; ALTER TABLE src.large ADD PRIMARY KEY (id); ANALYZE src.large");
+	create_stream($dst, "'remote'", 'large', q{options => '{"parallel": 2}'});
+	run_stream($dst, 'large');
+	sql($src, 'UPDATE src.large SET c = 1');
+	like(run_stream($dst, 'large'), qr/2 ranges.*200000 updated/s, 'into ranges that have all of them');
+	sql($src, 'UPDATE src.large SET c = 2 WHERE id % 30 = 0');
+	unlike(run_stream($dst, 'large'), qr/ranges/, 'and fewer are not');
+};
+
 with_sources 'faults' => sub {
 	my ($node, $source) = @_;
 	create_table($node);
