@@ -7,7 +7,7 @@
 #include "dynamic/query/algebra.h"
 #include "dynamic/workspace.h"
 
-extern const char *stage_join_changes(Workspace *workspace, const Operation *join,
+extern const char *stage_join_changes(Workspace *workspace, const Operation *operation,
 									  const List *changes);
 extern void give_up_for_rebuild(const char *reason) __attribute__((noreturn));
 

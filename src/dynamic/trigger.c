@@ -94,8 +94,10 @@ describe_columns(Logger *logger, Relation table, ArrayType *attributes)
 	for (int i = 0; i < count; i++)
 	{
 		const char *name = get_attname(logger->source, numbers[i], true);
-		AttrNumber origin = name ? get_attnum(RelationGetRelid(table), name) : InvalidAttrNumber;
+		AttrNumber origin = InvalidAttrNumber;
 
+		if (name != NULL)
+			origin = get_attnum(RelationGetRelid(table), name);
 		if (origin <= 0)
 			continue;
 		logger->origins[numbers[i] - 1] = origin;
