@@ -212,9 +212,10 @@ plan_scan(const StreamPlan *plan, const Destination *destination, Pass *pass, in
 
 	/*
 	 * The planner takes few rows to be new, and would scan and sort the table for every
-	 * chunk.  A second chunk shows that it is wrong, and COALESCE makes it guess higher.
+	 * chunk.  A second chunk shows that it is wrong, and COALESCE makes it guess higher.  But
+	 * the index must see where a key range ends.
 	 */
-	if (plan->cursor->kind == CURSOR_XMIN && pass->position != NIL)
+	if (plan->cursor->kind == CURSOR_XMIN && pass->position != NIL && pass->split == NULL)
 		request.conditions =
 			list_make1(psprintf("COALESCE(%s, false)", join_conditions(pass->conditions)));
 	if (plan->cursor->column != NULL && !pass->reads_all)

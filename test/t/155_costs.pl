@@ -38,6 +38,15 @@ for my $case ([ 'integer', 'n', 'CREATE INDEX ON src.t (c)' ], [ 'uuid', 'md5(n:
 	};
 }
 
+with_modes 'a first copy in key ranges', 'xmin', sub {
+	sql($src, 'CREATE TABLE src.t (id int PRIMARY KEY, c bigint); INSERT INTO src.t SELECT n, 1 FROM generate_series(1, 20000) n; ANALYZE src.t');
+	add_stream('t', '"chunk_rows": 300, "parallel": 2');
+	my $before = tuples_fetched();
+	run_together();
+	cmp_ok(tuples_fetched() - $before, '<', 3 * 20000, 'reads no range past its end');
+	is_synced('t', 'and brings all rows');
+};
+
 with_modes "a crowd of rows at the checkpoint's value", 'cursor', sub {
 	my $folder = new_folder();
 	sql($src, 'CREATE TABLE src.t (id int PRIMARY KEY, c bigint, v int); INSERT INTO src.t SELECT n, 1, 0 FROM generate_series(1, 3000) n;
