@@ -7,6 +7,7 @@
 #include "postgres.h"
 
 #include "common/hashfn.h"
+#include "datatype/timestamp.h"
 #include "lib/stringinfo.h"
 #include "mb/pg_wchar.h"
 #include "port/pg_bswap.h"
@@ -242,6 +243,32 @@ split_row(RemoteReader *reader, WireValue message)
 	return true;
 }
 
+/*
+ * Their receive functions cost more than the copy, most of all that of a timestamp, which works
+ * out its date.  Returns false for any value that may need rounding or an error.
+ */
+static inline bool
+decode_integer(const ColumnInput *input, WireValue value, Datum *result)
+{
+	uint32 narrow;
+	uint64 wide;
+
+	if (input->function.fn_oid == F_INT4RECV && value.length == sizeof(narrow))
+	{
+		memcpy(&narrow, value.data, sizeof(narrow));
+		*result = Int32GetDatum((int32) pg_ntoh32(narrow));
+		return true;
+	}
+	if (value.length != sizeof(wide))
+		return false;
+	memcpy(&wide, value.data, sizeof(wide));
+	*result = Int64GetDatum((int64) pg_ntoh64(wide));
+	return input->function.fn_oid == F_INT8RECV ||
+		   ((input->function.fn_oid == F_TIMESTAMPTZ_RECV ||
+			 input->function.fn_oid == F_TIMESTAMP_RECV) &&
+			input->typmod < 0 && IS_VALID_TIMESTAMP(DatumGetInt64(*result)));
+}
+
 /* Input functions see NULL too, since a domain may refuse it. */
 static Datum
 decode_value(const RemoteReader *reader, ColumnInput *input, WireValue value, bool *isnull)
@@ -255,6 +282,8 @@ decode_value(const RemoteReader *reader, ColumnInput *input, WireValue value, bo
 				   ? column_input_from_text(input, NULL, isnull)
 				   : ReceiveFunctionCall(&input->function, NULL, input->io_param, input->typmod);
 
+	if (decode_integer(input, value, &result))
+		return result;
 	if (input->takes_any_text)
 	{
 		(void) pg_verifymbstr(value.data, value.length, false);
