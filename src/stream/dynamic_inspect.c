@@ -93,8 +93,9 @@ stage_differences(Workspace *workspace, const RefreshPlan *plan)
 
 	foreach_ptr (const char, name, plan->result.columns)
 	{
-		Oid type = get_atttype(plan->stream->destination,
-							   get_attnum(plan->stream->destination, linitial(name_spellings(name))));
+		Oid type =
+			get_atttype(plan->stream->destination,
+						get_attnum(plan->stream->destination, linitial(name_spellings(name))));
 		const char *cast =
 			type_is_rowtype(type_is_array(type) ? get_element_type(type) : type) ? "::text" : "";
 
