@@ -29,33 +29,27 @@
 
 #include "access/xact.h"
 #include "access/xlog.h"
-#include "common/pg_prng.h"
-#include "miscadmin.h"
 #include "storage/proc.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #include "catalog/dependencies.h"
-#include "catalog/locks.h"
 #include "catalog/ranges.h"
 #include "catalog/rejections.h"
 #include "catalog/schedules.h"
-#include "common/pause.h"
 #include "common/settings.h"
 #include "run/consistency.h"
-#include "run/continuous.h"
 #include "run/driver.h"
 #include "run/failure.h"
 #include "run/helpers.h"
 #include "run/joint.h"
+#include "run/lifetime.h"
 #include "run/members.h"
 #include "run/quarantine.h"
 #include "run/quiet.h"
+#include "run/retry.h"
 #include "run/schema.h"
-
-#define FIRST_BACKOFF_MS 1000
-#define LONGEST_BACKOFF_MS 60000
 
 typedef struct Step
 {
@@ -88,8 +82,8 @@ request_lazy_commit(const RunRequest *request)
 	request_commit(request, false);
 }
 
-static void
-commit(const Run *run, bool must_be_durable)
+void
+run_commit(const Run *run, bool must_be_durable)
 {
 	if (!run_is_writing_jointly(run))
 		request_commit(run->request, must_be_durable);
@@ -116,15 +110,6 @@ run_save_checkpoint(Attempt *attempt)
 	}
 	attempt->facts = NULL;
 	run->must_overwrite = false;
-}
-
-void
-run_succeed(Run *run)
-{
-	if (run->record->result != NULL)
-		return;
-	quarantine_report(run);
-	run->record->result = run_keep_text(run, run_record_succeed(run->record, run->has_read));
 }
 
 /* A helper has only its range. */
@@ -164,7 +149,7 @@ save_and_commit(const Chunk *chunk)
 		if (run->assignment == NULL && !run->stays_open)
 			run_succeed(run);
 	}
-	commit(run, chunk->must_be_durable);
+	run_commit(run, chunk->must_be_durable);
 	if (chunk->is_progress)
 		run->faults = 0;
 	if (chunk->is_progress && run->joint == NULL && (chunk->pass != NULL || !run->sifts_pass))
@@ -326,7 +311,7 @@ commit_and_settle(Chunk *chunk)
 	step.next = NEXT_CHUNK;
 	save_and_commit(&step);
 	while ((error = try_step(settle_step, &step)) == NULL && step.must_settle)
-		commit(chunk->attempt->run, false);
+		run_commit(chunk->attempt->run, false);
 	step.next = chunk->next;
 	step.counts = (RunCounts){0};
 	if (error == NULL)
@@ -411,15 +396,6 @@ run_drop_attempt(Run *run)
 	MemoryContextDelete(attempt->memory);
 }
 
-static bool
-may_retry(const Run *run, const ErrorData *error)
-{
-	return failure_is_transient(error) &&
-		   run->faults < option_int(&run->stream->options, OPT_RETRIES) &&
-		   !(run->request->mode.is_second_try && run->record->counts.chunks == 0 &&
-			 !run->has_recovered);
-}
-
 static void
 wait_for_table(Attempt *attempt)
 {
@@ -484,106 +460,9 @@ deal_with_error(Attempt *attempt, ErrorData *error)
 		save_and_commit(&(Chunk){attempt, .next = NEXT_RUN});
 
 	/* A joint has one connection, and begins anew as a whole. */
-	if (next == NEXT_FAILURE && (run->joint != NULL || !may_retry(run, error)))
+	if (next == NEXT_FAILURE && (run->joint != NULL || !run_may_retry(run, error)))
 		ReThrowError(error);
 	return next;
-}
-
-/* Returns the pause.  The jitter keeps streams that failed together from coming back together. */
-static int64
-announce_retry(Run *run, const ErrorData *error)
-{
-	int64 longest = Min((int64) FIRST_BACKOFF_MS << Min(run->faults, 10), LONGEST_BACKOFF_MS);
-	int64 delay = (int64) pg_prng_uint64_range(&pg_global_prng_state, longest / 2, longest);
-
-	run->faults++;
-	run_warn(run, psprintf("retrying after: %s", error->message), NULL);
-	ereport(NOTICE,
-			(errmsg("stream \"%s\": retry %d of %s in %.1f s", stream_name(run->stream),
-					run->faults, stream_option(run->stream, OPT_RETRIES), (double) delay / 1000),
-			 error->detail ? errdetail_internal("%s", error->detail) : 0));
-	return delay;
-}
-
-static void
-back_off(Run *run, int64 delay)
-{
-	progress_publish(&run->progress, run->stream->destination);
-	if (run->request->host != NULL)
-		run->request->host->between_batches();
-	if (run->round == NULL || !run->round->is_continuous)
-	{
-		pause_for(delay);
-		return;
-	}
-
-	/* Whoever wants it to end need wait for only one more try. */
-	continuous_wait(run->round, delay);
-	if (continuous_must_end(run->round))
-		run->faults = (int) option_int(&run->stream->options, OPT_RETRIES);
-}
-
-/* Pauses, or else raises the error. */
-void
-run_retry_after(Run *run, ErrorData *error)
-{
-	if (!may_retry(run, error))
-		ReThrowError(error);
-	if (run->member != NULL)
-		member_begin_record(run->member);
-	commit(run, false);
-	back_off(run, announce_retry(run, error));
-}
-
-void
-report_summary(const Stream *stream, const RunRecord *record, bool is_at_limit)
-{
-	const RunCounts *counts = &record->counts;
-
-	ereport(
-		stream_notice_level(stream),
-		(errmsg("stream \"%s\": %lld read, %lld inserted, %lld updated, %lld unchanged%s%s",
-				stream_name(stream), (long long) counts->read, (long long) counts->inserted,
-				(long long) counts->updated, (long long) record->unchanged,
-				counts->deleted > 0 ? psprintf(", " INT64_FORMAT " deleted", counts->deleted) : "",
-				counts->rejected > 0 ? psprintf(", " INT64_FORMAT " rejected", counts->rejected)
-									 : ""),
-		 is_at_limit
-			 ? errdetail("The run stopped at max_run_rows. The next one goes on from there.")
-			 : 0));
-}
-
-static void
-use_stream(Run *run, const Stream *stored)
-{
-	MemoryContext context = MemoryContextSwitchTo(run->lasting_memory);
-	Stream *stream = palloc(sizeof(Stream));
-
-	*stream = *stored;
-	stream->is_one_of_many = run->request->is_one_of_many;
-	if (!run->request->mode.is_backfill && strcmp(run->request->options, "{}") != 0)
-		options_apply(&stream->options, run->request->options, SCOPE_ONE_RUN);
-	run->stream = stream;
-	MemoryContextSwitchTo(context);
-}
-
-void
-run_reload_stream(Run *run)
-{
-	MemoryContext context = MemoryContextSwitchTo(run->lasting_memory);
-
-	use_stream(run, stream_reload(run->stream->id));
-	MemoryContextSwitchTo(context);
-}
-
-void
-run_forget_state(Run *run)
-{
-	if (run->state != NULL)
-		MemoryContextDelete(GetMemoryChunkContext(run->state));
-	run->state = NULL;
-	run->has_disturbed_itself = run->has_looked_again = false;
-	run->conflict_hint = NULL;
 }
 
 static void
@@ -623,7 +502,7 @@ end_attempt(const Chunk *last, ErrorData *error, MemoryContext context)
 	close_attempt(attempt);
 	next = error ? deal_with_error(attempt, error) : last->next;
 	if (error != NULL && next == NEXT_FAILURE)
-		delay = announce_retry(run, error);
+		delay = run_announce_retry(run, error);
 	if (error == NULL && next == NEXT_NOTHING && run->member != NULL && attempt->checkpoint != NULL)
 		quiet_draft(attempt);
 	MemoryContextSwitchTo(context);
@@ -631,9 +510,9 @@ end_attempt(const Chunk *last, ErrorData *error, MemoryContext context)
 
 	/* A step that was rolled back may leave an XID, for which a new slot would wait without end. */
 	if (error != NULL && next != NEXT_RUN)
-		commit(run, false);
+		run_commit(run, false);
 	if (delay > 0)
-		back_off(run, delay);
+		run_back_off(run, delay);
 	else if (error == NULL && next == NEXT_ATTEMPT)
 		run_reload_stream(run);
 	return next == NEXT_ATTEMPT || next == NEXT_FAILURE;
@@ -653,19 +532,6 @@ make_attempts(void *argument)
 		if (error == NULL)
 			error = run_chunks(&chunk);
 	} while (end_attempt(&chunk, error, context));
-}
-
-static void
-work_in_time(Run *run, void (*work)(void *), void *argument)
-{
-	int64 limit = option_milliseconds(&run->stream->options, OPT_TIMEOUT);
-	int64 spent = TimestampDifferenceMilliseconds(run->began_at, GetCurrentTimestamp());
-	ErrorContextCallback callback;
-
-	stream_context_push(&callback, stream_name(run->stream));
-	if (!finish_within(limit > 0 ? Max(limit - spent, 1) : 0, work, argument))
-		report_timeout(run->stream);
-	stream_context_pop(&callback);
 }
 
 /* The commit at another server can fail like any step, but takes the transaction here with it. */
@@ -692,43 +558,7 @@ run_until_finished(Run *run)
 
 	if (run->request->host != NULL)
 		run->request->host->announce(run->stream);
-	work_in_time(run, commits_elsewhere ? make_attempts_and_commits : make_attempts, run);
-}
-
-typedef struct Errand
-{
-	Run *run;
-	void (*work)(void *);
-	void *argument;
-} Errand;
-
-static void
-do_errand_as_owner(void *argument)
-{
-	const Errand *errand = argument;
-	RoleSwitch caller = stream_act_as_owner(errand->run->stream);
-
-	errand->work(errand->argument);
-	role_leave(caller);
-}
-
-static void
-do_errand(void *argument)
-{
-	ErrorData *error;
-
-	while ((error = catch_error(do_errand_as_owner, argument)) != NULL)
-	{
-		failure_explain(error, ((Errand *) argument)->run->stream, &(RowFocus){0});
-		run_retry_after(((Errand *) argument)->run, error);
-	}
-}
-
-/* For work at the source that is no attempt's.  It runs as the owner. */
-void
-run_with_retries(Run *run, void (*work)(void *), void *argument)
-{
-	work_in_time(run, do_errand, &(Errand){run, work, argument});
+	run_work_in_time(run, commits_elsewhere ? make_attempts_and_commits : make_attempts, run);
 }
 
 /* Returns false if the run has ended instead, as for a table that is gone. */
@@ -769,55 +599,6 @@ run_write_batch(Run *run)
 		ReThrowError(error);
 	}
 	MemoryContextDelete(MemoryContextSwitchTo(context));
-}
-
-/* What outlasts a record goes in the current memory context. */
-void
-run_prepare(Run *run, const Stream *stream, const RunRequest *request, RunRecord *record)
-{
-	*run = (Run){.request = request,
-				 .record = record,
-				 .must_overwrite = request->mode.overwrite,
-				 .lasting_memory = CurrentMemoryContext};
-	use_stream(run, stream);
-}
-
-void
-run_begin(Run *run)
-{
-	Assert(stream_lock_is_mine(run->stream->id, LOCK_STREAM));
-	stream_lock(run->stream->id, LOCK_RUNNING, run->request->host != NULL);
-	run->memory = AllocSetContextCreate(run->lasting_memory, "incsync run", ALLOCSET_SMALL_SIZES);
-	run->began_at = GetCurrentTimestamp();
-	*run->record = (RunRecord){0};
-	run->record->id = run_record_start(run->stream, run->request->started_by, &run->request->mode);
-
-	/* A restart has cut off the first copy of the whole group. */
-	if (run->request->mode.until_done && run->stream->group_id != 0)
-		schedule_request_siblings(run->stream);
-	run->progress = (Progress){
-		.stream_id = run->stream->id,
-		.owner = run->stream->owner,
-		.run_id = run->record->id,
-		.pid = MyProcPid,
-		.started_at = run->began_at,
-	};
-	progress_publish(&run->progress, run->stream->destination);
-}
-
-/* A rollback may have released the lock of a transaction. */
-void
-run_end(Run *run)
-{
-	progress_withdraw();
-	if (stream_lock_is_mine(run->stream->id, LOCK_RUNNING))
-		stream_unlock(run->stream->id, LOCK_RUNNING, run->request->host != NULL);
-	run_forget_state(run);
-	MemoryContextDelete(run->memory);
-	run->memory = NULL;
-	run->faults = 0;
-	run->has_mended = false;
-	*run->record = (RunRecord){0};
 }
 
 /* For a helper, while its leader holds the stream's lock.  It makes another attempt only to sift

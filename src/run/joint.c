@@ -28,9 +28,11 @@
 #include "run/driver.h"
 #include "run/failure.h"
 #include "run/joint.h"
+#include "run/lifetime.h"
 #include "run/members.h"
 #include "run/quarantine.h"
 #include "run/quiet.h"
+#include "run/retry.h"
 #include "run/schema.h"
 
 typedef struct Company

@@ -12,6 +12,7 @@
 #include "common/excerpt.h"
 #include "run/driver.h"
 #include "run/failure.h"
+#include "run/lifetime.h"
 #include "run/members.h"
 #include "run/quiet.h"
 #include "schedule/edit.h"

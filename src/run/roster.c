@@ -7,7 +7,7 @@
 
 #include "catalog/locks.h"
 #include "common/namemap.h"
-#include "run/driver.h"
+#include "run/lifetime.h"
 #include "run/members.h"
 #include "run/roster.h"
 #include "schedule/agenda.h"

@@ -29,8 +29,10 @@
 #include "run/driver.h"
 #include "run/failure.h"
 #include "run/joint.h"
+#include "run/lifetime.h"
 #include "run/members.h"
 #include "run/quiet.h"
+#include "run/retry.h"
 #include "run/roster.h"
 #include "run/schema.h"
 

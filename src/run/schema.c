@@ -17,7 +17,9 @@
 #include "run/driver.h"
 #include "run/failure.h"
 #include "run/helpers.h"
+#include "run/lifetime.h"
 #include "run/members.h"
+#include "run/retry.h"
 #include "run/schema.h"
 
 #define MOST_MENDINGS 8
