@@ -38,8 +38,8 @@ Section: database
 Priority: optional
 Depends: postgresql-$(major_version), $libraries
 Description: incremental sync inside PostgreSQL
- Keeps tables, histories and Parquet files in sync with the tables of
- this or another database, and loses no row.
+ Mirrors tables or whole databases, with their schema, to PostgreSQL,
+ Iceberg, Parquet or CSV, and loses no row.
 END
 mkdir -p dist
 dpkg-deb --root-owner-group --build "$root" dist
