@@ -8,8 +8,13 @@
 
 #include "access/transam.h"
 
+#include "common/error.h"
 #include "common/names.h"
+#include "common/pause.h"
 #include "source/xids.h"
+
+/* With those before it, that makes about five seconds. */
+#define LONGEST_PAUSE_MS 1000
 
 #define SNAPSHOT_END "pg_catalog.pg_snapshot_xmax(pg_catalog.pg_current_snapshot())"
 
@@ -43,6 +48,51 @@ uint64
 xids_widen(const XidSnapshot *snapshot, uint32 xid)
 {
 	return snapshot->next + (int32) (xid - (uint32) snapshot->next);
+}
+
+/* For recent ids of transactions that the server's log shows as committed, in a list of OIDs.  A
+ * standby has replayed those. */
+bool
+xids_have_ended(const XidSnapshot *snapshot, const List *xids)
+{
+	foreach_oid (xid, snapshot->of_standby ? NIL : xids)
+	{
+		uint64 wide = xids_widen(snapshot, xid);
+
+		if (wide >= snapshot->next ||
+			(wide >= snapshot->oldest && names_contain(snapshot->running, xid_to_text(wide))))
+			return false;
+	}
+	return true;
+}
+
+/*
+ * A commit is decoded before other sessions see it, and long before if it waits for a standby.
+ * Until then the source would deny that its rows exist, to a lookup or to a search for deleted
+ * rows.
+ */
+void
+xids_await_end(Reader *reader, const List *xids)
+{
+	for (int64 pause_ms = 1; xids != NIL && !reader->holds_snapshot; pause_ms += pause_ms / 4 + 1)
+	{
+		const TextRows *rows = reader_query(reader, QUERY_CATALOG,
+											"SELECT pg_current_snapshot(), pg_is_in_recovery()");
+		XidSnapshot now = {.of_standby = rows_bool(rows, 0, 1)};
+
+		xids_parse(&now, rows_required(rows, 0, 0));
+		if (xids_have_ended(&now, xids))
+			return;
+		if (pause_ms > LONGEST_PAUSE_MS)
+			ereport_domain(
+				ERROR, ERROR_TRANSIENT,
+				(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				 errmsg("a commit in the log of source \"%s\" is not yet visible there",
+						reader->source),
+				 errhint(
+					 "It may wait for a synchronous standby. Check pg_stat_replication at the source.")));
+		pause_for(pause_ms);
+	}
 }
 
 /* The snapshot saw all below this, but for those that it lists as running. */

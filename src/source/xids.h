@@ -23,6 +23,8 @@ extern char *xid_to_text(uint64 xid);
 extern uint64 xid_from_text(const char *text);
 extern void xids_parse(XidSnapshot *snapshot, const char *text);
 extern uint64 xids_widen(const XidSnapshot *snapshot, uint32 xid);
+extern bool xids_have_ended(const XidSnapshot *snapshot, const List *xids);
+extern void xids_await_end(Reader *reader, const List *xids);
 extern uint64 xids_first_unseen(const XidSnapshot *snapshot);
 extern uint64 xids_lowest_ended(const XidSnapshot *before, const XidSnapshot *now);
 

@@ -12,7 +12,7 @@ use Test::More;
 our @EXPORT_OK = qw(
   use_programs start_node start_pair with_sources sql try_sql wait_for rows_of same_rows
   create_stream run_stream run_counts run_fails start_in_background gate_on_table
-  begin_session verify start_standby has_extension natural_collation
+  begin_session commit_invisibly verify start_standby has_extension natural_collation
   suspend_process wait_event_named end_idle_workers while_pushing is_pushing row_named with_pgbouncer
 );
 our %EXPORT_TAGS = (all => \@EXPORT_OK);
@@ -306,6 +306,21 @@ sub start_in_background
 	my $process = IPC::Run::start([ qw(psql -XqAt -d), $connection, map { ('-c', $_) } ref $sql ? @$sql : $sql ],
 		'>', \$out, '2>', \$err, IPC::Run::timeout($PostgreSQL::Test::Utils::timeout_default));
 	return sub { $process->finish; chomp $out; return ($out, $err); };
+}
+
+# The commit is then in the log, but waits for a standby, and so no session sees it. Returns a function that ends the wait.
+sub commit_invisibly
+{
+	my ($node, $sql) = @_;
+
+	# The checkpointer tells the other processes that there is a standby to wait for.
+	sql($node, $_) for "ALTER SYSTEM SET synchronous_standby_names = 'absent'", 'ALTER SYSTEM SET synchronous_commit = local', 'SELECT pg_reload_conf()', 'CHECKPOINT', 'CHECKPOINT';
+	my $finish = start_in_background($node, "SET synchronous_commit = on; $sql");
+	wait_for($node, "EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep')");
+	return sub {
+		sql($node, $_) for 'ALTER SYSTEM RESET synchronous_standby_names', 'ALTER SYSTEM RESET synchronous_commit', 'SELECT pg_reload_conf()';
+		$finish->();
+	};
 }
 
 # Makes the write of a row that meets a condition wait. Returns a function that waits

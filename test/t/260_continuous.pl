@@ -111,16 +111,24 @@ with_modes 'a login that the source takes away', qw(cursor log), sub {
 	sql($dst, "SELECT incsync_drop_source('as_reader', cascade => true)");
 };
 
-with_modes 'a partition that is truncated', qw(log), sub {
-	add_tables('a');
-	sql($src, 'CREATE TABLE src.p (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE src.p1 PARTITION OF src.p FOR VALUES IN (1);
-		CREATE TABLE src.others PARTITION OF src.p DEFAULT; INSERT INTO src.p SELECT generate_series(1, 5)');
-	add_group('"consistent": true, "schedule": "continuous"');
-	row_arrives('a', 'is in a consistent group') for 1 .. 3;
-	sql($src, 'BEGIN; TRUNCATE src.p1; INSERT INTO src.a VALUES (-1); COMMIT');
-	wait_for($dst, 'EXISTS (SELECT FROM dst.a WHERE id = -1)');
-	is(sql($dst, "SELECT count(*) FROM dst.p, incsync.status WHERE id = 1 AND stream = 'g' AND consistent_at IS NOT NULL"), 0, 'and no claim passes it by');
-};
+for my $schedule ('continuous', '1 second')
+{
+	with_modes "a partition that is truncated, under schedule $schedule", qw(log), sub {
+		add_tables('a');
+		sql($src, 'CREATE TABLE src.p (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE src.p1 PARTITION OF src.p FOR VALUES IN (1);
+			CREATE TABLE src.others PARTITION OF src.p DEFAULT; INSERT INTO src.p SELECT generate_series(1, 5)');
+		add_group(qq("consistent": true, "schedule": "$schedule"));
+		row_arrives('a', 'is in a consistent group') for 1 .. 3;
+
+		my $show         = commit_invisibly($src, 'TRUNCATE src.p1; INSERT INTO src.a VALUES (-1)');
+		my $wrong_claims = "SELECT count(*) FROM dst.a, dst.p, incsync.status WHERE a.id = -1 AND p.id = 1 AND stream = 'g' AND consistent_at IS NOT NULL";
+		sql($dst, 'SELECT pg_sleep(2)');
+		is(sql($dst, $wrong_claims), 0, 'and no claim passes it by before it is visible');
+		$show->();
+		wait_for($dst, 'EXISTS (SELECT FROM dst.a WHERE id = -1)');
+		is(sql($dst, $wrong_claims), 0, 'or afterwards');
+	};
+}
 
 with_modes 'snapshots', qw(full), sub {
 	add_tables('a');

@@ -58,6 +58,17 @@ subtest 'each write mode' => sub {
 	like(sql($dst, "SELECT incsync_explain('history')"), qr/from slot incsync_.*a row for each event/s, 'explain says what a run does');
 };
 
+subtest 'a commit that the source does not yet show' => sub {
+	begin_case("CREATE TABLE src.t (id int PRIMARY KEY, body text); INSERT INTO src.t VALUES (1, $large)",
+		map { $_ => qq("transform": "SELECT id, md5(body) FROM source", "retries": 0@{[ $_ eq 'joint' ? ', "consistent": true' : '' ]}) } qw(alone joint));
+	my $show = commit_invisibly($src, 'UPDATE src.t SET id = 2');
+	my @runs = map { start_in_background($dst, "SELECT incsync_run('$_')") } qw(alone joint);
+	like(($_->())[1], qr/ERROR: .*not yet visible there.*synchronous standby/s, 'is waited for, and then named') for @runs;
+	$show->();
+	run_all();
+	same_rows($src, '(SELECT id, md5(body) FROM src.t)', $dst, "dst.$_", "so the row that had to be looked up is not taken for gone ($_)") for qw(alone joint);
+};
+
 subtest 'values that an update leaves unchanged' => sub {
 	begin_case("CREATE TABLE src.t (id int PRIMARY KEY, n int, body text); INSERT INTO src.t SELECT n, n, n || $large FROM generate_series(1, 3) n",
 		merged => '', history => '"write_mode": "append"', filtered => '"where": "n > 1"', hashed => '"transform": "SELECT id, md5(body) FROM source"',

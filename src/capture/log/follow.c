@@ -21,6 +21,7 @@
 #include "run/quarantine.h"
 #include "source/types.h"
 #include "source/wal/columns.h"
+#include "source/xids.h"
 
 /* What a change counts for whose values are still to be found. */
 #define UNKNOWN_VALUE_BYTES ((Size) 32 * 1024)
@@ -52,6 +53,7 @@ typedef struct Follower
 	/* Changes that are written together. */
 	MemoryContext buffer_memory;
 	List *changes;
+	List *xids; /* as OIDs: of the transactions that may not yet be visible at the source */
 	Size unknown_bytes;
 } Follower;
 
@@ -111,6 +113,8 @@ open_form(Follower *follower)
 static void
 write_pending_changes(Follower *follower)
 {
+	xids_await_end(follower->log->plan->reader, follower->xids);
+	follower->xids = NIL;
 	if (follower->changes != NIL)
 		translator_write(follower->translator, follower->changes);
 	follower->changes = NIL;
@@ -335,6 +339,10 @@ take_message(Follower *follower, const LogMessage *message)
 		take_partition(follower->chunk->attempt, &follower->other);
 	if (message->kind != LOG_RELATION)
 		follower->other = (Description){0};
+
+	/* A feed has waited for its own. */
+	if (message->kind == LOG_BEGIN && follower->log->feed == NULL)
+		follower->xids = lappend_oid(follower->xids, message->transaction.xid);
 
 	if (message->kind == LOG_BEGIN)
 		follower->transaction = message->transaction;

@@ -184,6 +184,7 @@ survey_and_open(Joint *joint, bool may_open)
 	survey = survey_begin(reader, joint->members);
 	survey_compare_with_notes(survey, joint->is_endless);
 	log->snapshot = joint_keep_text(joint, survey->moment.snapshot);
+	log->is_of_standby = survey->moment.xids.of_standby;
 	log->survey_at = from_now(SURVEY_ALL_EVERY_MS);
 	role_leave(caller);
 

@@ -34,6 +34,7 @@ typedef struct LogJoint
 	SlotState state;
 	Feed *feed;
 	char *snapshot; /* of the last survey of all */
+	bool is_of_standby;
 	XLogRecPtr highest_start;
 
 	LogEnd end; /* to be reached */

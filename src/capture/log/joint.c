@@ -15,6 +15,7 @@
 
 #include "capture/log/followers.h"
 #include "catalog/locks.h"
+#include "common/error.h"
 #include "common/pause.h"
 #include "io/libpq/connection.h"
 #include "run/continuous.h"
@@ -87,6 +88,7 @@ definitions_still_hold(Joint *joint)
 
 	if (survey == NULL)
 		return true;
+
 	survey_versions(survey, asks_source);
 	foreach_ptr (const Member, member, members)
 		if ((asks_source &&
@@ -226,6 +228,26 @@ hand_out_batch(Joint *joint)
 	}
 }
 
+/* A joint with an end surveys only before it reads, which is enough if that saw all of the batch.
+ */
+static void
+require_surveyed_batch(Joint *joint)
+{
+	LogJoint *log = joint->state;
+	XidSnapshot surveyed = {.of_standby = log->is_of_standby};
+
+	xids_parse(&surveyed, log->snapshot);
+	if (!stream_is_consistent(joint->round->head->stream) || !has_changes(joint) ||
+		feed_is_visible_to(log->feed, &surveyed))
+		return;
+	log->survey_at = DT_NOBEGIN;
+	if (!definitions_still_hold(joint))
+		ereport_domain(ERROR, ERROR_TRANSIENT,
+					   (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+						errmsg("a table at the source has changed as the run began"),
+						errhint("Run the stream again.")));
+}
+
 static bool
 next_batch(Joint *joint)
 {
@@ -244,8 +266,9 @@ next_batch(Joint *joint)
 		RoleSwitch caller = stream_act_as_owner(joint->round->head->stream);
 
 		feed_read(log->feed, &limits);
-		role_leave(caller);
 		joint->must_be_durable = true;
+		require_surveyed_batch(joint);
+		role_leave(caller);
 		log->is_over = feed_position(log->feed) >= log->end.position ||
 					   (joint->round->is_continuous && continuous_must_end(joint->round));
 	}

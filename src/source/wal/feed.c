@@ -63,6 +63,7 @@ struct Feed
 
 	/* Of a batch. */
 	Overflow overflow;
+	List *xids; /* as OIDs, in its memory */
 	int64 changes;
 	int64 bytes;
 	int64 bytes_in_memory;
@@ -280,7 +281,12 @@ take_message(Feed *feed, const RawMessage *message)
 
 	if (kind == LOG_BEGIN)
 	{
+		MemoryContext context = MemoryContextSwitchTo(feed->overflow.memory);
+
+		feed->xids = lappend_oid(feed->xids, message->outline.transaction.xid);
+		MemoryContextSwitchTo(context);
 		keep_message(&feed->begin, message);
+
 		feed->transaction = message->outline.transaction;
 		feed->is_behind = TimestampDifferenceExceeds(feed->transaction.committed_at,
 													 message->sent_at, BACKLOG_AFTER_MS);
@@ -301,6 +307,7 @@ static void
 begin_batch(Feed *feed)
 {
 	MemoryContextReset(feed->overflow.memory);
+	feed->xids = NIL;
 	foreach_ptr (Subscriber, subscriber, feed->subscribers)
 	{
 		subscriber->inbox = (Inbox){0};
@@ -359,6 +366,7 @@ feed_read(Feed *feed, const BatchLimits *limits)
 		   !TimestampDifferenceExceeds(began_at, GetCurrentTimestamp(), LEGS_OF_A_BATCH_MS))
 		;
 	feed->is_behind &= commits > 0;
+	xids_await_end(feed->reader, feed->xids);
 }
 
 bool
@@ -406,4 +414,10 @@ bool
 feed_is_behind(const Feed *feed)
 {
 	return feed->is_behind;
+}
+
+bool
+feed_is_visible_to(const Feed *feed, const XidSnapshot *snapshot)
+{
+	return xids_have_ended(snapshot, feed->xids);
 }

@@ -6,6 +6,7 @@
 
 #include "source/wal/inbox.h"
 #include "source/wal/receiver.h"
+#include "source/xids.h"
 
 typedef struct Feed Feed;
 
@@ -50,5 +51,6 @@ extern XLogRecPtr feed_position(const Feed *feed);
 extern TimeLineID feed_timeline(const Feed *feed);
 extern TimestampTz feed_last_commit(const Feed *feed);
 extern bool feed_is_behind(const Feed *feed);
+extern bool feed_is_visible_to(const Feed *feed, const XidSnapshot *snapshot);
 
 #endif
