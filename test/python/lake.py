@@ -13,7 +13,7 @@ import time
 import traceback
 
 import pyarrow
-import pyarrow.compute
+import pyarrow.parquet
 from pyiceberg.catalog import load_catalog
 from pyiceberg.io import load_file_io
 from pyiceberg.table import StaticTable
@@ -67,6 +67,18 @@ def needed_files(of):
     return sorted({os.path.basename(path) for snapshot in of.snapshots() for path in files_of(of, snapshot)})
 
 
+def hazards_for_spark(of):
+    """The columns that have what Iceberg's Java library misreads: a dictionary of fixed width, or bounds of a uuid."""
+    found = set()
+    for task in of.scan().plan_files():
+        found |= {field.name for field in of.schema().fields if str(field.field_type) == "uuid" and field.field_id in task.file.lower_bounds}
+        group = pyarrow.parquet.read_metadata(task.file.file_path.removeprefix("file://")).row_group(0)
+        for column in map(group.column, range(group.num_columns)):
+            if column.physical_type == "FIXED_LEN_BYTE_ARRAY" and (column.has_dictionary_page or column.statistics.has_min_max and column.statistics.logical_type.type == "UUID"):
+                found.add(column.path_in_schema)
+    return sorted(found)
+
+
 def append(to, records):
     to.append(pyarrow.Table.from_pylist(records, schema=to.schema().as_arrow()))
 
@@ -82,13 +94,6 @@ def commit_beside(other, folder, change):
         hint.write(str(version))
 
 
-def seconds_to_read(location):
-    """With the totals of the benchmark's rows."""
-    start = time.perf_counter()
-    read = table(location).scan().to_arrow()
-    return [time.perf_counter() - start, f"{len(read)}|{pyarrow.compute.sum(read['id'])}|{pyarrow.compute.sum(read['amount'])}"]
-
-
 def watch(location, check, stop_file):
     """Reads again and again. Returns the number of snapshots that it has seen, and those that fail the check."""
     seen = {}
@@ -100,9 +105,10 @@ def watch(location, check, stop_file):
     return [len(seen), [fault for fault in seen.values() if fault]]
 
 
-for line in sys.stdin:
-    try:
-        answer = {"value": eval(json.loads(line))}
-    except Exception:
-        answer = {"error": traceback.format_exc()}
-    print(json.dumps(answer, default=str), flush=True)
+if __name__ == "__main__":
+    for line in sys.stdin:
+        try:
+            answer = {"value": eval(json.loads(line))}
+        except Exception:
+            answer = {"error": traceback.format_exc()}
+        print(json.dumps(answer, default=str), flush=True)

@@ -118,6 +118,14 @@ with_modes_here('values of every type', 'cursor', 'log', sub {
 	is_equal('also after their files are written again');
 });
 
+with_modes_here('uuids and wide decimals that recur', 'cursor', sub {
+	make_table('id int PRIMARY KEY, u uuid, wide numeric(19,0)', 'SELECT n, md5((n % 3)::text)::uuid, 7 FROM generate_series(1, 100) n');
+	add_lake('cursor');
+	change();
+	is_equal('arrive');
+	is(pyiceberg("', '.join(hazards_for_spark(table('$url')))"), '', 'in a form that Spark reads rightly');
+});
+
 with_modes_here('partitions', 'cursor', sub {
 	make_table('id bigint PRIMARY KEY, at timestamptz, day date, region text, amount numeric(20,2), u uuid, yes bool', <<~'SQL');
 		SELECT n, timestamptz '1969-12-31 22:30+00' + n * n * interval '1 hour', date '1969-12-01' + n * 20, (ARRAY['eu', 'a/b é', NULL])[n % 3 + 1], (n - 20) * 6.4, md5(n::text)::uuid, n % 2 = 0 FROM generate_series(0, 39) n
@@ -141,7 +149,7 @@ with_modes_here('partitions', 'cursor', sub {
 		is_equal('hold all rows');
 		is(pyiceberg(qq{len(list(table('$url').scan(row_filter="$filter").plan_files()))}), $files, 'and let a reader skip files');
 	}
-	my %refused = ('week(at)' => 'invalid term', 'bucket(0, id)' => 'invalid term', 'month(at' => 'invalid term', 'hour(day)' => 'by the hour of column "day"', 'month(at), day(at)' => 'twice', 'regoin' => 'nearest column is region');
+	my %refused = ('week(at)' => 'invalid term', 'bucket(0, id)' => 'invalid term', 'month(at' => 'invalid term', 'hour(day)' => 'by the hour of column "day"', 'month(at), day(at)' => 'twice', 'regoin' => 'nearest column is region', u => 'by its bucket');
 	like(alter(qq("partition_by": "$_")), qr/ERROR: .*$refused{$_}/s, "$_ is refused") for sort keys %refused;
 });
 

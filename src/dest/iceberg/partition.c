@@ -160,6 +160,11 @@ require_fitting_source(const Stream *stream, const PartitionField *term, const F
 					? !kind_is_float(kind) && kind != VALUE_BOOL
 					: is_instant || (kind == VALUE_DATE && term->transform != BY_HOUR);
 
+	if (term->transform == BY_IDENTITY && kind == VALUE_UUID && !source->type.is_list)
+		refuse_stream(stream,
+					  psprintf("be partitioned by the identity of column \"%s\"", source->name),
+					  "Spark fails on partitions that are uuids, or skips the wrong ones.",
+					  "Partition by its bucket, or add uuid to option as_strings.");
 	if (!fits || source->type.is_list || same_text(source->name, OP_COLUMN) ||
 		same_text(source->name, SEQ_COLUMN))
 		refuse_stream(stream,

@@ -62,6 +62,10 @@ lake_parquet_writer(const Lake *lake, const List *fields, bool are_required, Spo
 		next->id = field->id;
 		next->element_id = field->element_id;
 		next->is_required = are_required;
+
+		/* Iceberg's Java library orders them as signed, and would skip files that have the value.
+		 */
+		next->has_no_bounds = next->logical == LOGICAL_UUID;
 		if (next->logical == LOGICAL_DECIMAL && next->physical == PHYSICAL_FIXED)
 			next->width = decimal_bytes(field->type.precision);
 	}

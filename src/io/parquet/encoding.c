@@ -93,7 +93,10 @@ find_slot(const ParquetColumn *column, Slot *slots, uint32 mask, Bytes value, ui
 	}
 }
 
-/* NULL if the values do not repeat enough for it to pay. */
+/*
+ * NULL if the values do not repeat enough for it to pay.  A uuid or a wide decimal gets none, since
+ * Spark with Iceberg before 1.7 would read most such values as zero.
+ */
 Dictionary *
 build_dictionary(const ParquetColumn *column)
 {
@@ -103,7 +106,8 @@ build_dictionary(const ParquetColumn *column)
 	uint32 size;
 	int offset = 0;
 
-	if (most == 0 || column->field->physical == PHYSICAL_BOOLEAN)
+	if (most == 0 || column->field->physical == PHYSICAL_BOOLEAN ||
+		column->field->physical == PHYSICAL_FIXED)
 		return NULL;
 	size = pg_nextpower2_32(Min(most, MAX_DICTIONARY_BYTES / LENGTH_BYTES) * 2 + 2);
 	slots = palloc0(sizeof(Slot) * size);

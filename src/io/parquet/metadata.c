@@ -224,7 +224,7 @@ describe_statistics(Thrift *thrift, int field_id, ParquetColumn *column,
 	Bytes largest = {0};
 	bool has_nan = false;
 
-	for (int offset = 0; offset < values->len;)
+	for (int offset = 0; offset < values->len && !field->has_no_bounds;)
 	{
 		Bytes value = next_value(field, values, &offset);
 

@@ -45,6 +45,7 @@ typedef struct ParquetField
 	int scale;
 	bool is_list;
 	bool is_required;
+	bool has_no_bounds;
 	const char *name; /* in UTF-8 */
 	int id;			  /* 0 for none */
 	int element_id;
