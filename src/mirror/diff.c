@@ -121,6 +121,7 @@ is_harmless(const SchemaObject *original)
 
 	return hindrance == HINDRANCE_LEFT_OUT || hindrance == HINDRANCE_UNTIL_CUT_OVER ||
 		   original->kind == KIND_COMMENT ||
+		   (original->kind == KIND_ROLE && hindrance == HINDRANCE_UNASKED) ||
 		   (original->kind == KIND_SETTING && !is_trigger_setting(original)) ||
 		   (original->kind == KIND_GRANT && hindrance != HINDRANCE_NONE &&
 			hindrance != HINDRANCE_LACKING) ||

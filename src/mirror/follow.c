@@ -48,6 +48,11 @@ problem_of(const Work *work, const SchemaObject *original)
 		return NULL;
 	if (failure != NULL)
 		return failure->message;
+
+	/* A GRANT without the right to it only warns. */
+	if (original->kind == KIND_GRANT && original->steps > 0 && is_unhindered(original))
+		return psprintf("only the owner of %s can grant it", object_describe(original->parent));
+
 	return (verdict->hindrance == HINDRANCE_UNTRUSTED ||
 			verdict->hindrance == HINDRANCE_IMPOSSIBLE) &&
 				   (original->parent == NULL ||

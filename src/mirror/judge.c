@@ -193,12 +193,25 @@ why_only_at_cut_over(const SchemaObject *original)
 	return NULL;
 }
 
+static bool
+is_needed_by_covered(const Mirror *mirror, const SchemaObject *needed)
+{
+	foreach_ptr (const SchemaObject, user, mirror->order)
+		if (list_member_ptr(user->needs, needed) && object_is_covered(mirror, user))
+			return true;
+	return false;
+}
+
 static void
 find_hindrance(const Mirror *mirror, SchemaObject *original)
 {
 	if (hinder(original, original->is_left_out ? HINDRANCE_LEFT_OUT : HINDRANCE_IMPOSSIBLE,
 			   original->exclusion) ||
 		original->is_passive)
+		return;
+	if (original->match == NULL && original->kind == KIND_ROLE &&
+		!is_needed_by_covered(mirror, original) &&
+		hinder(original, HINDRANCE_UNASKED, why_unasked(mirror, kinds[KIND_GRANT].aspects)))
 		return;
 	if (original->match == NULL && (original->kind == KIND_EXTENSION ||
 									original->kind == KIND_ROLE || original->kind == KIND_OTHER))

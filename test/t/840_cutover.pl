@@ -73,6 +73,21 @@ mirror_case('a row that no run would bring' => sub {
 	like(cutover(), qr/^rows\|f.*1 missing/, 'makes it refuse');
 });
 
+mirror_case('a role that is missing' => sub {
+	start_with('CREATE ROLE stranger; GRANT SELECT ON t TO stranger', options => { copy_schema => '"indexes, defaults, sequences"' });
+	like(sql($dst, "SELECT ok, detail FROM incsync_cutover('m', dry_run => true) WHERE step = 'schema'"), qr/^t\|.*role stranger is missing/, 'is only named while no grant is asked for');
+	sql($dst, q{SELECT incsync_alter_stream('m', '{"copy_schema": "all"}')});
+	like(cutover(), qr/^schema\|f\|.*role stranger is missing/, 'and otherwise makes it refuse');
+});
+
+mirror_case('a schema that the owner may use, but does not own' => sub {
+	sql($_, 'CREATE ROLE lodger LOGIN') for $src, $dst;
+	sql($dst, 'CREATE SCHEMA app; GRANT USAGE, CREATE ON SCHEMA app TO lodger; GRANT USAGE ON SCHEMA incsync TO lodger; GRANT USAGE ON FOREIGN SERVER remote TO lodger;
+		CREATE USER MAPPING FOR lodger SERVER remote OPTIONS (password_required $$false$$, user $$' . sql($src, 'SELECT current_user') . '$$)');
+	start_with('GRANT USAGE ON SCHEMA app TO pg_monitor', options => { owner => '"lodger"' });
+	like(sql($dst, "SELECT detail FROM incsync_schema_diff('m') WHERE kind = 'grant' AND change = 'missing'"), qr/^only the owner of schema app can grant it$/, 'lacks its grants, and the diff says why');
+});
+
 mirror_case('a table that is left out' => sub {
 	start_with('CREATE TABLE bare (n int); CREATE TABLE public.elsewhere ()', options => { copy_schema => undef });
 	like(cutover(), qr/^tables\|f\|app.bare is left out: it has no primary key/, 'makes it refuse');
