@@ -122,7 +122,7 @@ discovery_warnings(const List *discoveries)
 {
 	Warning *added = sum_up(
 		discoveries, ADDED,
-		"incsync.streams has the key and the cursor of each, and incsync_schema_diff what differs in its copy.");
+		"incsync.streams has the key and the cursor of each. Where the copies are tables, incsync_schema_diff shows what differs in them.");
 	Warning *left_out = sum_up(discoveries, LEFT_OUT,
 							   "For the reasons, see the group's left_out in incsync.streams.");
 	List *warnings = list_delete_ptr(list_delete_ptr(list_make2(added, left_out), NULL), NULL);

@@ -127,6 +127,9 @@ report_source_error(const Connection *connection)
 
 	if (!connection->is_destination && same_text(function, ROW_SECURITY_FUNCTION))
 		hint = ROW_SECURITY_HINT;
+	if (!connection->is_destination && hint == NULL && same_text(function, "aclcheck_error"))
+		hint = "At the source, grant the privilege to the user that incsync connects as.";
+
 	if (connection->is_destination &&
 		(same_text(function, "enum_in") || same_text(function, "enum_recv")))
 		hint = ENUM_LABEL_HINT;
