@@ -57,7 +57,7 @@ SELECT refusal(query) FROM (VALUES
 	('SELECT (SELECT rank(1) WITHIN GROUP (ORDER BY customer_id) FROM customers WHERE customer_id = id) FROM orders'),
 	('SELECT id FROM orders LEFT JOIN customers c ON EXISTS (SELECT FROM orders o WHERE o.id = orders.id + c.customer_id)'),
 	('SELECT count(*) FROM orders GROUP BY CUBE (id, id + 1, id + 2, id + 3, id + 4, id + 5, id + 6)'), ('TABLE scratch'),
-	('WITH RECURSIVE r(i) AS (SELECT 1 UNION SELECT i FROM r) TABLE r'), ('SELECT DISTINCT id::bit(3) FROM orders'),
+	('WITH RECURSIVE r(i) AS (SELECT id FROM orders UNION SELECT i FROM r) TABLE r'), ('SELECT DISTINCT id::bit(3) FROM orders'),
 	('SELECT sum(id), sum(amount) FROM orders'), ('DELETE FROM orders'), ('SELECT FROM orders'), ('TABLE nothing'),
 	('SELECT region::regclass FROM customers')) q (query);
 
