@@ -10,8 +10,7 @@ cd "$(dirname "$0")/.."
 
 install_missing perl libipc-run-perl
 install_file_tools
-install_from_conda lake-peers pyiceberg pyarrow sqlalchemy psycopg polars
-export LAKE_PEERS_BINDIR=$prefix/bin
+install_lake_tools
 install_postgres
 install_missing pgcopydb "postgresql-$(major_version)-mimeo"
 project=$PWD

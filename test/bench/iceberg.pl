@@ -6,13 +6,14 @@ use Bench       qw(create_orders median run_stream_for_memory sql);
 use File::Find  qw(find);
 use File::Path  qw(remove_tree);
 use IPC::Run    qw(run);
+use JSON::PP    qw(decode_json);
 use List::Util  qw(max sum);
 use Time::HiRes qw(time);
 
 my ($folder, $source, $destination, $password) = @ARGV;
 my $rows   = $ENV{ROWS}   // 2_000_000;
 my $rounds = $ENV{ROUNDS} // 5;
-my $python = "$ENV{LAKE_PEERS_BINDIR}/python3";
+my $python = "$ENV{LAKE_BINDIR}/python3";
 local $| = 1;
 
 sub create_lake
@@ -41,14 +42,14 @@ sub time_peer
 	return $seconds;
 }
 
-# The median of five reads, which must find the source's rows.
+# The median of five reads by pyiceberg, which must find the source's rows.
 sub time_reading
 {
-	my ($name, $reader) = @_;
-	run([ $python, '-B', 'test/python/read_orders.py', $reader, "file://$folder/$name" ], '>', \my $out) or die "$reader has failed\n";
-	my @reads = map { [split] } split /\n/, $out;
-	die "$name is wrong\n" if $reads[0][1] ne sql($source, 'SELECT count(*), sum(id), sum(amount) FROM orders');
-	return median(map { $_->[0] } @reads);
+	my ($name) = @_;
+	run([ $python, 'test/python/lake.py' ], '<', \qq("[seconds_to_read('file://$folder/$name') for _ in range(5)]"\n), '>', \my $out) or die "pyiceberg has failed\n";
+	my $reads = decode_json($out)->{value} // die $out;
+	die "$name is wrong\n" if $reads->[0][1] ne sql($source, 'SELECT count(*), sum(id), sum(amount) FROM orders');
+	return median(map { $_->[0] } @$reads);
 }
 
 sub change
@@ -79,7 +80,7 @@ sub first_copy
 		}
 		push @{ $seconds{"psycopg's $_ and pyiceberg"} }, time_peer($_) for qw(fetch copy);
 	}
-	time_reading('fresh', 'pyiceberg');
+	time_reading('fresh');
 	print "\n| First copy of $rows rows | Time | Ratio |\n|---|---|---|\n";
 	printf "| %s | %.2f s | %.2fx |\n", $_, median(@{ $seconds{$_} }), median(@{ $seconds{$_} }) / median(@{ $seconds{'incsync, parallel 2'} }) for sort keys %seconds;
 }
@@ -99,13 +100,10 @@ sub many_runs
 	}
 	create_lake('fresh');
 	time_run('fresh');
+	my ($aged, $fresh) = map { time_reading($_) } qw(aged fresh);
 	printf "\n%d runs of 100 changes on %d rows took %.0f ms each, and %.2f s at most. They left %d data and delete files, and %d at most.\n", $runs, $size, 1000 * median(@seconds),
 	  max(@seconds), $files[-1], max(@files);
-	for my $reader (qw(polars pyiceberg))
-	{
-		my ($aged, $fresh) = map { time_reading($_, $reader) } qw(aged fresh);
-		printf "%s reads that table in %.2f s: %.2fx the %.2f s of a fresh copy.\n", $reader, $aged, $aged / $fresh, $fresh;
-	}
+	printf "pyiceberg reads that table in %.2f s: %.2fx the %.2f s of a fresh copy.\n", $aged, $aged / $fresh, $fresh;
 	sql($destination, "SELECT incsync_drop_stream('aged')");
 }
 

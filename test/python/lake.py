@@ -13,6 +13,7 @@ import time
 import traceback
 
 import pyarrow
+import pyarrow.compute
 import pyarrow.parquet
 from pyiceberg.catalog import load_catalog
 from pyiceberg.io import load_file_io
@@ -94,6 +95,13 @@ def commit_beside(other, folder, change):
         hint.write(str(version))
 
 
+def seconds_to_read(location):
+    """With the totals of the benchmark's rows."""
+    start = time.perf_counter()
+    read = table(location).scan().to_arrow()
+    return [time.perf_counter() - start, f"{len(read)}|{pyarrow.compute.sum(read['id'])}|{pyarrow.compute.sum(read['amount'])}"]
+
+
 def watch(location, check, stop_file):
     """Reads again and again. Returns the number of snapshots that it has seen, and those that fail the check."""
     seen = {}
@@ -105,10 +113,9 @@ def watch(location, check, stop_file):
     return [len(seen), [fault for fault in seen.values() if fault]]
 
 
-if __name__ == "__main__":
-    for line in sys.stdin:
-        try:
-            answer = {"value": eval(json.loads(line))}
-        except Exception:
-            answer = {"error": traceback.format_exc()}
-        print(json.dumps(answer, default=str), flush=True)
+for line in sys.stdin:
+    try:
+        answer = {"value": eval(json.loads(line))}
+    except Exception:
+        answer = {"error": traceback.format_exc()}
+    print(json.dumps(answer, default=str), flush=True)
