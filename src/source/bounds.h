@@ -19,7 +19,7 @@ typedef struct BoundsRequest
 /* In the order of the column. */
 typedef struct KeySample
 {
-	List *values; /* NIL if there are too few rows */
+	List *values; /* with like work between each two; NIL if there are too few rows */
 	int64 rows;	  /* that they stand for */
 } KeySample;
 
