@@ -188,6 +188,17 @@ compare_destinations(const void *left, const void *right, void *context)
 										: (a->offset > b->offset) - (a->offset < b->offset);
 }
 
+static void
+write_rows(Applier *applier, StagedRow *rows, int count)
+{
+	if (applier->writer == NULL)
+		applier->writer = data_writer_create(applier->lake);
+	qsort_interruptible(rows, count, sizeof(StagedRow), compare_destinations, NULL);
+	for (int i = 0; i < count; i++)
+		write_row(applier, &rows[i]);
+	data_writer_end_file(applier->writer);
+}
+
 /* The entries of a history do not say where their rows are, and so stay right when those move. */
 static void
 index_rows(const Applier *applier, StagedRow *rows, int count)
@@ -224,12 +235,9 @@ apply_slice(Applier *applier, StagedRow *rows, int count)
 	count = decide(applier, rows, count);
 	if (count == 0)
 		return;
-	if (applier->writer == NULL)
-		applier->writer = data_writer_create(applier->lake);
-	qsort_interruptible(rows, count, sizeof(StagedRow), compare_destinations, NULL);
-	for (int i = 0; i < count; i++)
-		write_row(applier, &rows[i]);
-	data_writer_end_file(applier->writer);
+	if (applier->stage->direct == NULL)
+		write_rows(applier, rows, count);
+
 	index_rows(applier, rows, count);
 }
 
@@ -257,6 +265,9 @@ lake_apply(LakeStage *stage, const Application *how)
 	int64 total = lake_stage_count(stage);
 	StagedRow *rows = palloc(sizeof(StagedRow) * Min(total, SLICE_ROWS));
 
+	Assert(stage->direct == NULL || how->is_load);
+	if (stage->direct != NULL)
+		data_writer_end_file(stage->direct);
 	initStringInfo(&applier.window);
 	for (int64 done = 0; done < total; done += SLICE_ROWS)
 	{

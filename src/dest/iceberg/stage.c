@@ -4,6 +4,9 @@
  * All that can be wrong with a row shows before it is here, and nothing of the table is touched
  * until the chunk has all its rows.  So a quarantine can try rows and take them back, as with a
  * table of this database.
+ *
+ * The rows of a first copy need no lookup.  If they need no sorting by partition either, and none
+ * will be taken back, they go straight to a data file.
  */
 #include "postgres.h"
 
@@ -118,7 +121,11 @@ lake_stage_add(LakeStage *stage, Bytes row, Arrival arrival)
 	staged.partition = number_partition(stage);
 	staged.arrival = arrival;
 	note_writer(stage);
-	spool_write(stage->rows, row.data, row.length);
+	if (stage->direct != NULL)
+		staged.entry.place = data_writer_add(stage->direct, *(Bytes *) linitial(stage->partitions),
+											 stage->namer->cells);
+	else
+		spool_write(stage->rows, row.data, row.length);
 	spool_write(stage->entries, (const char *) &staged, sizeof(staged));
 	MemoryContextSwitchTo(context);
 }

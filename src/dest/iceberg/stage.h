@@ -44,6 +44,8 @@ typedef struct LakeStage
 	StringInfoData partition;
 	List *marks;
 	MemoryContextCallback on_reset;
+
+	DataWriter *direct; /* if set, it has taken the rows, and only their entries are here */
 } LakeStage;
 
 /* What a subtransaction has added is taken back if that aborts. */

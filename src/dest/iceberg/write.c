@@ -127,13 +127,27 @@ open_sink(SinkMaker *maker)
 	return &sink->base;
 }
 
+/* Whether no key of the chunk can be in the table, or come twice. */
+static bool
+is_load(const Destination *destination, const Chunk *chunk)
+{
+	return chunk->pass != NULL && chunk->pass->into_empty &&
+		   plan_copies_each_key_once(destination->plan, destination);
+}
+
 void
 iceberg_write_rows(Destination *destination, Chunk *chunk)
 {
 	RowSinks *sinks = palloc(sizeof(RowSinks));
+	LakeStage *stage;
 
 	*sinks = (RowSinks){{.open = open_sink, .quarantine = quarantine_open(chunk)},
 						begin_intake((IcebergTable *) destination, chunk)};
+	stage = sinks->intake->stage;
+	if (is_load(destination, chunk) && sinks->base.quarantine == NULL &&
+		stream_keeping(stage->lake->stream) == KEEP_LATEST &&
+		stage->lake->layout->partitioning == NIL)
+		stage->direct = data_writer_create(stage->lake);
 	chunk->rows.keeps_order = !plan_rows_have_own_keys(destination->plan, destination);
 	chunk->rows.maker = sinks->base.quarantine ? &sinks->base : NULL;
 	chunk_move_rows(chunk, chunk->rows.maker ? &sinks->base.totals : open_sink(&sinks->base));
@@ -218,8 +232,7 @@ iceberg_finish(Destination *destination, Chunk *chunk)
 	if (keeps_duplicates && !chunk->attempt->checkpoint->overwriting)
 		guard_against_mass_delete(plan->stream, chunk->counts.deleted - lake_stage_count(stage),
 								  stored, destination->name);
-	lake_apply(stage, &(Application){pass != NULL && pass->into_empty &&
-										 plan_copies_each_key_once(plan, destination),
-									 plan->provenance.is_first_copy, &chunk->counts});
+	lake_apply(stage, &(Application){is_load(destination, chunk), plan->provenance.is_first_copy,
+									 &chunk->counts});
 	iceberg_end_chunk(stage->lake, chunk);
 }
