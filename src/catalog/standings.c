@@ -14,7 +14,8 @@ Standing *
 standings_load(const List *streams)
 {
 	const TextRows *rows = catalog_read_latest(
-		"SELECT quiet, fresh_as_of IS NULL OR overwriting OR pass_started_at IS NOT NULL, in_step, table_missing, deletes_pending, deletes_checked_at, deletes_took_ms"
+		"SELECT quiet, fresh_as_of IS NULL OR overwriting OR pass_started_at IS NOT NULL, in_step, table_missing, deletes_pending, deletes_checked_at, deletes_took_ms,"
+		" consecutive_failures > 0 OR last_error IS NOT NULL"
 		" FROM unnest($1::text[]) WITH ORDINALITY g(stream, place) LEFT JOIN incsync.checkpoints USING (stream) ORDER BY place",
 		stream_names_as_array(streams));
 	Standing *standings = palloc(sizeof(Standing) * rows->nrows);
@@ -23,7 +24,7 @@ standings_load(const List *streams)
 		standings[row] =
 			(Standing){rows_text(rows, row, 0), rows_bool(rows, row, 1), rows_bool(rows, row, 2),
 					   rows_bool(rows, row, 3), rows_bool(rows, row, 4), rows_text(rows, row, 5),
-					   rows_int(rows, row, 6)};
+					   rows_int(rows, row, 6),	rows_bool(rows, row, 7)};
 	return standings;
 }
 

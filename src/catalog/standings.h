@@ -18,6 +18,7 @@ typedef struct Standing
 	bool deletes_pending;
 	char *deletes_checked_at;
 	int64 deletes_took_ms;
+	bool has_failed; /* or been cut off, since its last success */
 } Standing;
 
 /* Each takes a list of streams.  The array is in their order. */

@@ -310,6 +310,19 @@ with_modes_here('damage', 'cursor', 'log', sub {
 	is_equal('and so is a change behind the cursor, with nobody calling');
 });
 
+with_modes_here('a copy that keeps failing', 'cursor', 'log', sub {
+	my ($mode) = @_;
+	make_table('id int PRIMARY KEY, d date', "SELECT n, CASE n WHEN 4990 THEN date 'infinity' END FROM generate_series(1, 5000) n");
+	add_lake($mode, '"file_max_rows": 1000');
+	for my $try (1 .. 3)
+	{
+		like((try_sql($destination, "SELECT incsync_run('t')"))[1], qr/ERROR.*infinity/, "fails on try $try");
+		is(scalar(() = glob "$folder/data/*"), 4, 'and leaves the files of that try alone');
+	}
+	change('UPDATE src.t SET d = NULL WHERE id = 4990');
+	is_equal('until the row is mended');
+});
+
 with_modes_here('many small runs', 'cursor', sub {
 	make_table('id int PRIMARY KEY, n int', 'SELECT n, n FROM generate_series(1, 3000) n');
 	add_lake('cursor', '"deletes": "hard", "snapshot_retention": "0s"');

@@ -240,6 +240,18 @@ sweep_epoch(const Lake *lake, int64 epoch)
 	}
 }
 
+bool
+lake_has_leftovers(const Lake *lake)
+{
+	char *prefix = lake_file_prefix(lake, lake->record->epoch);
+	NameMap *known = lake_file_names(lake->stream, prefix);
+
+	foreach_ptr (const ListedFile, file, lake->store->list(lake->store, DATA_FOLDER, prefix))
+		if (name_map_find(known, file->name) == NULL)
+			return true;
+	return false;
+}
+
 /* A snapshot of another writer may have any file that is older.  Returns whether there was any. */
 static bool
 remove_garbage(const Lake *lake, const TableMetadata *metadata, int64 expired_below)

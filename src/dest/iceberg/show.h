@@ -16,6 +16,9 @@ typedef enum Showing
 /* Also expires snapshots, and removes files that none has.  The caller holds the lock. */
 extern Showing lake_show(Lake *lake, Registry *registry);
 
+/* Whether data files were written since the last commit, and never committed. */
+extern bool lake_has_leftovers(const Lake *lake);
+
 /* What has happened to the table that the stream cannot go on from, or NULL.  metadata may be NULL.
  */
 extern char *lake_divergence(const Lake *lake, const TableMetadata *metadata);

@@ -156,6 +156,22 @@ show_table(Lake *lake, Registry *registry)
 	return showing != SHOWS_ALREADY;
 }
 
+/* Only a commit lets them be removed, and a stream that keeps failing would never make one. */
+static bool
+disown_leftovers(const Upkeep *upkeep)
+{
+	Lake *lake = upkeep->lake;
+	bool follows_failure =
+		upkeep->run->faults > 0 ||
+		standings_load(list_make1(unconstify(Stream *, lake->stream)))->has_failed;
+
+	if (!follows_failure || !lake_has_leftovers(lake))
+		return false;
+	lake_require_own_table(lake, upkeep->registry->load(upkeep->registry, NULL));
+	lake_make_snapshot(lake, false);
+	return true;
+}
+
 /* The catalog has all that is in the other files, and only the source has the rows. */
 static bool
 mend_table(const Upkeep *upkeep)
@@ -288,7 +304,8 @@ iceberg_catch_up(Attempt *attempt)
 	upkeep.lake = lake_open(attempt->stream);
 	upkeep.registry = registry_open(upkeep.lake);
 	has_changed = claim_table(&upkeep) || show_table(upkeep.lake, upkeep.registry) ||
-				  mend_table(&upkeep) || follow_layout(&upkeep) || follow_name(&upkeep);
+				  mend_table(&upkeep) || disown_leftovers(&upkeep) || follow_layout(&upkeep) ||
+				  follow_name(&upkeep);
 	if (!has_changed)
 		lake_unlock(attempt->stream, ExclusiveLock);
 	MemoryContextSwitchTo(context);
