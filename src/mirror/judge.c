@@ -197,7 +197,8 @@ static bool
 is_needed_by_covered(const Mirror *mirror, const SchemaObject *needed)
 {
 	foreach_ptr (const SchemaObject, user, mirror->order)
-		if (list_member_ptr(user->needs, needed) && object_is_covered(mirror, user))
+		if (list_member_ptr(user->needs, needed) && object_is_covered(mirror, user) &&
+			user->exclusion == NULL && (user->parent == NULL || user->parent->exclusion == NULL))
 			return true;
 	return false;
 }
@@ -211,7 +212,7 @@ find_hindrance(const Mirror *mirror, SchemaObject *original)
 		return;
 	if (original->match == NULL && original->kind == KIND_ROLE &&
 		!is_needed_by_covered(mirror, original) &&
-		hinder(original, HINDRANCE_UNASKED, why_unasked(mirror, kinds[KIND_GRANT].aspects)))
+		hinder(original, HINDRANCE_UNASKED, "nothing that is copied needs it"))
 		return;
 	if (original->match == NULL && (original->kind == KIND_EXTENSION ||
 									original->kind == KIND_ROLE || original->kind == KIND_OTHER))
@@ -227,7 +228,8 @@ find_hindrance(const Mirror *mirror, SchemaObject *original)
 	foreach_ptr (const SchemaObject, needed,
 				 original->kind == KIND_COLUMN || original->kind == KIND_TABLE ? NIL
 																			   : original->needs)
-		if (is_hindered_by(original, needed))
+		if ((needed->kind != KIND_ROLE || object_is_covered(mirror, original)) &&
+			is_hindered_by(original, needed))
 			return;
 	if (hinder(original, HINDRANCE_UNASKED, why_unasked(mirror, aspects_of(original))))
 		return;

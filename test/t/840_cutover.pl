@@ -80,6 +80,15 @@ mirror_case('a role that is missing' => sub {
 	like(cutover(), qr/^schema\|f\|.*role stranger is missing/, 'and otherwise makes it refuse');
 });
 
+mirror_case('a role that only a policy needs' => sub {
+	start_with('CREATE ROLE outsider; GRANT SELECT ON t TO outsider; CREATE TABLE bare (n int); CREATE POLICY p ON bare TO outsider USING (true)',
+		options => { copy_schema => '"indexes, defaults, sequences, policies"', exclude_tables => '"bare"' });
+	like(sql($dst, "SELECT ok, detail FROM incsync_cutover('m', dry_run => true) WHERE step = 'schema'"), qr/^t\|/, 'stops nothing while its table is excluded');
+	sql($src, 'CREATE POLICY p ON app.t TO outsider USING (true)');
+	sql($dst, q{SELECT incsync_alter_stream('m', '{"copy_schema": "indexes"}')});
+	is(sql($dst, "SELECT detail FROM incsync_schema_diff('m') WHERE kind = 'policy' AND object ~ 'app.t'"), 'option copy_schema lacks policies', 'nor hides why a policy is not copied');
+});
+
 mirror_case('a schema that the owner may use, but does not own' => sub {
 	sql($_, 'CREATE ROLE lodger LOGIN') for $src, $dst;
 	sql($dst, 'CREATE SCHEMA app; GRANT USAGE, CREATE ON SCHEMA app TO lodger; GRANT USAGE ON SCHEMA incsync TO lodger; GRANT USAGE ON FOREIGN SERVER remote TO lodger;
