@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/stratnum.h"
+#include "catalog/pg_type.h"
 #include "utils/builtins.h"
 
 #include "common/checksum.h"
@@ -64,11 +65,17 @@ deparse_value(const SourceColumn *column)
 	return value;
 }
 
+/* Type name has a collation of its own, which would clash with the column's or override it. */
 char *
 deparse_literal(const SourceColumn *column, const char *text)
 {
-	return psprintf("%s::%s", text ? quote_literal_cstr(text) : "NULL",
-					table_sql_name(&column->base_type_name));
+	char *literal = psprintf("%s::%s", text ? quote_literal_cstr(text) : "NULL",
+							 table_sql_name(&column->base_type_name));
+
+	if ((column->base_type != NAMEOID && column->base_type != NAMEARRAYOID) ||
+		column->collation.table == NULL)
+		return literal;
+	return psprintf("(%s COLLATE %s)", literal, table_sql_name(&column->collation));
 }
 
 /* The one that agrees with ORDER BY: for citext not that of text, and for hstore #>#. */

@@ -15,7 +15,7 @@ sub chunks_of
 	return qq{options => '{"chunk_rows": $rows}'};
 }
 
-for my $type ("text COLLATE $natural", 'ext.citext')
+for my $type ("text COLLATE $natural", "name COLLATE $natural", 'ext.citext')
 {
 	with_sources "keys of $type at the source, C at the destination" => sub {
 		my ($src, $from) = @_;
