@@ -197,6 +197,9 @@ $writers->kill_kill;
 wait_for($src, "NOT EXISTS (SELECT FROM pg_stat_activity WHERE application_name = 'pgbench')");
 commit_prepared();
 
+# This run may only finish a pass that a fault has cut off.
+run_stream($dst, $_) for @names;
+
 for my $name (@sifting)
 {
 	run_stream($dst, $name);

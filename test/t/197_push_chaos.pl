@@ -88,7 +88,9 @@ $stop_writers->();
 wait_for($src, "NOT EXISTS (SELECT FROM pg_stat_activity WHERE application_name = 'pgbench')");
 sql($pusher, 'SELECT incsync_unschedule(name) FROM incsync.streams WHERE group_id IS NULL');
 wait_for($pusher, 'NOT EXISTS (SELECT FROM incsync.progress)');
-run_stream($pusher, $_) for sort keys %streams;
+
+# The first run may only finish a pass that a fault has cut off.
+run_stream($pusher, $_) for (sort keys %streams) x 2;
 
 sub equal_rows
 {
