@@ -6,7 +6,6 @@
  */
 #include "postgres.h"
 
-#include "common/hashfn.h"
 #include "datatype/timestamp.h"
 #include "lib/stringinfo.h"
 #include "mb/pg_wchar.h"
@@ -20,6 +19,7 @@
 #include "io/libpq/connection.h"
 #include "source/convert.h"
 #include "source/deparse.h"
+#include "source/recent.h"
 #include "source/types.h"
 
 /* Signature, no flags, no header extension. */
@@ -27,9 +27,6 @@ static const char copy_header[19] = "PGCOPY\n\377\r\n\0\0\0\0\0\0\0\0";
 
 #define COPY_TRAILER (-1)
 #define NULL_LENGTH (-1)
-
-#define RECENT_VALUES 64
-#define LONGEST_RECENT_VALUE 256
 
 /* Do not queue behind DDL for ever.  A source's own lock_timeout stays in force. */
 #define DEFAULT_LOCK_TIMEOUT "1min"
@@ -40,13 +37,6 @@ typedef struct WireValue
 	int length;
 } WireValue;
 
-/* A value of this batch, as it was sent and as it was parsed. */
-typedef struct RecentValue
-{
-	WireValue sent;
-	Datum value;
-} RecentValue;
-
 typedef struct RemoteReader
 {
 	Reader base;
@@ -54,7 +44,7 @@ typedef struct RemoteReader
 
 	const ScanLayout *layout;
 	ColumnInput *inputs;
-	RecentValue **recent; /* for each input, RECENT_VALUES of them; or NULL */
+	RecentValue **recent; /* for each input; or NULL */
 	bool header_seen;
 	WireValue *row;			  /* of the current message */
 	StringInfoData *position; /* copies of the last row's position fields */
@@ -305,24 +295,17 @@ decode_value(const RemoteReader *reader, ColumnInput *input, WireValue value, bo
 	return result;
 }
 
-/* Parsing JSON costs as much as writing the row, and short documents, such as {}, often recur. */
 static Datum
 decode_document(const RemoteReader *reader, ColumnInput *input, RecentValue *recent,
 				WireValue value, bool *isnull)
 {
-	RecentValue *entry;
-	WireValue copy;
+	RecentValue *entry = value.data ? recent_value_enter(recent, value.data, value.length) : NULL;
 
-	if (value.data == NULL || value.length > LONGEST_RECENT_VALUE)
+	if (entry == NULL)
 		return decode_value(reader, input, value, isnull);
-	entry = &recent[hash_bytes((unsigned char *) value.data, value.length) % RECENT_VALUES];
 	*isnull = false;
-	if (entry->sent.data != NULL && entry->sent.length == value.length &&
-		memcmp(entry->sent.data, value.data, value.length) == 0)
-		return entry->value;
-	copy = (WireValue){memcpy(palloc(value.length), value.data, value.length), value.length};
-	*entry = (RecentValue){copy, decode_value(reader, input, value, isnull)};
-	return entry->value;
+	return entry->is_parsed ? entry->value
+							: recent_value_keep(entry, decode_value(reader, input, value, isnull));
 }
 
 /* They are in the batch's memory. */
@@ -332,7 +315,7 @@ start_recent_values(RemoteReader *reader, const Batch *batch)
 	reader->recent = palloc0(sizeof(RecentValue *) * batch->shape->nread);
 	for (int i = 0; i < batch->shape->nread; i++)
 		if (reader->inputs[i].function.fn_oid == F_JSONB_RECV)
-			reader->recent[i] = palloc0(sizeof(RecentValue) * RECENT_VALUES);
+			reader->recent[i] = recent_values_create();
 }
 
 static void

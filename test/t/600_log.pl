@@ -58,6 +58,12 @@ subtest 'each write mode' => sub {
 	like(sql($dst, "SELECT incsync_explain('history')"), qr/from slot incsync_.*a row for each event/s, 'explain says what a run does');
 };
 
+subtest 'documents that recur' => sub {
+	begin_case('CREATE TABLE src.t (id int PRIMARY KEY, doc jsonb)', merged => '', shaped => '"transform": "SELECT id, doc FROM source"');
+	run_all_after("INSERT INTO src.t SELECT n, CASE WHEN n % 9 > 0 THEN jsonb_build_array(repeat('x', n % 3 * 200), n % 100) END FROM generate_series(1, 30000) n");
+	same_rows($src, 'src.t', $dst, "dst.$_", "are told apart, whatever their length ($_)") for qw(merged shaped);
+};
+
 subtest 'a commit that the source does not yet show' => sub {
 	begin_case("CREATE TABLE src.t (id int PRIMARY KEY, body text); INSERT INTO src.t VALUES (1, $large)",
 		map { $_ => qq("transform": "SELECT id, md5(body) FROM source", "retries": 0@{[ $_ eq 'joint' ? ', "consistent": true' : '' ]}) } qw(alone joint));

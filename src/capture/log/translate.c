@@ -143,7 +143,8 @@ translator_read(const Translator *translator, const LogMessage *message,
 }
 
 static void
-read_value(const Translator *translator, Event *event, int column, char *const *values)
+read_value(const Translator *translator, RecentValue *recent, Event *event, int column,
+		   char *const *values)
 {
 	const RowShape *shape = translator->read_shape;
 	char *text = values[translator->inputs[column].field];
@@ -157,12 +158,12 @@ read_value(const Translator *translator, Event *event, int column, char *const *
 	}
 	translator->request.focus->column = shape_column_name(shape, column);
 	event->values[column] =
-		value_input_read(&translator->inputs[column], text, &event->nulls[column]);
+		value_input_read(&translator->inputs[column], recent, text, &event->nulls[column]);
 }
 
 /* The key comes first, so that an error in another column can name the row. */
 static Event *
-read_row(const Translator *translator, char *const *values)
+read_row(const Translator *translator, RecentValue *const *recent, char *const *values)
 {
 	const RowShape *shape = translator->read_shape;
 	RowFocus *focus = translator->request.focus;
@@ -171,11 +172,11 @@ read_row(const Translator *translator, char *const *values)
 	CHECK_FOR_INTERRUPTS();
 	foreach_int (column, shape->key)
 		if (column < shape->nread)
-			read_value(translator, event, column, values);
+			read_value(translator, recent[column], event, column, values);
 	*focus = (RowFocus){shape, event->values, event->nulls};
 	for (int column = 0; column < shape->nread; column++)
 		if (event->nulls[column])
-			read_value(translator, event, column, values);
+			read_value(translator, recent[column], event, column, values);
 	*focus = (RowFocus){0};
 	return event;
 }
@@ -195,7 +196,7 @@ read_key(const Translator *translator, const Change *change)
 		event->nulls[column] = input->field < 0 || values[input->field] == NULL;
 		if (!event->nulls[column])
 			event->values[column] =
-				value_input_read(input, values[input->field], &event->nulls[column]);
+				value_input_read(input, NULL, values[input->field], &event->nulls[column]);
 	}
 	return event;
 }
@@ -278,9 +279,12 @@ static Outcome *
 read_outcomes(const Translator *translator, const List *changes)
 {
 	Outcome *outcomes = palloc(sizeof(Outcome) * list_length(changes));
+	RecentValue **recent = palloc(sizeof(RecentValue *) * translator->read_shape->nread);
 	int level = settings_push_fixed_text();
 	List *lists = NIL;
 
+	for (int column = 0; column < translator->read_shape->nread; column++)
+		recent[column] = value_input_start_recent(&translator->inputs[column]);
 	foreach_ptr (Change, change, changes)
 	{
 		Outcome *outcome = &outcomes[foreach_current_index(change)];
@@ -292,10 +296,10 @@ read_outcomes(const Translator *translator, const List *changes)
 			 (!translator->merges &&
 			  (change->kind == LOG_DELETE || outcome->has_moved || translator->may_filter)));
 		if (outcome->knows_old_rows && !change->old_row.is_filtered_out)
-			outcome->old_rows = list_make1(read_row(translator, change->old_row.values));
+			outcome->old_rows = list_make1(read_row(translator, recent, change->old_row.values));
 		if (change->new_row.values != NULL && !change->new_row.is_filtered_out &&
 			!awaits_later_change(translator, change))
-			outcome->new_rows = list_make1(read_row(translator, change->new_row.values));
+			outcome->new_rows = list_make1(read_row(translator, recent, change->new_row.values));
 		if (outcome->old_rows != NIL)
 			lists = lappend(lists, &outcome->old_rows);
 		if (outcome->new_rows != NIL)
@@ -409,7 +413,7 @@ find_unchanged_values(const Translator *translator, const List *events, const Li
 		event->is_void = awaits_later_change(translator, change);
 		for (int column = 0; !event->is_void && column < translator->read_shape->nread; column++)
 			if (event->unchanged[column])
-				read_value(translator, event, column, change->new_row.values);
+				read_value(translator, NULL, event, column, change->new_row.values);
 	}
 	translator->request.focus->column = NULL;
 	settings_pop(level);

@@ -8,6 +8,7 @@
 #include "parser/analyze.h"
 #include "parser/parse_coerce.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
 #include "common/query.h"
@@ -73,11 +74,27 @@ value_input_prepare(ValueInput *input, const LogLayout *layout, const SourceColu
 		prepare_conversion(input, sql, column->base_type);
 }
 
-/* Under the fixed text settings. It takes NULL too, since a domain may refuse that, and a mask
- * replace it. */
-Datum
-value_input_read(ValueInput *input, char *logged, bool *isnull)
+/* NULL unless its values are documents. */
+RecentValue *
+value_input_start_recent(const ValueInput *input)
 {
+	return input->function.fn_oid == F_JSONB_IN ? recent_values_create() : NULL;
+}
+
+static Datum
+parse_text(ValueInput *input, char *text)
+{
+	return InputFunctionCall(&input->function, delimiter_change_apply(input->delimiters, text),
+							 input->io_param, input->typmod);
+}
+
+/* Under the fixed text settings. It takes NULL too, since a domain may refuse that, and a mask
+ * replace it.  recent may be NULL. */
+Datum
+value_input_read(ValueInput *input, RecentValue *recent, char *logged, bool *isnull)
+{
+	RecentValue *entry;
+
 	if (input->masked == NULL || !column_is_replaced(input->masked))
 		require_decoded(logged);
 	if (input->masked != NULL)
@@ -89,6 +106,10 @@ value_input_read(ValueInput *input, char *logged, bool *isnull)
 		logged = TextDatumGetCString(ExecEvalExpr(input->conversion, input->context, isnull));
 	}
 	*isnull = logged == NULL;
-	return InputFunctionCall(&input->function, delimiter_change_apply(input->delimiters, logged),
-							 input->io_param, input->typmod);
+	entry = recent && logged ? recent_value_enter(recent, logged,
+												  (int) strnlen(logged, LONGEST_RECENT_VALUE + 1))
+							 : NULL;
+	if (entry == NULL)
+		return parse_text(input, logged);
+	return entry->is_parsed ? entry->value : recent_value_keep(entry, parse_text(input, logged));
 }

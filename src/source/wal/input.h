@@ -7,6 +7,7 @@
 #include "nodes/execnodes.h"
 
 #include "source/delimiter.h"
+#include "source/recent.h"
 #include "source/wal/refetch.h"
 
 typedef struct ValueInput
@@ -26,6 +27,7 @@ typedef struct ValueInput
 
 extern void value_input_prepare(ValueInput *input, const LogLayout *layout,
 								const SourceColumn *column, const FormData_pg_attribute *wanted);
-extern Datum value_input_read(ValueInput *input, char *logged, bool *isnull);
+extern RecentValue *value_input_start_recent(const ValueInput *input);
+extern Datum value_input_read(ValueInput *input, RecentValue *recent, char *logged, bool *isnull);
 
 #endif
