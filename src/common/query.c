@@ -27,6 +27,18 @@ rows_create(int nrows, int ncolumns)
 	return rows;
 }
 
+TextRows *
+rows_copy(const TextRows *rows, MemoryContext memory)
+{
+	MemoryContext context = MemoryContextSwitchTo(memory);
+	TextRows *copy = rows_create(rows->nrows, rows->ncolumns);
+
+	for (size_t i = 0; i < (size_t) rows->nrows * rows->ncolumns; i++)
+		copy->cells[i] = rows->cells[i] ? pstrdup(rows->cells[i]) : NULL;
+	MemoryContextSwitchTo(context);
+	return copy;
+}
+
 static void
 report_missing_value(void)
 {

@@ -19,6 +19,7 @@ typedef struct TextRows
 } TextRows;
 
 extern TextRows *rows_create(int nrows, int ncolumns);
+extern TextRows *rows_copy(const TextRows *rows, MemoryContext memory);
 extern char *rows_text(const TextRows *rows, int row, int column);
 extern char *rows_required(const TextRows *rows, int row, int column);
 extern bool rows_bool(const TextRows *rows, int row, int column);

@@ -3,6 +3,8 @@
  */
 #include "postgres.h"
 
+#include "utils/memutils.h"
+
 #include "common/error.h"
 #include "source/reader.h"
 
@@ -114,9 +116,12 @@ reader_query_each(Reader *reader, QueryKind kind, const List *statements)
 		inquiry.statements = lappend(inquiry.statements, query->sql);
 	}
 	reader_work(reader, NULL, ask, &inquiry);
+
+	/* The memory of the query that they have come with may be gone when they are wanted. */
 	foreach_ptr (EarlyQuery, query, riders)
-		query->answer =
-			list_nth(inquiry.results, list_length(statements) + foreach_current_index(query));
+		query->answer = rows_copy(
+			list_nth(inquiry.results, list_length(statements) + foreach_current_index(query)),
+			GetMemoryChunkContext(query));
 	return list_truncate(inquiry.results, list_length(statements));
 }
 
