@@ -85,7 +85,8 @@ mirror_installation() {
 preload_sanitizers() {
 	gcc -shared -fsanitize=address -Wl,-z,initfirst -x c /dev/null -o "$sandbox/first.so"
 	mv "$bindir/postgres" "$bindir/postgres.real"
-	printf '%s\n' '#!/usr/bin/env bash' "export LD_PRELOAD=$(gcc -print-file-name=libasan.so):$sandbox/first.so" \
+	printf '%s\n' '#!/usr/bin/env bash' "export LD_PRELOAD=$(gcc -print-file-name=libasan.so):$sandbox/first.so\${LD_PRELOAD:+:\$LD_PRELOAD}" \
+		'export NSS_WRAPPER_DISABLE_DEEPBIND=1' \
 		"export ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0:abort_on_error=1:log_path=$sandbox/sanitizer" \
 		"export UBSAN_OPTIONS=print_stacktrace=1:abort_on_error=1" "exec -a '$bindir/postgres' '$bindir/postgres.real' \"\$@\"" >"$bindir/postgres"
 	chmod +x "$bindir/postgres"
