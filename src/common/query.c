@@ -13,6 +13,7 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
+#include "common/names.h"
 #include "common/plans.h"
 #include "common/query.h"
 
@@ -34,7 +35,7 @@ rows_copy(const TextRows *rows, MemoryContext memory)
 	TextRows *copy = rows_create(rows->nrows, rows->ncolumns);
 
 	for (size_t i = 0; i < (size_t) rows->nrows * rows->ncolumns; i++)
-		copy->cells[i] = rows->cells[i] ? pstrdup(rows->cells[i]) : NULL;
+		copy->cells[i] = copy_text(rows->cells[i]);
 	MemoryContextSwitchTo(context);
 	return copy;
 }

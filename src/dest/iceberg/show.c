@@ -221,6 +221,18 @@ update_table(Lake *lake, Registry *registry, const TableMetadata *metadata, int6
 		 errhint("Stop them, and run the stream again.")));
 }
 
+/* Those with this prefix that the catalog lacks. */
+static List *
+list_leftovers(Store *store, const char *folder, const char *prefix, NameMap *known)
+{
+	List *leftovers = NIL;
+
+	foreach_ptr (ListedFile, file, store->list(store, folder, prefix))
+		if (name_map_find(known, file->name) == NULL)
+			leftovers = lappend(leftovers, file);
+	return leftovers;
+}
+
 /* Whoever has written these built on a snapshot that is no longer current, and so can never commit
  * them. */
 static void
@@ -233,9 +245,8 @@ sweep_epoch(const Lake *lake, int64 epoch)
 
 	for (int i = 0; i < lengthof(folders); i++)
 	{
-		foreach_ptr (const ListedFile, file, store->list(store, folders[i], prefix))
-			if (name_map_find(known, file->name) == NULL)
-				store->remove(store, folders[i], file->name);
+		foreach_ptr (const ListedFile, file, list_leftovers(store, folders[i], prefix, known))
+			store->remove(store, folders[i], file->name);
 		store->discard_unfinished(store, folders[i], prefix);
 	}
 }
@@ -246,10 +257,7 @@ lake_has_leftovers(const Lake *lake)
 	char *prefix = lake_file_prefix(lake, lake->record->epoch);
 	NameMap *known = lake_file_names(lake->stream, prefix);
 
-	foreach_ptr (const ListedFile, file, lake->store->list(lake->store, DATA_FOLDER, prefix))
-		if (name_map_find(known, file->name) == NULL)
-			return true;
-	return false;
+	return list_leftovers(lake->store, DATA_FOLDER, prefix, known) != NIL;
 }
 
 /* A snapshot of another writer may have any file that is older.  Returns whether there was any. */
