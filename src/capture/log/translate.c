@@ -269,8 +269,8 @@ awaits_later_change(const Translator *translator, const Change *change)
 static void
 free_texts_if_large(const Translator *translator, const List *changes)
 {
-	if (translator->finding == NIL &&
-		MemoryContextMemAllocated(translator->event_memory, false) > KEPT_EVENT_MEMORY)
+	if (translator->finding == NIL && MemoryContextMemAllocated(translator->event_memory, false) >
+										  KEPT_EVENT_MEMORY + BUFFER_BYTES)
 		foreach_ptr (Change, change, changes)
 			change_free_values(translator->layout, change);
 }
