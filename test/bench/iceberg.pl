@@ -105,6 +105,12 @@ sub many_runs
 	  max(@seconds), $files[-1], max(@files);
 	printf "pyiceberg reads that table in %.2f s: %.2fx the %.2f s of a fresh copy.\n", $aged, $aged / $fresh, $fresh;
 	sql($destination, "SELECT incsync_drop_stream('aged')");
+
+	# What the reader pays for there being any deletes, which no tidying can save.
+	change(100, $size, 0);
+	time_run('fresh');
+	my $touched = time_reading('fresh');
+	printf "After only one such run it takes %.2f s: %.2fx.\n", $touched, $touched / $fresh;
 }
 
 sub large_tables
