@@ -34,6 +34,8 @@
 	object_aclcheck(ForeignDataWrapperRelationId, wrapper, role, mode)
 #define insert_index_tuples(info, slot, estate) \
 	ExecInsertIndexTuples(info, slot, estate, false, false, NULL, NIL, false)
+#define try_index_tuples(info, slot, estate, conflicts) \
+	ExecInsertIndexTuples(info, slot, estate, false, true, conflicts, NIL, false)
 #define update_index_tuples(info, slot, estate, which) \
 	ExecInsertIndexTuples(info, slot, estate, true, false, NULL, NIL, (which) == TU_Summarizing)
 #else
@@ -47,6 +49,8 @@ extern PGDLLEXPORT void _PG_init(void); /* NOLINT(bugprone-reserved-identifier) 
 #define wrapper_aclcheck pg_foreign_data_wrapper_aclcheck
 #define insert_index_tuples(info, slot, estate) \
 	ExecInsertIndexTuples(info, slot, estate, false, false, NULL, NIL)
+#define try_index_tuples(info, slot, estate, conflicts) \
+	ExecInsertIndexTuples(info, slot, estate, false, true, conflicts, NIL)
 #define update_index_tuples(info, slot, estate, which) \
 	ExecInsertIndexTuples(info, slot, estate, true, false, NULL, NIL)
 #define rd_newRelfilelocatorSubid rd_newRelfilenodeSubid

@@ -26,6 +26,7 @@ step update_changed { UPDATE copy SET note = 'mine' WHERE id = 2; }
 step delete_changed { DELETE FROM copy WHERE id = 2; }
 step insert_added { INSERT INTO copy VALUES (3, 9, 'mine'); }
 step commit { COMMIT; }
+step rollback { ROLLBACK; }
 
 # In its own transaction, because the tester cannot see that a worker waits.
 session runner
@@ -38,3 +39,4 @@ permutation lock_unchanged run commit differences
 permutation update_changed run commit differences
 permutation delete_changed run commit differences
 permutation insert_added run commit differences
+permutation insert_added run rollback differences

@@ -93,7 +93,31 @@ with_each_way 'a unique value that moves to another row', 'id int PRIMARY KEY, c
 	same_rows($src, 'src.t', $dst, 'dst.t', 'is given up before it is taken');
 };
 
-with_sources 'triggers'  => sub {
+with_each_way 'new rows in a merge', 'id int PRIMARY KEY, c int, handle text NOT NULL, span int4range, big text', sub {
+	my ($src, $from) = @_;
+	for my $table (sql($dst, "SELECT to_regclass('dst.t0') IS NULL") eq 't' ? 't' : qw(t0 t1))
+	{
+		sql($dst, "ALTER TABLE dst.$table ADD UNIQUE (handle), ADD EXCLUDE USING gist (span WITH &&)");
+	}
+	sql($src, "CREATE TABLE src.t (id int PRIMARY KEY, c int, handle text, span int4range, big text);
+		INSERT INTO src.t VALUES (1, 1, 'a', '[1,5)'), (2, 1, 'b', '[5,9)')");
+	create_stream($dst, $from, 't');
+	run_stream($dst, 't');
+	sql($src, "INSERT INTO src.t SELECT n, 2, CASE n WHEN 12 THEN 'a' ELSE n::text END, CASE n WHEN 13 THEN int4range(6, 7) END,
+			(SELECT string_agg(md5(i::text || n), '') FROM generate_series(1, 500) i) FROM generate_series(11, 14) n;
+		UPDATE src.t SET c = 3, handle = handle || id, span = NULL WHERE id < 3");
+	is(run_counts($dst, 't'), '6|4|2|0', 'may take values that later rows give up');
+	sql($dst, 'VACUUM dst.t');
+	same_rows($src, 'src.t', $dst, 'dst.t', 'each is there once, with its large value');
+
+	sql($src, "INSERT INTO src.t VALUES (15, 4, 'fine'), (16, 4, NULL)");
+	run_fails($dst, 't', qr/not-null.*@{[ row_named(16) ]}/s, 'a constraint names its row');
+	sql($src, "UPDATE src.t SET handle = 'x' WHERE id = 16; INSERT INTO src.t VALUES (17, 4, 'x'), (18, 4, 'x')");
+	run_fails($dst, 't', qr/duplicate key/, 'a unique value that stays taken is an error');
+	is(sql($dst, 'SELECT count(*) FROM dst.t'), 6, 'and nothing of that chunk is written');
+};
+
+with_sources 'triggers' => sub {
 	my ($src, $from) = @_;
 	sql($src, 'CREATE TABLE src.t (id int PRIMARY KEY, c int); INSERT INTO src.t VALUES (1, 1), (2, 1), (3, 1)');
 	sql($dst, "CREATE TABLE dst.t (id int PRIMARY KEY, c int); CREATE TABLE dst.audit (entry text);

@@ -2,9 +2,9 @@
  * The sink that looks each row up in the key's index as it arrives.
  *
  * It drops unchanged rows, and hands the others to INSERT ... ON CONFLICT.  Where
- * no trigger can tell the difference, it updates a stored row itself, which saves
- * a second search and a row lock; if another transaction gets there first, the
- * INSERT decides.  No key may come twice, since rows are not written in order.
+ * no trigger can tell the difference, it updates or adds the row itself, which saves
+ * a second search; if another row or transaction is in the way, the INSERT
+ * decides.  No key may come twice, since rows are not written in order.
  */
 #include "postgres.h"
 
@@ -17,6 +17,7 @@ typedef struct LookupSink
 	Sink base;
 	const Target *target;
 	bool updates_rows;
+	bool adds_rows;
 	Sink *upserts;
 	StoredRows *stored;
 	Datum update_op;
@@ -57,11 +58,16 @@ write_row(Sink *base, const Batch *batch, int row)
 	const Datum *values = batch_values(batch, row);
 	const bool *nulls = batch_nulls(batch, row);
 
-	if (!stored_row_find(sink->stored, values))
+	if (stored_row_find(sink->stored, values))
+	{
+		if (merge_values(sink, values, nulls) &&
+			!(sink->updates_rows && update_stored_row(sink, values, nulls)))
+			staged_sink_add(sink->upserts, batch, row, ROW_CHANGED);
+	}
+	else if (sink->adds_rows && stored_row_add(sink->stored, values, nulls))
+		base->inserted++;
+	else
 		staged_sink_add(sink->upserts, batch, row, ROW_NEW);
-	else if (merge_values(sink, values, nulls) &&
-			 !(sink->updates_rows && update_stored_row(sink, values, nulls)))
-		staged_sink_add(sink->upserts, batch, row, ROW_CHANGED);
 }
 
 static void
@@ -80,7 +86,7 @@ finish_lookups(Sink *base)
 
 	stored_rows_close(sink->stored);
 	sink->upserts->finish(sink->upserts);
-	base->inserted = sink->upserts->inserted;
+	base->inserted += sink->upserts->inserted;
 	base->updated += sink->upserts->updated;
 }
 
@@ -93,6 +99,7 @@ lookup_sink_open(const Target *target, WriteMethod method, RowFocus *focus)
 	sink->base.finish = finish_lookups;
 	sink->target = target;
 	sink->updates_rows = method == WRITE_LOOKUP_UPDATE;
+	sink->adds_rows = sink->updates_rows && target_takes_rows_directly(target);
 	sink->upserts = staged_sink_open(target, method, focus);
 	sink->stored = stored_rows_open(target);
 	if (target_fills(target, META_OP))

@@ -11,9 +11,6 @@
 #include "catalog/pg_type.h"
 #include "commands/extension.h"
 #include "commands/trigger.h"
-#include "dest/table/postpone.h"
-#include "executor/executor.h"
-#include "executor/nodeModifyTable.h"
 #include "optimizer/optimizer.h"
 #include "rewrite/rewriteHandler.h"
 #include "utils/lsyscache.h"
@@ -23,6 +20,7 @@
 #include "dest/table/execute.h"
 #include "dest/table/history.h"
 #include "dest/table/key.h"
+#include "dest/table/postpone.h"
 #include "dest/table/referrers.h"
 #include "dest/table/sinks.h"
 
@@ -67,8 +65,9 @@ omitted_column_needs_insert(const Target *target, Form_pg_attribute attribute)
 	return !IsA(expression, NextValueExpr) && contain_volatile_functions_not_nextval(expression);
 }
 
-static bool
-can_bulk_load(const Target *target)
+/* Whether new rows need no INSERT statement. */
+bool
+target_takes_rows_directly(const Target *target)
 {
 	TupleDesc descriptor = RelationGetDescr(target->relation);
 
@@ -106,12 +105,13 @@ choose_write_method(const Target *target, bool rows_are_new, bool keys_are_uniqu
 	if (target->server != NULL)
 		return choose_method_for_server(target, rows_are_new, keys_are_unique);
 	if (rows_are_new)
-		return can_bulk_load(target) ? WRITE_BULK_LOAD : WRITE_INSERT;
+		return target_takes_rows_directly(target) ? WRITE_BULK_LOAD : WRITE_INSERT;
 	if (!keys_are_unique || !OidIsValid(target->lookup_index) || !is_plain_storage(target) ||
 		target_fixed_columns(target) != NIL)
 		return WRITE_MERGE;
 	if (stream_keeps_history(target->stream))
-		return !has_triggers && can_bulk_load(target) && !history_may_have_truncates(target)
+		return !has_triggers && target_takes_rows_directly(target) &&
+					   !history_may_have_truncates(target)
 				   ? WRITE_VERSIONS
 				   : WRITE_MERGE;
 	return has_triggers || target->fills_seq ? WRITE_LOOKUP : WRITE_LOOKUP_UPDATE;
@@ -188,19 +188,4 @@ sink_count_written(Sink *sink, int64 new_rows, int64 changed_rows, int64 written
 
 	sink->updated += updated;
 	sink->inserted += Min(new_rows, written - updated);
-}
-
-/* Store the slot's values, compute all generated columns, and check the constraints. */
-void
-complete_and_check_row(ResultRelInfo *result, EState *estate, TupleTableSlot *slot)
-{
-	const TupleConstr *constraints = slot->tts_tupleDescriptor->constr;
-
-	ExecStoreVirtualTuple(slot);
-	slot->tts_tableOid = RelationGetRelid(result->ri_RelationDesc);
-	if (constraints != NULL && constraints->has_generated_stored)
-		ExecComputeStoredGenerated(result, estate, slot, CMD_INSERT);
-	if (constraints != NULL)
-		ExecConstraints(result, slot, estate);
-	ExecMaterializeSlot(slot);
 }

@@ -4,8 +4,6 @@
 #ifndef INCSYNC_DEST_TABLE_SINKS_H
 #define INCSYNC_DEST_TABLE_SINKS_H
 
-#include "nodes/execnodes.h"
-
 #include "common/sink.h"
 #include "dest/table/statements.h"
 
@@ -17,7 +15,7 @@ typedef enum WriteMethod
 	WRITE_MERGE,   /* compare in SQL, then INSERT, in a merged table with ON CONFLICT */
 	WRITE_AT_ONCE, /* the same, but all rows in one statement, and they may trade unique values */
 	WRITE_LOOKUP,  /* compare through the key's index, then INSERT ... ON CONFLICT */
-	WRITE_LOOKUP_UPDATE, /* the same, but a stored row is updated where it was found */
+	WRITE_LOOKUP_UPDATE, /* the same, but only for the rows that cannot be written directly */
 	WRITE_VERSIONS,		 /* compare with the last version through the index, then load in bulk */
 
 	/* At another server, while the rows are read. */
@@ -41,6 +39,7 @@ extern Sink *table_sink_open(const Target *target, WriteMethod method, RowFocus 
 extern Sink *audit_sink_open(const Target *target, Audit *audit, RowFocus *focus);
 
 /* For use inside dest/table/. */
+extern bool target_takes_rows_directly(const Target *target);
 extern Sink *bulk_sink_open(const Target *target);
 extern Sink *lookup_sink_open(const Target *target, WriteMethod method, RowFocus *focus);
 extern Sink *versions_sink_open(const Target *target, RowFocus *focus);
@@ -49,6 +48,5 @@ extern void sink_count_written(Sink *sink, int64 new_rows, int64 changed_rows, i
 extern Sink *staged_sink_open(const Target *target, WriteMethod method, RowFocus *focus);
 extern void staged_sink_add(Sink *base, const Batch *batch, int row, int64 tag);
 extern void staged_sink_write_if_full(Sink *base);
-extern void complete_and_check_row(ResultRelInfo *result, EState *estate, TupleTableSlot *slot);
 
 #endif

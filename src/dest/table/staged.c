@@ -6,17 +6,18 @@
  */
 #include "postgres.h"
 
-#include "common/error.h"
-#include "dest/table/referrers.h"
 #include "executor/tuptable.h"
+#include "fmgr.h"
 #include "utils/datum.h"
 #include "utils/memutils.h"
 #include "utils/tuplestore.h"
 
+#include "common/error.h"
 #include "common/query.h"
 #include "common/settings.h"
 #include "dest/table/execute.h"
 #include "dest/table/history.h"
+#include "dest/table/referrers.h"
 #include "dest/table/sinks.h"
 #include "dest/table/uniqueness.h"
 #include "dest/table/vacate.h"

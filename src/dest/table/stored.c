@@ -1,16 +1,17 @@
 /*
- * Finding and replacing stored rows without the executor.
+ * Finding, replacing and adding stored rows without the executor.
  */
 #include "postgres.h"
 
 #include "access/tableam.h"
 #include "access/xact.h"
+#include "executor/executor.h"
+#include "storage/lmgr.h"
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
 #include "common/compat.h"
-#include "dest/table/sinks.h"
 #include "dest/table/stored.h"
 
 static ScanKey
@@ -35,26 +36,20 @@ stored_rows_open(const Target *target)
 	StoredRows *rows = palloc0(sizeof(StoredRows));
 
 	rows->target = target;
-	rows->estate = CreateExecutorState();
-	rows->result = makeNode(ResultRelInfo);
-	InitResultRelInfo(rows->result, target->relation, 0, NULL, 0);
-	ExecOpenIndices(rows->result, false);
+	rows->writer = direct_writer_open(target);
 	rows->index = index_open(target->lookup_index, AccessShareLock);
 	rows->scan_keys = make_scan_keys(target);
 	rows->compared_columns = target_updated_columns(target);
-	rows->found = table_slot_create(target->relation, &rows->estate->es_tupleTable);
-	rows->replacement = table_slot_create(target->relation, &rows->estate->es_tupleTable);
+	rows->found = direct_create_slot(&rows->writer);
+	rows->replacement = direct_create_slot(&rows->writer);
 	return rows;
 }
 
 void
 stored_rows_close(StoredRows *rows)
 {
-	ExecResetTupleTable(rows->estate->es_tupleTable, false);
-	ExecCloseIndices(rows->result);
-	FreeExecutorState(rows->estate);
 	index_close(rows->index, NoLock);
-	CommandCounterIncrement();
+	direct_writer_close(&rows->writer);
 }
 
 /*
@@ -92,7 +87,7 @@ stored_row_find(StoredRows *rows, const Datum *values)
 	int natts = copy->tts_tupleDescriptor->natts;
 	bool has_versions = list_length(key) < IndexRelationGetNumberOfKeyAttributes(rows->index);
 
-	ResetPerTupleExprContext(rows->estate);
+	ResetPerTupleExprContext(rows->writer.estate);
 	foreach_ptr (const KeyColumn, column, key)
 		rows->scan_keys[foreach_current_index(column)].sk_argument = values[column->column];
 	index_rescan(rows->scan, rows->scan_keys, list_length(key), NULL, 0);
@@ -146,12 +141,36 @@ stored_row_replace(StoredRows *rows)
 	if (!rows->has_replaced)
 		CheckCmdReplicaIdentity(relation, CMD_UPDATE);
 	rows->has_replaced = true;
-	complete_and_check_row(rows->result, rows->estate, rows->replacement);
+	direct_complete_row(&rows->writer, rows->replacement);
 	if (table_tuple_update(relation, &rows->found->tts_tid, rows->replacement,
 						   GetCurrentCommandId(true), rows->snapshot, InvalidSnapshot, true,
 						   &failure, &lock, &indexes) != TM_Ok)
 		return false;
 	if (indexes != TU_None)
-		(void) update_index_tuples(rows->result, rows->replacement, rows->estate, indexes);
+		(void) update_index_tuples(rows->writer.result, rows->replacement, rows->writer.estate,
+								   indexes);
 	return true;
+}
+
+/*
+ * For a key that was not found.  This is the speculative insertion of ON CONFLICT, without the
+ * search that comes before it.  Returns false, and leaves no row, if another row may be in the way.
+ */
+bool
+stored_row_add(StoredRows *rows, const Datum *values, const bool *nulls)
+{
+	DirectWriter *writer = &rows->writer;
+	Relation relation = rows->target->relation;
+	TupleTableSlot *slot = rows->replacement;
+	TransactionId xid = GetCurrentTransactionId();
+	bool conflicts = false;
+	uint32 token;
+
+	direct_make_new_row(writer, slot, values, nulls);
+	token = SpeculativeInsertionLockAcquire(xid);
+	table_tuple_insert_speculative(relation, slot, GetCurrentCommandId(true), 0, NULL, token);
+	(void) try_index_tuples(writer->result, slot, writer->estate, &conflicts);
+	table_tuple_complete_speculative(relation, slot, token, !conflicts);
+	SpeculativeInsertionLockRelease(xid);
+	return !conflicts;
 }

@@ -1,19 +1,17 @@
 /*
- * Finding and replacing stored rows without the executor.  For use inside dest/table/.
+ * Finding, replacing and adding stored rows without the executor.  For use inside dest/table/.
  */
 #ifndef INCSYNC_DEST_TABLE_STORED_H
 #define INCSYNC_DEST_TABLE_STORED_H
 
 #include "access/genam.h"
-#include "nodes/execnodes.h"
 
-#include "dest/table/target.h"
+#include "dest/table/direct.h"
 
 typedef struct StoredRows
 {
 	const Target *target;
-	EState *estate;
-	ResultRelInfo *result;
+	DirectWriter writer;
 	Relation index;
 	ScanKey scan_keys;
 	List *compared_columns;
@@ -39,6 +37,7 @@ extern bool stored_row_differs(const StoredRows *rows, int column, const Datum *
 							   const bool *nulls);
 extern void stored_row_take_stamps(StoredRows *rows, const Datum *values, const bool *nulls);
 extern bool stored_row_replace(StoredRows *rows);
+extern bool stored_row_add(StoredRows *rows, const Datum *values, const bool *nulls);
 
 static inline NullableDatum
 stored_row_value(const StoredRows *rows, int column)
