@@ -77,6 +77,22 @@ with_modes 'a round', sub {
 	is_consistent_since($before, 'an idle round moves the claim');
 };
 
+with_modes 'a check that reads an earlier member', qw(cursor log), sub {
+	sql($src, 'CREATE TABLE src.store (id int PRIMARY KEY, c bigint); CREATE TABLE src.till (id int PRIMARY KEY, store int REFERENCES src.store, c bigint);'
+		  . stamp(qw(src.store src.till)) . 'INSERT INTO src.store VALUES (1); INSERT INTO src.till VALUES (1, 1)');
+	sql($dst, "CREATE TABLE dst.store (id int PRIMARY KEY, c bigint);
+		CREATE FUNCTION dst.is_store(int) RETURNS boolean STABLE LANGUAGE sql AS 'SELECT EXISTS (SELECT FROM dst.store WHERE id = \$1)';
+		CREATE TABLE dst.till (id int PRIMARY KEY, store int CHECK (dst.is_store(store)), c bigint)");
+	add_group('"consistent": true');
+	run_stream($dst, 'g');
+	for my $change ('INSERT INTO src.till SELECT max(id), max(id) FROM src.store', 'UPDATE src.till SET store = (SELECT max(id) FROM src.store)')
+	{
+		sql($src, "BEGIN; INSERT INTO src.store SELECT max(id) + 1 FROM src.store; $change; COMMIT");
+		run_stream($dst, 'g');
+		is_synced('store till', "sees what the round has written: $change");
+	}
+};
+
 with_modes 'a copy after the first', qw(cursor log), sub {
 	begin_stores();
 	run_stream($dst, 'g');

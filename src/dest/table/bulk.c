@@ -10,6 +10,7 @@
 #include "access/tableam.h"
 #include "access/xact.h"
 #include "executor/executor.h"
+#include "utils/snapmgr.h"
 
 #include "common/compat.h"
 #include "dest/table/direct.h"
@@ -33,6 +34,7 @@ load_batch(Sink *base, const Batch *batch)
 	MemoryContext context = MemoryContextSwitchTo(writer->estate->es_query_cxt);
 
 	target_check_keys_present(writer->target, batch);
+	PushActiveSnapshot(GetTransactionSnapshot());
 	for (int row = 0; row < batch->nrows; row++)
 	{
 		if (sink->slots[row] == NULL)
@@ -56,6 +58,7 @@ load_batch(Sink *base, const Batch *batch)
 	}
 	batch->focus->values = NULL;
 
+	PopActiveSnapshot();
 	MemoryContextSwitchTo(context);
 	base->inserted += batch->nrows;
 }

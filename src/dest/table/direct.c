@@ -1,5 +1,8 @@
 /*
  * Making checked rows for a table without the executor.
+ *
+ * Defaults and constraints may read tables.  So the caller makes a new snapshot active first, as a
+ * statement would, or they would miss what the transaction has written.
  */
 #include "postgres.h"
 

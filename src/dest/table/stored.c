@@ -63,6 +63,7 @@ stored_rows_visit(StoredRows *rows, const Batch *batch, RowWriter write, Sink *s
 
 	target_check_keys_present(rows->target, batch);
 	rows->snapshot = RegisterSnapshot(GetTransactionSnapshot());
+	PushActiveSnapshot(rows->snapshot);
 	rows->scan = begin_index_scan(rows->target->relation, rows->index, rows->snapshot,
 								  list_length(rows->target->key));
 	for (int row = 0; row < batch->nrows; row++)
@@ -74,6 +75,7 @@ stored_rows_visit(StoredRows *rows, const Batch *batch, RowWriter write, Sink *s
 	ExecClearTuple(rows->replacement);
 	ExecClearTuple(rows->found);
 	index_endscan(rows->scan);
+	PopActiveSnapshot();
 	UnregisterSnapshot(rows->snapshot);
 	MemoryContextSwitchTo(context);
 }
