@@ -25,12 +25,14 @@ step lock_unchanged { SELECT id FROM copy WHERE id = 1 FOR UPDATE; }
 step update_changed { UPDATE copy SET note = 'mine' WHERE id = 2; }
 step delete_changed { DELETE FROM copy WHERE id = 2; }
 step insert_added { INSERT INTO copy VALUES (3, 9, 'mine'); }
+step insert_later { INSERT INTO copy VALUES (4, 9, 'mine'); }
 step commit { COMMIT; }
 step rollback { ROLLBACK; }
 
 # In its own transaction, because the tester cannot see that a worker waits.
 session runner
 setup { SET client_min_messages = warning; BEGIN; }
+step add_later { INSERT INTO original VALUES (4, 2, 'later'); }
 step run { SELECT rows_inserted + rows_updated AS written FROM incsync_run('copy'); }
 step differences { (TABLE original EXCEPT ALL TABLE copy) UNION ALL (TABLE copy EXCEPT ALL TABLE original); }
 teardown { COMMIT; }
@@ -40,3 +42,6 @@ permutation update_changed run commit differences
 permutation delete_changed run commit differences
 permutation insert_added run commit differences
 permutation insert_added run rollback differences
+
+# The run takes no later key before the one that it waits for.
+permutation add_later insert_added run insert_later commit differences

@@ -117,6 +117,27 @@ with_each_way 'new rows in a merge', 'id int PRIMARY KEY, c int, handle text NOT
 	is(sql($dst, 'SELECT count(*) FROM dst.t'), 6, 'and nothing of that chunk is written');
 };
 
+with_sources 'new rows whose keys become one' => sub {
+	my ($src, $from) = @_;
+	sql($src, "CREATE TABLE src.t (k int PRIMARY KEY, c int); INSERT INTO src.t VALUES (1, 1)");
+	sql($dst, 'CREATE TABLE dst.t (k int PRIMARY KEY GENERATED ALWAYS AS (c) STORED, c int)');
+	create_stream($dst, $from, 't');
+	run_stream($dst, 't');
+	sql($src, 'INSERT INTO src.t VALUES (2, 5), (3, 5)');
+	run_fails($dst, 't', qr/second time/, 'by a generated column are an error');
+};
+
+with_sources 'a second index on the key' => sub {
+	my ($src, $from) = @_;
+	sql($src, "CREATE TABLE src.t (k text PRIMARY KEY, c int); INSERT INTO src.t VALUES ('z', 1)");
+	sql($dst, "CREATE COLLATION dst.caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+		CREATE TABLE dst.t (k text PRIMARY KEY, c int); CREATE UNIQUE INDEX ON dst.t (k COLLATE dst.caseless)");
+	create_stream($dst, $from, 't');
+	run_stream($dst, 't');
+	sql($src, "INSERT INTO src.t VALUES ('a', 2), ('A', 3)");
+	run_fails($dst, 't', qr/second time/, 'does not make one row of two in silence');
+};
+
 with_sources 'triggers' => sub {
 	my ($src, $from) = @_;
 	sql($src, 'CREATE TABLE src.t (id int PRIMARY KEY, c int); INSERT INTO src.t VALUES (1, 1), (2, 1), (3, 1)');

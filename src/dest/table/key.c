@@ -69,7 +69,8 @@ use_key_index(Target *target, const TableIndex *index)
 			 errhint("Replace it with one that is NOT DEFERRABLE.")));
 	target->has_deferrable_key |= index->is_deferrable;
 	target->base.null_keys_conflict |= index->nulls_conflict;
-	if (target->key != NIL)
+	target->has_several_key_indexes = target->key != NIL;
+	if (target->has_several_key_indexes)
 		return;
 
 	for (int place = 0; place < list_length(index->columns) - !is_merged; place++)

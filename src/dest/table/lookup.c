@@ -67,7 +67,11 @@ write_row(Sink *base, const Batch *batch, int row)
 	else if (sink->adds_rows && stored_row_add(sink->stored, values, nulls))
 		base->inserted++;
 	else
+	{
+		/* Later ones must not overtake it, or a writer of the same keys could deadlock. */
+		sink->adds_rows = false;
 		staged_sink_add(sink->upserts, batch, row, ROW_NEW);
+	}
 }
 
 static void
@@ -90,6 +94,16 @@ finish_lookups(Sink *base)
 	base->updated += sink->upserts->updated;
 }
 
+/* Although they differ for the lookup.  The INSERT refuses such rows, if it gets both. */
+static bool
+new_keys_may_collide(const Target *target)
+{
+	foreach_int (column, target->shape.key)
+		if (target_attribute(target, column)->attgenerated)
+			return true;
+	return target->has_several_key_indexes;
+}
+
 Sink *
 lookup_sink_open(const Target *target, WriteMethod method, RowFocus *focus)
 {
@@ -99,7 +113,8 @@ lookup_sink_open(const Target *target, WriteMethod method, RowFocus *focus)
 	sink->base.finish = finish_lookups;
 	sink->target = target;
 	sink->updates_rows = method == WRITE_LOOKUP_UPDATE;
-	sink->adds_rows = sink->updates_rows && target_takes_rows_directly(target);
+	sink->adds_rows =
+		sink->updates_rows && target_takes_rows_directly(target) && !new_keys_may_collide(target);
 	sink->upserts = staged_sink_open(target, method, focus);
 	sink->stored = stored_rows_open(target);
 	if (target_fills(target, META_OP))

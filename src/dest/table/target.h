@@ -48,8 +48,8 @@ typedef struct Target
 	/* Set by target_find_key_index, as is base.null_keys_conflict. */
 	List *key; /* of KeyColumn; NIL unless rows are found by key */
 	bool has_deferrable_key;
+	bool has_several_key_indexes;
 	Oid lookup_index; /* the index of key and any version column, if it is fit to be scanned */
-
 } Target;
 
 extern Target *target_open(const Stream *stream, LOCKMODE lock);
