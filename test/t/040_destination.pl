@@ -127,14 +127,13 @@ with_sources 'new rows whose keys become one' => sub {
 	run_fails($dst, 't', qr/second time/, 'by a generated column are an error');
 };
 
-with_sources 'a second index on the key' => sub {
+with_sources 'a second index on the key, which ignores trailing spaces' => sub {
 	my ($src, $from) = @_;
 	sql($src, "CREATE TABLE src.t (k text PRIMARY KEY, c int); INSERT INTO src.t VALUES ('z', 1)");
-	sql($dst, "CREATE COLLATION dst.caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
-		CREATE TABLE dst.t (k text PRIMARY KEY, c int); CREATE UNIQUE INDEX ON dst.t (k COLLATE dst.caseless)");
+	sql($dst, 'CREATE TABLE dst.t (k text PRIMARY KEY, c int); CREATE UNIQUE INDEX ON dst.t (k bpchar_ops)');
 	create_stream($dst, $from, 't');
 	run_stream($dst, 't');
-	sql($src, "INSERT INTO src.t VALUES ('a', 2), ('A', 3)");
+	sql($src, "INSERT INTO src.t VALUES ('a', 2), ('a ', 3)");
 	run_fails($dst, 't', qr/second time/, 'does not make one row of two in silence');
 };
 
