@@ -31,7 +31,9 @@ load_batch(Sink *base, const Batch *batch)
 	BulkSink *sink = (BulkSink *) base;
 	DirectWriter *writer = &sink->writer;
 	Relation relation = writer->target->relation;
-	MemoryContext context = MemoryContextSwitchTo(writer->estate->es_query_cxt);
+
+	/* Inserting into the table and its indexes leaks into the current context. */
+	MemoryContext context = MemoryContextSwitchTo(batch->memory);
 
 	target_check_keys_present(writer->target, batch);
 	PushActiveSnapshot(GetTransactionSnapshot());
@@ -46,8 +48,6 @@ load_batch(Sink *base, const Batch *batch)
 	}
 	batch->focus->values = NULL;
 
-	/* Both of these leak into the current context. */
-	MemoryContextSwitchTo(batch->memory);
 	table_multi_insert(relation, sink->slots, batch->nrows, sink->command, 0, sink->bulk_state);
 	for (int row = 0; row < batch->nrows; row++)
 	{

@@ -35,7 +35,6 @@ stored_rows_open(const Target *target)
 {
 	StoredRows *rows = palloc0(sizeof(StoredRows));
 
-	rows->target = target;
 	rows->writer = direct_writer_open(target);
 	rows->index = index_open(target->lookup_index, AccessShareLock);
 	rows->scan_keys = make_scan_keys(target);
@@ -59,13 +58,13 @@ stored_rows_close(StoredRows *rows)
 void
 stored_rows_visit(StoredRows *rows, const Batch *batch, RowWriter write, Sink *sink)
 {
+	const Target *target = rows->writer.target;
 	MemoryContext context = MemoryContextSwitchTo(batch->memory);
 
-	target_check_keys_present(rows->target, batch);
-	rows->snapshot = RegisterSnapshot(GetTransactionSnapshot());
-	PushActiveSnapshot(rows->snapshot);
-	rows->scan = begin_index_scan(rows->target->relation, rows->index, rows->snapshot,
-								  list_length(rows->target->key));
+	target_check_keys_present(target, batch);
+	PushActiveSnapshot(GetTransactionSnapshot());
+	rows->scan = begin_index_scan(target->relation, rows->index, GetActiveSnapshot(),
+								  list_length(target->key));
 	for (int row = 0; row < batch->nrows; row++)
 	{
 		batch_focus_on(batch, row);
@@ -76,7 +75,6 @@ stored_rows_visit(StoredRows *rows, const Batch *batch, RowWriter write, Sink *s
 	ExecClearTuple(rows->found);
 	index_endscan(rows->scan);
 	PopActiveSnapshot();
-	UnregisterSnapshot(rows->snapshot);
 	MemoryContextSwitchTo(context);
 }
 
@@ -84,7 +82,7 @@ stored_rows_visit(StoredRows *rows, const Batch *batch, RowWriter write, Sink *s
 bool
 stored_row_find(StoredRows *rows, const Datum *values)
 {
-	const List *key = rows->target->key;
+	const List *key = rows->writer.target->key;
 	TupleTableSlot *copy = rows->replacement;
 	int natts = copy->tts_tupleDescriptor->natts;
 	bool has_versions = list_length(key) < IndexRelationGetNumberOfKeyAttributes(rows->index);
@@ -110,7 +108,7 @@ stored_row_find(StoredRows *rows, const Datum *values)
 bool
 stored_row_differs(const StoredRows *rows, int column, const Datum *values, const bool *nulls)
 {
-	Form_pg_attribute attribute = target_attribute(rows->target, column);
+	Form_pg_attribute attribute = target_attribute(rows->writer.target, column);
 	NullableDatum stored = stored_row_value(rows, column);
 
 	return nulls[column] != stored.isnull ||
@@ -124,7 +122,7 @@ stored_row_take_stamps(StoredRows *rows, const Datum *values, const bool *nulls)
 {
 	for (Metadata id = META_SYNCED_AT; id <= META_COMMITTED_AT; id++)
 	{
-		int column = rows->target->metadata[id];
+		int column = rows->writer.target->metadata[id];
 
 		if (column >= 0)
 			stored_row_set(rows, column, values[column], nulls[column]);
@@ -135,7 +133,7 @@ stored_row_take_stamps(StoredRows *rows, const Datum *values, const bool *nulls)
 bool
 stored_row_replace(StoredRows *rows)
 {
-	Relation relation = rows->target->relation;
+	Relation relation = rows->writer.target->relation;
 	TM_FailureData failure;
 	LockTupleMode lock;
 	TU_UpdateIndexes indexes;
@@ -145,7 +143,7 @@ stored_row_replace(StoredRows *rows)
 	rows->has_replaced = true;
 	direct_complete_row(&rows->writer, rows->replacement);
 	if (table_tuple_update(relation, &rows->found->tts_tid, rows->replacement,
-						   GetCurrentCommandId(true), rows->snapshot, InvalidSnapshot, true,
+						   GetCurrentCommandId(true), GetActiveSnapshot(), InvalidSnapshot, true,
 						   &failure, &lock, &indexes) != TM_Ok)
 		return false;
 	if (indexes != TU_None)
@@ -162,7 +160,7 @@ bool
 stored_row_add(StoredRows *rows, const Datum *values, const bool *nulls)
 {
 	DirectWriter *writer = &rows->writer;
-	Relation relation = rows->target->relation;
+	Relation relation = rows->writer.target->relation;
 	TupleTableSlot *slot = rows->replacement;
 	TransactionId xid = GetCurrentTransactionId();
 	bool conflicts = false;

@@ -10,7 +10,6 @@
 
 typedef struct StoredRows
 {
-	const Target *target;
 	DirectWriter writer;
 	Relation index;
 	ScanKey scan_keys;
@@ -18,7 +17,6 @@ typedef struct StoredRows
 	bool has_replaced;
 
 	/* For one batch. */
-	Snapshot snapshot;
 	IndexScanDesc scan;
 
 	TupleTableSlot *found;
@@ -42,7 +40,7 @@ extern bool stored_row_add(StoredRows *rows, const Datum *values, const bool *nu
 static inline NullableDatum
 stored_row_value(const StoredRows *rows, int column)
 {
-	int place = rows->target->attnums[column] - 1;
+	int place = rows->writer.target->attnums[column] - 1;
 
 	return (NullableDatum){rows->found->tts_values[place], rows->found->tts_isnull[place]};
 }
@@ -50,7 +48,7 @@ stored_row_value(const StoredRows *rows, int column)
 static inline void
 stored_row_set(StoredRows *rows, int column, Datum value, bool isnull)
 {
-	int place = rows->target->attnums[column] - 1;
+	int place = rows->writer.target->attnums[column] - 1;
 
 	rows->replacement->tts_values[place] = value;
 	rows->replacement->tts_isnull[place] = isnull;
