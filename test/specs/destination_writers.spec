@@ -19,6 +19,9 @@ teardown
 	DROP TABLE original, copy;
 }
 
+session earlier
+step store_later { INSERT INTO copy VALUES (4, 1, 'stored'); }
+
 session writer
 setup { BEGIN; }
 step lock_unchanged { SELECT id FROM copy WHERE id = 1 FOR UPDATE; }
@@ -26,6 +29,7 @@ step update_changed { UPDATE copy SET note = 'mine' WHERE id = 2; }
 step delete_changed { DELETE FROM copy WHERE id = 2; }
 step insert_added { INSERT INTO copy VALUES (3, 9, 'mine'); }
 step insert_later { INSERT INTO copy VALUES (4, 9, 'mine'); }
+step update_later { UPDATE copy SET note = 'mine' WHERE id = 4; }
 step commit { COMMIT; }
 step rollback { ROLLBACK; }
 
@@ -45,3 +49,4 @@ permutation insert_added run rollback differences
 
 # The run takes no later key before the one that it waits for.
 permutation add_later insert_added run insert_later commit differences
+permutation add_later store_later insert_added run update_later commit differences

@@ -117,7 +117,7 @@ with_each_way 'new rows in a merge', 'id int PRIMARY KEY, c int, handle text NOT
 	is(sql($dst, 'SELECT count(*) FROM dst.t'), 6, 'and nothing of that chunk is written');
 };
 
-with_sources 'new rows whose keys become one' => sub {
+with_sources 'rows whose keys become one' => sub {
 	my ($src, $from) = @_;
 	sql($src, "CREATE TABLE src.t (k int PRIMARY KEY, c int); INSERT INTO src.t VALUES (1, 1)");
 	sql($dst, 'CREATE TABLE dst.t (k int PRIMARY KEY GENERATED ALWAYS AS (c) STORED, c int)');
@@ -125,6 +125,8 @@ with_sources 'new rows whose keys become one' => sub {
 	run_stream($dst, 't');
 	sql($src, 'INSERT INTO src.t VALUES (2, 5), (3, 5)');
 	run_fails($dst, 't', qr/second time/, 'by a generated column are an error');
+	sql($src, 'DELETE FROM src.t WHERE k = 3; UPDATE src.t SET c = 5');
+	run_fails($dst, 't', qr/second time/, 'also if one of them is stored');
 };
 
 with_sources 'a second index on the key, which ignores trailing spaces' => sub {
@@ -135,6 +137,18 @@ with_sources 'a second index on the key, which ignores trailing spaces' => sub {
 	run_stream($dst, 't');
 	sql($src, "INSERT INTO src.t VALUES ('a', 2), ('a ', 3)");
 	run_fails($dst, 't', qr/second time/, 'does not make one row of two in silence');
+	sql($src, "DELETE FROM src.t WHERE k <> 'z'; UPDATE src.t SET c = 2; INSERT INTO src.t VALUES ('z ', 3)");
+	run_fails($dst, 't', qr/second time/, 'nor of a changed row and a new one');
+};
+
+with_sources 'a CHECK that reads its own table' => sub {
+	my ($src, $from) = @_;
+	plan skip_all => 'another server loads it with its own COPY' if is_pushing;
+	sql($src, 'CREATE TABLE src.t (id int PRIMARY KEY, c int); INSERT INTO src.t VALUES (1, 1), (2, 1)');
+	sql($dst, "CREATE FUNCTION dst.is_free(int) RETURNS boolean LANGUAGE plpgsql AS 'BEGIN RETURN NOT EXISTS (SELECT FROM dst.t WHERE c = \$1); END';
+		CREATE TABLE dst.t (id int PRIMARY KEY, c int CONSTRAINT free CHECK (dst.is_free(c)))");
+	create_stream($dst, $from, 't');
+	run_fails($dst, 't', qr/"free".*@{[ row_named(2) ]}/s, 'sees the earlier rows of a first copy');
 };
 
 with_sources 'triggers' => sub {
@@ -196,13 +210,13 @@ with_sources 'a partitioned source' => sub {
 	same_rows($src, 'src.t', $dst, 'dst.t', 'is read through all its partitions');
 };
 
-# A trigger reads the worker's own account of its memory, so nothing here is timed or sampled.
+# A check reads the worker's own account of its memory, so nothing here is timed or sampled. A volatile one would rule out the bulk load.
 with_sources 'wide rows after narrow ones' => sub {
 	my ($src, $from) = @_;
 	sql($src, "CREATE TABLE src.sizes AS SELECT n AS id, CASE WHEN n > 5000 THEN 1000000 ELSE 1 END AS size FROM generate_series(1, 5200) n;
 		CREATE VIEW src.t AS SELECT id, id AS c, repeat('x', size) AS body FROM src.sizes");
 	sql($dst, "CREATE TABLE dst.t (id int PRIMARY KEY, c int, body text); CREATE SEQUENCE dst.peak MINVALUE 0 START 0;
-		CREATE FUNCTION dst.measure(id int) RETURNS boolean LANGUAGE plpgsql AS \$\$BEGIN
+		CREATE FUNCTION dst.measure(id int) RETURNS boolean STABLE LANGUAGE plpgsql AS \$\$BEGIN
 			IF id > 5000 AND id % 10 = 0 THEN
 				PERFORM setval('dst.peak', greatest(sum(total_bytes), (SELECT last_value FROM dst.peak))::bigint) FROM pg_backend_memory_contexts;
 			END IF;

@@ -4,7 +4,7 @@
  * It drops unchanged rows, and hands the others to INSERT ... ON CONFLICT.  Where
  * no trigger can tell the difference, it updates or adds the row itself, which saves
  * a second search; if another row or transaction is in the way, the INSERT
- * decides.  No key may come twice, since rows are not written in order.
+ * decides.  No key may come twice, since a lookup does not see the rows before it.
  */
 #include "postgres.h"
 
@@ -16,8 +16,8 @@ typedef struct LookupSink
 {
 	Sink base;
 	const Target *target;
-	bool updates_rows;
-	bool adds_rows;
+	bool writes_directly;
+	bool takes_new_rows; /* directly too */
 	Sink *upserts;
 	StoredRows *stored;
 	Datum update_op;
@@ -51,27 +51,32 @@ update_stored_row(LookupSink *sink, const Datum *values, const bool *nulls)
 	return true;
 }
 
+static bool
+add_new_row(LookupSink *sink, const Datum *values, const bool *nulls)
+{
+	if (!sink->takes_new_rows || !stored_row_add(sink->stored, values, nulls))
+		return false;
+	sink->base.inserted++;
+	return true;
+}
+
 static void
 write_row(Sink *base, const Batch *batch, int row)
 {
 	LookupSink *sink = (LookupSink *) base;
 	const Datum *values = batch_values(batch, row);
 	const bool *nulls = batch_nulls(batch, row);
+	bool is_stored = stored_row_find(sink->stored, values);
 
-	if (stored_row_find(sink->stored, values))
-	{
-		if (merge_values(sink, values, nulls) &&
-			!(sink->updates_rows && update_stored_row(sink, values, nulls)))
-			staged_sink_add(sink->upserts, batch, row, ROW_CHANGED);
-	}
-	else if (sink->adds_rows && stored_row_add(sink->stored, values, nulls))
-		base->inserted++;
-	else
-	{
-		/* Later ones must not overtake it, or a writer of the same keys could deadlock. */
-		sink->adds_rows = false;
-		staged_sink_add(sink->upserts, batch, row, ROW_NEW);
-	}
+	if (is_stored && !merge_values(sink, values, nulls))
+		return;
+	if (sink->writes_directly &&
+		(is_stored ? update_stored_row(sink, values, nulls) : add_new_row(sink, values, nulls)))
+		return;
+
+	/* Later rows must not overtake it, or a writer of the same keys could deadlock. */
+	sink->writes_directly = false;
+	staged_sink_add(sink->upserts, batch, row, is_stored ? ROW_CHANGED : ROW_NEW);
 }
 
 static void
@@ -94,16 +99,6 @@ finish_lookups(Sink *base)
 	base->updated += sink->upserts->updated;
 }
 
-/* Although they differ for the lookup.  The INSERT refuses such rows, if it gets both. */
-static bool
-new_keys_may_collide(const Target *target)
-{
-	foreach_int (column, target->shape.key)
-		if (target_attribute(target, column)->attgenerated)
-			return true;
-	return target->has_several_key_indexes;
-}
-
 Sink *
 lookup_sink_open(const Target *target, WriteMethod method, RowFocus *focus)
 {
@@ -112,9 +107,8 @@ lookup_sink_open(const Target *target, WriteMethod method, RowFocus *focus)
 	sink->base.write = look_up_batch;
 	sink->base.finish = finish_lookups;
 	sink->target = target;
-	sink->updates_rows = method == WRITE_LOOKUP_UPDATE;
-	sink->adds_rows =
-		sink->updates_rows && target_takes_rows_directly(target) && !new_keys_may_collide(target);
+	sink->writes_directly = method == WRITE_LOOKUP_UPDATE;
+	sink->takes_new_rows = sink->writes_directly && target_takes_rows_directly(target);
 	sink->upserts = staged_sink_open(target, method, focus);
 	sink->stored = stored_rows_open(target);
 	if (target_fills(target, META_OP))

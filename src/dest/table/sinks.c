@@ -65,6 +65,16 @@ omitted_column_needs_insert(const Target *target, Form_pg_attribute attribute)
 	return !IsA(expression, NextValueExpr) && contain_volatile_functions_not_nextval(expression);
 }
 
+/* Under INSERT, it sees the rows before its own. */
+static bool
+has_volatile_check(const TupleConstr *constraints)
+{
+	for (int i = 0; constraints != NULL && i < constraints->num_check; i++)
+		if (contain_volatile_functions(stringToNode(constraints->check[i].ccbin)))
+			return true;
+	return false;
+}
+
 /* Whether new rows need no INSERT statement. */
 bool
 target_takes_rows_directly(const Target *target)
@@ -74,7 +84,18 @@ target_takes_rows_directly(const Target *target)
 	for (int i = 0; i < descriptor->natts; i++)
 		if (omitted_column_needs_insert(target, TupleDescAttr(descriptor, i)))
 			return false;
-	return is_plain_storage(target) && !has_trigger(target, TRIGGER_TYPE_INSERT);
+	return is_plain_storage(target) && !has_trigger(target, TRIGGER_TYPE_INSERT) &&
+		   !has_volatile_check(descriptor->constr);
+}
+
+/* Although they differ for the lookup.  The INSERT refuses such rows, if it gets both. */
+static bool
+keys_may_collide(const Target *target)
+{
+	foreach_int (column, target->shape.key)
+		if (target_attribute(target, column)->attgenerated)
+			return true;
+	return target->has_several_key_indexes;
 }
 
 /* COPY knows no policies.  The staged sink does what must come between comparing and writing. */
@@ -114,7 +135,9 @@ choose_write_method(const Target *target, bool rows_are_new, bool keys_are_uniqu
 					   !history_may_have_truncates(target)
 				   ? WRITE_VERSIONS
 				   : WRITE_MERGE;
-	return has_triggers || target->fills_seq ? WRITE_LOOKUP : WRITE_LOOKUP_UPDATE;
+	if (has_triggers || target->fills_seq || keys_may_collide(target))
+		return WRITE_LOOKUP;
+	return WRITE_LOOKUP_UPDATE;
 }
 
 /* A foreign key to another table looks at no row of this one. */
