@@ -142,7 +142,7 @@ subtest 'a cancel' => sub {
 	sql($dst, "SELECT incsync_alter_stream('locked', '{\"timeout\": null}')");
 	my $runs_before = sql($dst, 'SELECT max(run_id) FROM incsync.runs');
 	my $run         = start_in_background($dst, 'SELECT incsync_run_all()');
-	wait_for($dst, "EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'incsync worker' AND wait_event_type = 'Extension')");
+	wait_for($src, 'EXISTS (SELECT FROM pg_locks WHERE NOT granted)');
 	sql($dst, "SELECT incsync_cancel('locked')");
 	like(($run->())[1], qr/ERROR: +canceling statement due to user request/, 'does end incsync_run_all');
 	is(sql($dst, "SELECT stream, status FROM incsync.runs WHERE run_id > $runs_before"), 'locked|cancelled', 'before the next stream');
