@@ -38,7 +38,7 @@ PGXS := $(shell $(PG_CONFIG) --pgxs)
 include $(PGXS)
 
 # The tests wait a lot.
-TEST_JOBS ?= 3
+TEST_JOBS ?= 4
 PG_PROVE_FLAGS += -I test/perl -j $(TEST_JOBS) --timer
 
 # The server loads libraries globally, so our own names must not be visible.

@@ -7,7 +7,9 @@ use warnings;
 use Exporter 'import';
 use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
+use Psql 'run_script';
 use Test::More;
+use Time::HiRes ();
 
 our @EXPORT_OK = qw(
   use_programs start_node start_pair with_sources sql try_sql wait_for rows_of same_rows
@@ -108,15 +110,14 @@ sub with_sources
 	}
 }
 
-# Returns the output and the messages.
+# Returns the output and the messages. The options are database, user, replication, connstr and on_error_stop.
 sub try_sql
 {
 	my ($node, $sql, %options) = @_;
-	my $database = delete $options{database} // 'postgres';
-	my $user     = delete $options{user};
-	my (undef, $out, $err) = $node->psql($database, with_destination_server($node, $database, $sql), timeout => $PostgreSQL::Test::Utils::timeout_default,
-		extra_params => [ $user ? ('-U', $user) : () ], %options);
-	return ($out, $err);
+	my $database   = $options{database} // 'postgres';
+	my $connection = join ' ', $options{connstr} // $node->connstr($database),
+	  map { "$_='@{[ $options{$_} =~ s/(['\\])/\\$1/gr ]}'" } grep { $options{$_} } qw(user replication);
+	return run_script($connection, with_destination_server($node, $database, $sql), $options{on_error_stop} // 1);
 }
 
 sub sql
@@ -130,7 +131,14 @@ sub sql
 sub wait_for
 {
 	my ($node, $condition) = @_;
-	$node->poll_query_until('postgres', "SELECT $condition") or die "timed out waiting for $condition";
+	my ($out, $err);
+	for (1 .. 10 * $PostgreSQL::Test::Utils::timeout_default)
+	{
+		($out, $err) = try_sql($node, "SELECT $condition", on_error_stop => 0);
+		return 1 if $out eq 't' && $err eq '';
+		Time::HiRes::sleep(0.1);
+	}
+	die "timed out waiting for $condition, which gave: $out$err";
 }
 
 # Stops a process of the node at a moment when its row in pg_stat_activity meets a condition.

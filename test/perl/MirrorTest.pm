@@ -109,12 +109,12 @@ sub same_schema
 }
 
 # The rows of each table, partition, view and materialized view, with the columns by name.
-# A view may aggregate a list in any order, so the items of one are sorted.
+# A view may aggregate a list in any order, so the items of one are sorted. Compiling these queries would take longer than running them.
 sub contents_of
 {
 	my ($node, $schema) = @_;
 	my $items = q{SELECT string_agg(item, ' ' ORDER BY item COLLATE "C") FROM jsonb_each_text(to_jsonb(t)), regexp_split_to_table(value, '[,:] ') part, concat(key, '=', part) item};
-	return sql($node, qq{SELECT format('SELECT %L, count(*), md5(string_agg(r, '''' ORDER BY r COLLATE "C")) FROM ONLY %s t, LATERAL (%s) s(r)', relname, oid::regclass,
+	return sql($node, qq{SET jit = off; SELECT format('SELECT %L, count(*), md5(string_agg(r, '''' ORDER BY r COLLATE "C")) FROM ONLY %s t, LATERAL (%s) s(r)', relname, oid::regclass,
 			CASE relkind WHEN 'r' THEN 'SELECT to_jsonb(t)::text' ELSE \$\$$items\$\$ END)
 		FROM pg_class WHERE relnamespace = '$schema'::regnamespace AND relkind IN ('r', 'v', 'm') AND relispopulated AND relname <> '_incsync_positions' ORDER BY relname \\gexec});
 }
