@@ -172,12 +172,14 @@ make_passes(Work *work)
 		work->has_progress = work->awaits_others = false;
 		follow_renames(work);
 		if (!work->has_progress)
-			follow_keys(work);
+			keys_drop_lost(work);
 		if (!work->has_progress)
 		{
 			follow_removals(work);
 			follow_creations(work);
 		}
+		if (!work->has_progress)
+			keys_remove_unfit_members(work);
 		if (!work->has_progress && !work->holds_commit)
 			return;
 		if (!work->has_progress)

@@ -1,9 +1,8 @@
 /*
- * Keeping streams with their tables, when the source renames or attaches one, or it gains or loses
- * its key.
+ * Keeping streams with their tables, when the source renames or attaches one.
  *
- * A renamed table takes its member and its copy along.  In the other cases the member is removed,
- * and the group's next look at its source makes the one that fits.  The copy stays.
+ * A renamed table takes its member and its copy along.  An attached one loses its member, and the
+ * copy stays.
  */
 #include "postgres.h"
 
@@ -215,8 +214,9 @@ claim(const Stream *stream)
 	return stream_reload(stream->id);
 }
 
-static void
-remove_member(const Mirror *mirror, const Stream *member)
+/* The group's next look at its source makes the one that fits, if any. */
+void
+mirror_remove_member(const Mirror *mirror, const Stream *member)
 {
 	mirror->request->remove_member(claim(member));
 	schedule_request_rediscovery(mirror->head);
@@ -230,14 +230,14 @@ carry_out(void *argument)
 	const Mirror *mirror = found->work->mirror;
 
 	foreach_ptr (const Stream, member, found->attached)
-		remove_member(mirror, member);
+		mirror_remove_member(mirror, member);
 	settings_set("lock_timeout", RENAME_LOCK_TIMEOUT);
 	foreach_ptr (Move, move, found->moves)
 	{
 		char *name = psprintf("incsync_moving_%d", move->stream->id);
 
 		if (move->displaced != NULL)
-			remove_member(mirror, move->displaced);
+			mirror_remove_member(mirror, move->displaced);
 		if (move->name_is_held)
 			move_aside(mirror, move->destination);
 		move->stream = claim(move->stream);
@@ -283,51 +283,4 @@ follow_moves(Work *work)
 	work->is_unsettled = false;
 	work->has_changed = work->holds_commit = true;
 	work->changes += list_length(found.moves);
-}
-
-static bool
-has_unique_columns(const SchemaObject *table)
-{
-	foreach_ptr (const SchemaObject, index, table->children)
-		if (index->columns != NIL)
-			return true;
-	return false;
-}
-
-static void
-finish_key_change(const Step *step)
-{
-	remove_member(step->work->mirror, step->object->counterpart->stream);
-}
-
-/* For a member that has not been given its key. */
-static void
-follow_key(Work *work, SchemaObject *table)
-{
-	const SchemaObject *primary_key = object_child(table, KIND_PRIMARY_KEY, NULL);
-	Step step = {work, table, .finish = finish_key_change};
-
-	if (table->counterpart->stream->key_columns == NIL
-			? primary_key == NULL || !primary_key->verdict.is_equal
-			: has_unique_columns(table))
-		return;
-	foreach_ptr (SchemaObject, index, table->match->children)
-		if (copy_serves_key(index) &&
-			(!copy_is_followed(index) || displace_copy(&step, index) != NULL))
-			return;
-	if (work->mirror->request->remove_member == NULL)
-		work->is_unsettled = true;
-	else
-		work->has_changed_streams |= step_run(&step) == NULL;
-}
-
-void
-follow_keys(Work *work)
-{
-	foreach_ptr (SchemaObject, table, work->mirror->head->is_group ? work->mirror->order : NIL)
-		if (table->counterpart != NULL && is_unhindered(table) && copy_is_followed(table->match) &&
-			object_partitioned_table(table) == NULL && !table->counterpart->is_reshaped &&
-			stream_option(table->counterpart->stream, OPT_UPSERT_KEY) == NULL &&
-			work_may_try(work, table))
-			follow_key(work, table);
 }

@@ -77,9 +77,15 @@ extern void builds_begin(Work *work, const List *ready);
 extern bool builds_hold_up(const Work *work, SchemaObject *original);
 extern void builds_end(Work *work);
 
+/* In moves.c. */
+extern void mirror_remove_member(const Mirror *mirror, const Stream *member);
+
+/* In keys.c. */
+extern void keys_drop_lost(Work *work);
+extern void keys_remove_unfit_members(Work *work);
+
 /* The parts of a pass, each in the file of its name. */
 extern void follow_moves(Work *work);
-extern void follow_keys(Work *work);
 extern void follow_renames(Work *work);
 extern void follow_removals(Work *work);
 extern void follow_creations(Work *work);

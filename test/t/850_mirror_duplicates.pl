@@ -56,6 +56,31 @@ for my $case ([ 'xmin', 'false' ], [ 'xmin', 'true' ], [ 'log', 'true' ])
 	});
 }
 
+for my $case ([ 'xmin', 'false' ], [ 'log', 'true' ])
+{
+	my ($mode, $consistent) = @$case;
+	my $primary = 'ALTER TABLE %s ADD PRIMARY KEY (k)';
+	my %changes = (
+		no_key_column   => [ $primary, 'DROP k' ],
+		no_index_column => [ 'CREATE UNIQUE INDEX i ON %1$s (k); ALTER TABLE %1$s REPLICA IDENTITY USING INDEX i', 'DROP k' ],
+		no_other_column => [ $primary, 'DROP CONSTRAINT no_other_column_pkey, DROP m' ],
+		other_type      => [ $primary, 'DROP CONSTRAINT other_type_pkey, ALTER k TYPE json USING to_json(k)' ],
+		nullable_unique => [ "$primary, ADD UNIQUE (n)", 'DROP k' ],
+		first_key       => [ 'ALTER TABLE %s ALTER n SET DEFAULT 0', 'ADD PRIMARY KEY (k), DROP m' ]);
+	my @tables = sort keys %changes;
+
+	($mode eq 'log' ? \&mirror_case : \&mirror_case_anywhere)->("columns change along with the key ($mode)" => sub {
+		sql($src, 'CREATE SCHEMA app');
+		sql($src, sprintf "CREATE TABLE app.$_ (k int NOT NULL, m int NOT NULL, n int); INSERT INTO app.$_ VALUES (1, 1, 1), (2, 2, NULL); $changes{$_}[0]", "app.$_") for @tables;
+		create_mirror(mode => $mode, options => { consistent => $consistent });
+		run_mirror();
+		sql($src, "ALTER TABLE app.$_ $changes{$_}[1], REPLICA IDENTITY FULL; UPDATE app.$_ SET n = n + 10") for @tables;
+		unlike(run_mirror() . run_mirror(), qr/left out/, 'no table is left out');
+		same_rows($src, "(SELECT n FROM app.$_)", $dst, "(SELECT n FROM app.$_)", "$_ is in step") for @tables;
+		is(differences("change <> 'extra' OR kind <> 'column'"), '', 'only the dropped columns are listed');
+	});
+}
+
 mirror_case('guards' => sub {
 	sql($src, 'CREATE SCHEMA app; CREATE TABLE app.t (n int); INSERT INTO app.t SELECT generate_series(1, 200)');
 	create_mirror(options => { max_delete_fraction => undef });

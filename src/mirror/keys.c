@@ -1,0 +1,108 @@
+/*
+ * Giving a table another member when it gains its first key or loses its last.
+ *
+ * The member is removed, and the group then makes the one that fits.  A table without a stream is
+ * left as it is, so the copy must be ready for the new member before the old one goes.  The index
+ * of a lost key therefore goes first.  Then the usual passes can drop the NOT NULLs and change the
+ * types that it has held on to, and the member goes last.  No commit falls in between.
+ */
+#include "postgres.h"
+
+#include "mirror/steps.h"
+
+static bool
+all_are_not_null(const SchemaObject *table, const List *column_names)
+{
+	foreach_ptr (const char, name, column_names)
+		if (object_child(object_child(table, KIND_COLUMN, name), KIND_NOT_NULL, NULL) == NULL)
+			return false;
+	return true;
+}
+
+/* The stream's own, or one that run/key.c can change to. */
+static bool
+has_usable_key(const SchemaObject *table)
+{
+	foreach_ptr (const SchemaObject, index, table->children)
+		if (index->columns != NIL &&
+			(index->kind == KIND_PRIMARY_KEY || all_are_not_null(table, index->columns) ||
+			 object_is_key_on(index, table->counterpart->stream->key_columns)))
+			return true;
+	return false;
+}
+
+/* A member that has been given its key keeps it. */
+static bool
+has_unfit_member(const Work *work, const SchemaObject *table)
+{
+	const SchemaObject *primary_key;
+
+	if (!work->mirror->head->is_group || table->counterpart == NULL || !is_unhindered(table) ||
+		!copy_is_followed(table->match) || object_partitioned_table(table) != NULL ||
+		table->counterpart->is_reshaped ||
+		stream_option(table->counterpart->stream, OPT_UPSERT_KEY) != NULL ||
+		!work_may_try(work, table))
+		return false;
+	if (table->counterpart->stream->key_columns != NIL)
+		return !has_usable_key(table);
+
+	primary_key = object_child(table, KIND_PRIMARY_KEY, NULL);
+	return primary_key != NULL && primary_key->verdict.is_equal;
+}
+
+/* The copy's index that the stream merges on, or NULL. */
+static SchemaObject *
+index_of_key(const SchemaObject *table)
+{
+	foreach_ptr (SchemaObject, index, table->match->children)
+		if (!index->is_dropped && copy_serves_key(index))
+			return index;
+	return NULL;
+}
+
+/* Only the start of a round may remove members, so at other times the step waits for that. */
+static bool
+may_remove_members(Work *work)
+{
+	work->is_unsettled |= work->mirror->request->remove_member == NULL;
+	return work->mirror->request->remove_member != NULL;
+}
+
+static void
+hold_commit(const Step *step)
+{
+	step->work->holds_commit = true;
+}
+
+void
+keys_drop_lost(Work *work)
+{
+	foreach_ptr (SchemaObject, table, work->mirror->order)
+	{
+		SchemaObject *index = has_unfit_member(work, table) ? index_of_key(table) : NULL;
+		Step step = {work, table, .finish = hold_commit};
+
+		if (index != NULL && copy_is_followed(index) && displace_copy(&step, index) == NULL &&
+			may_remove_members(work))
+			(void) step_run(&step);
+	}
+}
+
+static void
+remove_member(const Step *step)
+{
+	mirror_remove_member(step->work->mirror, step->object->counterpart->stream);
+}
+
+void
+keys_remove_unfit_members(Work *work)
+{
+	foreach_ptr (SchemaObject, table, work->mirror->order)
+	{
+		Step step = {work, table, .finish = remove_member};
+
+		if (has_unfit_member(work, table) && index_of_key(table) == NULL &&
+			may_remove_members(work))
+			work->has_changed_streams |= step_run(&step) == NULL;
+	}
+}
