@@ -251,8 +251,7 @@ is(sql($dst, 'SELECT id FROM periods GROUP BY id, amount, updated_at HAVING coun
 is(sql($dst, 'SELECT count(*) > 0, bool_and(_incsync_valid_to IS NOT DISTINCT FROM next) FROM (SELECT *,
 	lead(_incsync_valid_from) OVER (PARTITION BY id ORDER BY _incsync_valid_from) AS next FROM periods) p WHERE next IS NOT NULL'), 't|t', 'periods have no gap or overlap');
 is(sql($dst, "SELECT DISTINCT stream, error_message FROM incsync.runs WHERE error_code !~ '^(08|57)'"), '', 'no run failed but for a fault');
-is(sql($dst, "SELECT stream, w FROM incsync.runs, unnest(warnings) w WHERE w LIKE '%checkpoint differ%' AND stream <> ALL ('{@{[ join ',', @sifting ]}}')"),
-	'', 'no check after a crash found a gap, except where rows are rejected');
+is(sql($dst, "SELECT stream, w FROM incsync.runs, unnest(warnings) w WHERE w LIKE '%checkpoint differ%'"), '', 'no check after a crash found a gap');
 is(sql($dst, "SELECT count(*) FROM incsync.runs WHERE status = 'running'"), 0, 'no record is left open');
 
 my %by_recipe = map  { $_ => 1 } split /\n/, rows_of($dst, 'by_recipe');

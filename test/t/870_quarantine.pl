@@ -52,6 +52,28 @@ with_modes('rows that fail for their own values', sub {
 	is(rows_of($destination, '(SELECT id, n FROM dst.t)'), rows_of($source, '(SELECT id, n FROM src.t)'), 'with the rows as they are now');
 });
 
+with_modes('rejected rows are no sign of a loss', 'cursor', sub {
+	make_table('n int', 'n int CHECK (n > 0)', 'SELECT n, n - 1 FROM generate_series(1, 9) n');
+	add_stream('t', $quarantine);
+	run_stream($destination, 't');
+	sql($source, 'UPDATE src.t SET n = -1 WHERE id = 2; INSERT INTO src.t VALUES (10, 1), (11, 1)');
+	run_stream($destination, 't') for 1, 2;
+
+	sql($destination, 'VACUUM FULL dst.t');
+	unlike(run_stream($destination, 't'), qr/read again/, 'when the copy is rewritten');
+	sql($source, 'VACUUM FULL src.t');
+	unlike(run_stream($destination, 't'), qr/read again/, 'or the source');
+
+	my $lose_newest_row = sub { sql($source, 'DELETE FROM src.t WHERE c = (SELECT max(c) FROM src.t)'); $source->restart };
+	$lose_newest_row->();
+	is(run_error('t'), '',    'nor of a restore, after a restart');
+	is(rejected(),     '1 2', 'they stay rejected');
+
+	sql($source, 'ALTER TABLE src.t DISABLE TRIGGER stamp; UPDATE src.t SET n = 33 WHERE id = 3');
+	$lose_newest_row->();
+	like(run_error('t'), qr/lacks 0 and has 1 with other values/, 'and they hide no row that does differ');
+});
+
 with_modes('conflicts', 'cursor', 'log', sub {
 	make_table('u int, p int', 'u int UNIQUE, p int', 'SELECT n, n, 1 FROM generate_series(1, 30) n');
 	sql($destination, 'CREATE TABLE dst.parents (p int PRIMARY KEY); INSERT INTO dst.parents VALUES (1); ALTER TABLE dst.t ADD FOREIGN KEY (p) REFERENCES dst.parents DEFERRABLE INITIALLY DEFERRED');

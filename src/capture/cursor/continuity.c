@@ -12,6 +12,7 @@
 #include "capture/cursor/continuity.h"
 #include "run/deletes.h"
 #include "run/failure.h"
+#include "run/quarantine.h"
 #include "source/deparse.h"
 
 typedef struct Signs
@@ -149,13 +150,14 @@ start_over_because(const StreamPlan *plan, const Signs *signs, const char *evide
 						.few_rows_differ = true};
 }
 
-/* Compares the rows that the checkpoint claims are delivered. */
+/* Compares the rows that the checkpoint claims are delivered.  Rejected ones never were. */
 Verification
 audit_settled_rows(const Horizon *horizon, bool only_keys, RowFocus *focus)
 {
 	const Cursor *cursor = horizon->plan->cursor;
 	CompareRequest request = {focus, only_keys, .skips_extra = true,
-							  .left_out = horizon_unsettled_rows(horizon)};
+							  .left_out = horizon_unsettled_rows(horizon),
+							  .rejected = rejected_rows_condition(horizon->plan)};
 
 	if (cursor_has_values(cursor))
 		request.left_out = psprintf("(%s) OR (%s) IS NOT TRUE", request.left_out,
