@@ -107,13 +107,13 @@ sub migrate_at_random
 	return @done;
 }
 
-# The tables and columns that a mirror only reports.
+# The tables and columns that a mirror only reports. A stream that pushes knows its table by name alone.
 sub drop_what_was_dropped
 {
 	my ($destination) = @_;
 	sql($destination, q{SELECT rtrim(statement, ';') || ' CASCADE' FROM incsync_schema_diff('m') WHERE change = 'extra' AND kind IN ('table', 'column') AND detail ~ 'dropped' \gexec
 		SELECT incsync_drop_stream(name), incsync_alter_stream('m', '{"exclude_tables": null}') FROM incsync.streams
-		WHERE group_id IS NOT NULL AND NOT EXISTS (SELECT FROM pg_class WHERE oid = destination_table::oid)});
+		WHERE group_id IS NOT NULL AND NOT EXISTS (SELECT FROM pg_class WHERE oid = coalesce(nullif(destination_table::oid, 0), to_regclass(destination)::oid))});
 }
 
 # For a mirror of app that has not run yet. ROUNDS is how often the source migrates.
