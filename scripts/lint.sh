@@ -14,6 +14,9 @@ sources=(src/**/*.c)
 flags=(-Isrc -D_GNU_SOURCE '-DINCSYNC_VERSION="0"' -isystem "$("$PG_CONFIG" --includedir-server)"
 	-isystem "$("$PG_CONFIG" --includedir)")
 
+# The analyzer follows the paths of a function for this many steps. Its own 225000 would take CI too close to its limit.
+analyzer=(-Xclang -analyzer-config -Xclang "max-nodes=${ANALYZER_STEPS:-75000}")
+
 each_source() {
 	printf '%s\n' "${sources[@]}" | xargs -P "$(nproc)" -I '{}' "$@"
 }
@@ -26,7 +29,7 @@ echo gcc
 each_source gcc -fsyntax-only -Wall -Werror -Wmissing-prototypes \
 	-Wdeclaration-after-statement -Wshadow=compatible-local -Wvla "${flags[@]}" '{}'
 echo clang-tidy
-each_source clang-tidy --quiet '{}' -- "${flags[@]}" 2>&1 | { grep -v 'warnings generated' || true; }
+each_source clang-tidy --quiet '{}' -- "${flags[@]}" "${analyzer[@]}" 2>&1 | { grep -v 'warnings generated' || true; }
 echo shellcheck
 shellcheck -x scripts/*.sh .ci/run
 echo perlcritic

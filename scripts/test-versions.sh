@@ -18,7 +18,7 @@ done
 reports=$(mktemp -d)
 trap 'rm -rf "$reports"' EXIT
 
-shared=(test/t/{14,19,200,35,4,64,72,885,89}*.pl)
+shared=(test/t/{14,155,19,200,210,260,35,4,64,72,810,84,85,86,87,885,89}*.pl)
 
 # The shared tests that are dealt to the other versions.
 tests_of_others() {
