@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs make test on each version of PostgreSQL, which also syncs with another and is upgraded from or to it.
 # VERSIONS='15 18' chooses them. The tests wait a lot, so two versions run at a time.
-# With SHARE=yes, a test whose subject is the same on every version runs on only one of them.
+# With SHARE=yes, a test that depends little on the version runs on only one of them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
