@@ -33,6 +33,7 @@ extern List *ddl_create_table(const Mirror *mirror, const SchemaObject *table, P
 extern bool table_is_made_with(const SchemaObject *part, Purpose purpose);
 extern List *ddl_add_column(const SchemaObject *column, Purpose purpose);
 extern List *ddl_alter_column(const SchemaObject *column, Purpose purpose);
+extern bool column_outgrows_copy(const SchemaObject *column);
 extern bool column_is_generated_anew(const SchemaObject *column, Purpose purpose);
 extern char *ddl_link(const SchemaObject *link);
 extern char *ddl_alter_table(const SchemaObject *table, const char *format, ...)

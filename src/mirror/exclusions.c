@@ -29,12 +29,6 @@ fits_any_rows(const SchemaObject *object)
 		   object->kind == KIND_STATISTICS || (object->kind == KIND_INDEX && !is_unique(object));
 }
 
-static bool
-marks_deleted_rows(const Counterpart *counterpart)
-{
-	return option_is(&counterpart->stream->options, OPT_DELETES, "soft");
-}
-
 /* Whether the copies of the two tables can be linked as they are at the source. */
 static bool
 can_link(const SchemaObject *link)

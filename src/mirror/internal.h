@@ -78,6 +78,12 @@ is_unhindered(const SchemaObject *original)
 }
 
 static inline bool
+marks_deleted_rows(const Counterpart *counterpart)
+{
+	return option_is(&counterpart->stream->options, OPT_DELETES, "soft");
+}
+
+static inline bool
 is_revocation(const SchemaObject *object)
 {
 	return object->kind == KIND_GRANT && object->extra != NULL;

@@ -4,34 +4,56 @@
  * The member is removed, and the group then makes the one that fits.  A table without a stream is
  * left as it is, so the copy must be ready for the new member before the old one goes.  The index
  * of a lost key therefore goes first.  Then the usual passes can drop the NOT NULLs and change the
- * types that it has held on to, and the member goes last.  No commit falls in between.
+ * types that it has held on to, and the member goes last.  That is one transaction.  But if a
+ * lock or a user's object holds up one of those steps, the member stays, and fails until it can go.
  */
 #include "postgres.h"
 
 #include "mirror/steps.h"
 
 static bool
-all_are_not_null(const SchemaObject *table, const List *column_names)
+has_columns(const SchemaObject *table, const List *names, bool not_null)
 {
-	foreach_ptr (const char, name, column_names)
-		if (object_child(object_child(table, KIND_COLUMN, name), KIND_NOT_NULL, NULL) == NULL)
+	foreach_ptr (const char, name, names)
+	{
+		const SchemaObject *column = object_child(table, KIND_COLUMN, name);
+
+		if (column == NULL || (not_null && object_child(column, KIND_NOT_NULL, NULL) == NULL))
 			return false;
+	}
 	return true;
 }
 
-/* The stream's own, or one that run/key.c can change to. */
+/* Beside any unique index the stream keeps its key, or changes to that: see run/key.c.  It cannot
+ * do the first without the key's columns, nor the second if the index allows NULL. */
 static bool
-has_usable_key(const SchemaObject *table)
+can_go_on_by_key(const SchemaObject *table)
 {
+	bool has_key_columns = has_columns(table, table->counterpart->stream->key_columns, false);
+
 	foreach_ptr (const SchemaObject, index, table->children)
-		if (index->columns != NIL &&
-			(index->kind == KIND_PRIMARY_KEY || all_are_not_null(table, index->columns) ||
-			 object_is_key_on(index, table->counterpart->stream->key_columns)))
+		if (index->columns != NIL && (has_key_columns || index->kind == KIND_PRIMARY_KEY ||
+									  has_columns(table, index->columns, true)))
 			return true;
 	return false;
 }
 
-/* A member that has been given its key keeps it. */
+/* A new member would be refused for it.  only_for_good leaves out those that a pass may change. */
+static bool
+has_outgrown_column(const Work *work, const SchemaObject *table, bool only_for_good)
+{
+	RoleSwitch caller = mirror_enter(work->mirror);
+	bool found = false;
+
+	foreach_ptr (const SchemaObject, column, table->children)
+		found |= column->kind == KIND_COLUMN && !(only_for_good && is_unhindered(column)) &&
+				 column_outgrows_copy(column);
+	role_leave(caller);
+	return found;
+}
+
+/* A member that has been given its key keeps it, and so does one that needs it to mark deleted
+ * rows. */
 static bool
 has_unfit_member(const Work *work, const SchemaObject *table)
 {
@@ -44,7 +66,7 @@ has_unfit_member(const Work *work, const SchemaObject *table)
 		!work_may_try(work, table))
 		return false;
 	if (table->counterpart->stream->key_columns != NIL)
-		return !has_usable_key(table);
+		return !can_go_on_by_key(table) && !marks_deleted_rows(table->counterpart);
 
 	primary_key = object_child(table, KIND_PRIMARY_KEY, NULL);
 	return primary_key != NULL && primary_key->verdict.is_equal;
@@ -74,6 +96,15 @@ hold_commit(const Step *step)
 	step->work->holds_commit = true;
 }
 
+/* A member without a key replaces the rows that change, which would set off the actions of foreign
+ * keys into them.  Returns false if one of those must stay. */
+static bool
+displace_referrers(Step *step)
+{
+	return step->object->counterpart->stream->key_columns == NIL ||
+		   displace_keys_into(step, step->object->match) == NULL;
+}
+
 void
 keys_drop_lost(Work *work)
 {
@@ -82,7 +113,8 @@ keys_drop_lost(Work *work)
 		SchemaObject *index = has_unfit_member(work, table) ? index_of_key(table) : NULL;
 		Step step = {work, table, .finish = hold_commit};
 
-		if (index != NULL && copy_is_followed(index) && displace_copy(&step, index) == NULL &&
+		if (index != NULL && copy_is_followed(index) && !has_outgrown_column(work, table, true) &&
+			displace_copy(&step, index) == NULL && displace_referrers(&step) &&
 			may_remove_members(work))
 			(void) step_run(&step);
 	}
@@ -102,6 +134,7 @@ keys_remove_unfit_members(Work *work)
 		Step step = {work, table, .finish = remove_member};
 
 		if (has_unfit_member(work, table) && index_of_key(table) == NULL &&
+			!has_outgrown_column(work, table, false) && displace_referrers(&step) &&
 			may_remove_members(work))
 			work->has_changed_streams |= step_run(&step) == NULL;
 	}

@@ -68,17 +68,31 @@ look_up_type(void *argument)
 				->nrows > 0;
 }
 
+static bool
+is_assignable(const Mirror *mirror, const char *from, const char *to)
+{
+	return site_catalog_query(
+			   mirror->place.server,
+			   psprintf(assignment_query, quote_literal_cstr(from), quote_literal_cstr(to)))
+			   ->nrows > 0;
+}
+
 static void
 look_up_assignment(void *argument)
 {
 	Question *question = argument;
 	const SchemaObject *column = question->column;
 
-	question->answer =
-		site_catalog_query(column->mirror->place.server,
-						   psprintf(assignment_query, quote_literal_cstr(column->match->extra),
-									quote_literal_cstr(column->extra)))
-			->nrows > 0;
+	question->answer = is_assignable(column->mirror, column->match->extra, column->extra);
+}
+
+static void
+look_up_assignment_to_copy(void *argument)
+{
+	Question *question = argument;
+	const SchemaObject *column = question->column;
+
+	question->answer = is_assignable(column->mirror, column->extra, column->match->extra);
 }
 
 /* A name that the destination cannot even read gives false. */
@@ -97,6 +111,14 @@ has_known_type(const SchemaObject *column)
 {
 	return (column->match != NULL && same_text(column->definition, column->match->definition)) ||
 		   ask(look_up_type, column);
+}
+
+/* For a type that is not here, the stream has chosen one that takes the values. */
+bool
+column_outgrows_copy(const SchemaObject *column)
+{
+	return column->match != NULL && !column->is_left_out && !column->verdict.is_equal &&
+		   has_known_type(column) && !ask(look_up_assignment_to_copy, column);
 }
 
 static bool

@@ -81,6 +81,35 @@ for my $case ([ 'xmin', 'false' ], [ 'log', 'true' ])
 	});
 }
 
+mirror_case_anywhere('a foreign key into a table that loses its key' => sub {
+	sql($src, 'CREATE SCHEMA app');
+	sql($src, "CREATE TABLE app.$_ (k int PRIMARY KEY, u int UNIQUE, n int); INSERT INTO app.$_ VALUES (1, 1, 1);
+		CREATE TABLE app.under_$_ (id int PRIMARY KEY, u int REFERENCES app.$_ (u) ON DELETE CASCADE); INSERT INTO app.under_$_ VALUES (1, 1)") for qw(a b);
+	create_mirror();
+	run_mirror();
+	sql($src, 'ALTER TABLE app.a DROP CONSTRAINT a_pkey; ALTER TABLE app.b DROP k');
+	run_mirror();
+	sql($src, 'UPDATE app.a SET n = 2; UPDATE app.b SET n = 2');
+	run_mirror();
+	is(sql($dst, "SELECT n, id FROM app.$_ LEFT JOIN app.under_$_ USING (u)"), '2|1', "does not cascade when a row of $_ changes") for qw(a b);
+});
+
+mirror_case('a member stays while none could take its place' => sub {
+	sql($src, 'CREATE SCHEMA app');
+	sql($src, "CREATE TABLE app.$_ (k int PRIMARY KEY, n int); INSERT INTO app.$_ VALUES (1, 1)") for my @tables = qw(soft viewed fixed);
+	create_mirror();
+	sql($dst, q{SELECT incsync_alter_stream('m/app.soft', '{"deletes": "soft"}')});
+	run_mirror();
+	sql($dst, q{SELECT incsync_alter_stream('m/app.fixed', '{"on_schema_change": "fail"}'); CREATE VIEW app.mine AS SELECT k FROM app.viewed});
+	sql($src, "ALTER TABLE app.$_ DROP CONSTRAINT ${_}_pkey; UPDATE app.$_ SET n = 2") for @tables;
+	sql($src, "ALTER TABLE app.$_ ALTER k TYPE json USING to_json(k)") for qw(viewed fixed);
+	like((try_sql($dst, "SELECT incsync_run('m')"))[1], qr/view app.mine.*ERROR/s, 'the run fails, and names what is in the way');
+
+	sql($dst, q{SELECT incsync_alter_stream('m/app.fixed', '{"on_schema_change": "evolve"}'); DROP VIEW app.mine});
+	run_mirror() for 1, 2;
+	is(sql($dst, "SELECT k, n FROM app.$_"), '1|2', "$_ is in step once that has gone") for @tables;
+});
+
 mirror_case('guards' => sub {
 	sql($src, 'CREATE SCHEMA app; CREATE TABLE app.t (n int); INSERT INTO app.t SELECT generate_series(1, 200)');
 	create_mirror(options => { max_delete_fraction => undef });
