@@ -92,6 +92,15 @@ mirror_case_anywhere('a foreign key into a table that loses its key' => sub {
 	sql($src, 'UPDATE app.a SET n = 2; UPDATE app.b SET n = 2');
 	run_mirror();
 	is(sql($dst, "SELECT n, id FROM app.$_ LEFT JOIN app.under_$_ USING (u)"), '2|1', "does not cascade when a row of $_ changes") for qw(a b);
+
+	sql($dst, 'ALTER TABLE app.under_b ADD CONSTRAINT mine FOREIGN KEY (u) REFERENCES app.b (u) ON DELETE CASCADE');
+	sql($src, 'UPDATE app.b SET n = 3');
+	my (undef, $error) = try_sql($dst, "SELECT incsync_run('m')");
+	like($error, qr/ERROR: .*foreign key "mine"/, 'one that was made here is refused');
+	is(sql($dst, 'SELECT count(*) FROM app.under_b'), 1, 'before it acts');
+	sql($dst, $error =~ /run: (ALTER TABLE [^;]*)/ ? $1 : 'no hint');
+	run_mirror();
+	is(sql($dst, 'SELECT n FROM app.b'), 3, 'and the hint helps');
 });
 
 mirror_case('a member stays while none could take its place' => sub {

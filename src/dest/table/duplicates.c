@@ -8,6 +8,8 @@
  */
 #include "postgres.h"
 
+#include "utils/builtins.h"
+
 #include "common/names.h"
 #include "common/query.h"
 #include "common/settings.h"
@@ -135,17 +137,37 @@ tally_end(const Tally *tally)
 	comparison_end(tally->comparison);
 }
 
+/* A row that has only changed is deleted too, and the action would take it for one that is gone. */
+static void
+refuse_delete_actions(const Target *target)
+{
+	foreach_ptr (const ForeignKey, key, foreign_keys_into_target(target))
+		if (action_changes_rows(key->on_delete))
+			ereport(
+				ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				 errmsg(
+					 "foreign key \"%s\" of %s has an ON DELETE action, but %s is copied without a key",
+					 key->name, key->referring_name, target->sql_name),
+				 errdetail(
+					 "A row that changes is deleted and inserted again, which would set off the action."),
+				 errhint(
+					 "Give the source's table a primary key, or at the destination run: ALTER TABLE %s DROP CONSTRAINT %s;",
+					 key->referring_name, quote_identifier(key->name))));
+}
+
 static int64
 delete_extra_rows(const Tally *tally)
 {
-	return tally->extra == 0
-			   ? 0
-			   : execute(
-					 tally,
-					 psprintf(
-						 " DELETE FROM %s USING (" EXTRA_ROWS
-						 ") e WHERE d.tableoid OPERATOR(pg_catalog.=) e.part AND d.ctid OPERATOR(pg_catalog.=) e.place",
-						 tally->comparison->stored.from));
+	if (tally->extra == 0)
+		return 0;
+	refuse_delete_actions(tally->comparison->target);
+	return execute(
+		tally,
+		psprintf(
+			" DELETE FROM %s USING (" EXTRA_ROWS
+			") e WHERE d.tableoid OPERATOR(pg_catalog.=) e.part AND d.ctid OPERATOR(pg_catalog.=) e.place",
+			tally->comparison->stored.from));
 }
 
 static int64
