@@ -96,15 +96,6 @@ hold_commit(const Step *step)
 	step->work->holds_commit = true;
 }
 
-/* A member without a key replaces the rows that change, which would set off the actions of foreign
- * keys into them.  Returns false if one of those must stay. */
-static bool
-displace_referrers(Step *step)
-{
-	return step->object->counterpart->stream->key_columns == NIL ||
-		   displace_keys_into(step, step->object->match) == NULL;
-}
-
 void
 keys_drop_lost(Work *work)
 {
@@ -114,8 +105,7 @@ keys_drop_lost(Work *work)
 		Step step = {work, table, .finish = hold_commit};
 
 		if (index != NULL && copy_is_followed(index) && !has_outgrown_column(work, table, true) &&
-			displace_copy(&step, index) == NULL && displace_referrers(&step) &&
-			may_remove_members(work))
+			displace_copy(&step, index) == NULL && may_remove_members(work))
 			(void) step_run(&step);
 	}
 }
@@ -134,8 +124,7 @@ keys_remove_unfit_members(Work *work)
 		Step step = {work, table, .finish = remove_member};
 
 		if (has_unfit_member(work, table) && index_of_key(table) == NULL &&
-			!has_outgrown_column(work, table, false) && displace_referrers(&step) &&
-			may_remove_members(work))
+			!has_outgrown_column(work, table, false) && may_remove_members(work))
 			work->has_changed_streams |= step_run(&step) == NULL;
 	}
 }

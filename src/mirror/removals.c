@@ -46,6 +46,14 @@ is_outdated(const SchemaObject *copy)
 			   : hindrance != HINDRANCE_UNASKED && hindrance != HINDRANCE_USERS;
 }
 
+/* The table that it refers to has lost its key since it was made. */
+static bool
+refers_to_rows_without_key(const SchemaObject *copy)
+{
+	return copy->kind == KIND_FOREIGN_KEY && copy->match != NULL &&
+		   copy->match->verdict.hindrance == HINDRANCE_UNTIL_CUT_OVER;
+}
+
 /* A table that is gone, or has no stream, stays as it is.  But it must not hold on to the rows of
  * others. */
 static bool
@@ -70,7 +78,8 @@ must_go(const Mirror *mirror, SchemaObject *copy)
 		return !(copy->kind == KIND_COMMENT || copy->kind == KIND_GRANT ||
 				 copy->kind == KIND_SETTING) ||
 			   copy->parent->match != NULL;
-	return root->match->exclusion == NULL && (is_outdated(copy) || has_refused_row(mirror, copy));
+	return root->match->exclusion == NULL &&
+		   (is_outdated(copy) || has_refused_row(mirror, copy) || refers_to_rows_without_key(copy));
 }
 
 static bool
@@ -122,7 +131,8 @@ follow_removals(Work *work)
 
 			if (copy->kind != (ObjectKind) kind ||
 				(copy->match != NULL && copy->match->verdict.is_equal &&
-				 copy->kind != KIND_POLICY && work->mirror->request->refusal == NULL) ||
+				 copy->kind != KIND_POLICY && !refers_to_rows_without_key(copy) &&
+				 work->mirror->request->refusal == NULL) ||
 				!work_may_try(work, copy))
 				continue;
 			caller = mirror_enter(work->mirror);

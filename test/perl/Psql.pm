@@ -1,5 +1,5 @@
 # Runs scripts through psql, each in a session of its own. Starting psql costs three times as much as a
-# session, and the tests have tens of thousands, so one process serves until an error ends it.
+# session, and the tests have very many, so one process serves until an error ends it.
 #
 # psql ends when it has no connection. Between scripts it is therefore parked on a socket of ours, which only lets it in.
 package Psql;

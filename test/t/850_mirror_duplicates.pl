@@ -85,13 +85,17 @@ mirror_case_anywhere('a foreign key into a table that loses its key' => sub {
 	sql($src, 'CREATE SCHEMA app');
 	sql($src, "CREATE TABLE app.$_ (k int PRIMARY KEY, u int UNIQUE, n int); INSERT INTO app.$_ VALUES (1, 1, 1);
 		CREATE TABLE app.under_$_ (id int PRIMARY KEY, u int REFERENCES app.$_ (u) ON DELETE CASCADE); INSERT INTO app.under_$_ VALUES (1, 1)") for qw(a b);
+	sql($src, 'ALTER TABLE app.b ADD above int REFERENCES app.b (u) ON DELETE CASCADE; INSERT INTO app.b VALUES (2, NULL, 7, 1);
+		CREATE TABLE app.c (k int PRIMARY KEY, u int, n int) PARTITION BY LIST (k); CREATE TABLE app.part PARTITION OF app.c (UNIQUE (u)) DEFAULT; INSERT INTO app.c VALUES (1, 1, 1);
+		CREATE TABLE app.under_c (id int PRIMARY KEY, u int REFERENCES app.part (u) ON DELETE CASCADE); INSERT INTO app.under_c VALUES (1, 1)');
 	create_mirror();
 	run_mirror();
-	sql($src, 'ALTER TABLE app.a DROP CONSTRAINT a_pkey; ALTER TABLE app.b DROP k');
+	sql($src, 'ALTER TABLE app.a DROP CONSTRAINT a_pkey; ALTER TABLE app.b DROP k; ALTER TABLE app.c DROP CONSTRAINT c_pkey');
 	run_mirror();
-	sql($src, 'UPDATE app.a SET n = 2; UPDATE app.b SET n = 2');
+	sql($src, "UPDATE app.$_ SET n = 2 WHERE u = 1") for qw(a b c);
 	run_mirror();
-	is(sql($dst, "SELECT n, id FROM app.$_ LEFT JOIN app.under_$_ USING (u)"), '2|1', "does not cascade when a row of $_ changes") for qw(a b);
+	is(sql($dst, "SELECT n, id FROM app.$_ LEFT JOIN app.under_$_ USING (u) WHERE u = 1"), '2|1', "does not cascade when a row of $_ changes") for qw(a b c);
+	is(sql($dst, 'SELECT n FROM app.b WHERE above = 1'), 7, 'nor within a table');
 
 	sql($dst, 'ALTER TABLE app.under_b ADD CONSTRAINT mine FOREIGN KEY (u) REFERENCES app.b (u) ON DELETE CASCADE');
 	sql($src, 'UPDATE app.b SET n = 3');
@@ -100,7 +104,7 @@ mirror_case_anywhere('a foreign key into a table that loses its key' => sub {
 	is(sql($dst, 'SELECT count(*) FROM app.under_b'), 1, 'before it acts');
 	sql($dst, $error =~ /run: (ALTER TABLE [^;]*)/ ? $1 : 'no hint');
 	run_mirror();
-	is(sql($dst, 'SELECT n FROM app.b'), 3, 'and the hint helps');
+	is(sql($dst, 'SELECT DISTINCT n FROM app.b'), 3, 'and the hint helps');
 });
 
 mirror_case('a member stays while none could take its place' => sub {
