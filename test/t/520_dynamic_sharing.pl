@@ -5,7 +5,7 @@ use warnings;
 use IncsyncTest ':all';
 use Test::More;
 
-my $node = start_node('sharing', "shared_preload_libraries = 'incsync'", 'max_worker_processes = 16', 'fsync = off');
+my $node = start_node('sharing', 'max_worker_processes = 16', 'fsync = off');
 sql($node, q{CREATE EXTENSION incsync; CREATE ROLE analyst LOGIN; GRANT USAGE ON SCHEMA incsync TO analyst;
 	CREATE FUNCTION gated(n int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN 100 / n; END'});
 
@@ -25,7 +25,9 @@ sub capture
 		(SELECT string_agg(a::text, '' ORDER BY a) FROM incsync.change_logs, unnest(attributes) a)");
 }
 
-sub log_rows { return sql($node, 'SELECT count(*) FROM incsync.dynamic_log_' . sql($node, "SELECT 's.t'::regclass::oid")) }
+sub log_table { return 'incsync.dynamic_log_' . sql($node, "SELECT 's.t'::regclass::oid") }
+sub log_rows { return sql($node, 'SELECT count(*) FROM ' . log_table()) }
+sub log_empties { return eval { wait_for($node, 'count(*) = 0 FROM ' . log_table()); 1 } }
 
 # How it was refreshed, the changes that it read, and the rows that then differ from its query.
 sub refresh
@@ -56,17 +58,21 @@ subtest 'each reads at its own pace' => sub {
 	is(refresh('notes'), 'incremental|3|0', 'and so does a late commit');
 };
 
+# While the scheduler trims a log, a refresh leaves that to it. So from here on a log may take a while to empty.
+$node->append_conf('postgresql.conf', "shared_preload_libraries = 'incsync'");
+$node->restart;
+
 subtest 'one that falls behind' => sub {
 	begin_case(%pair);
 	sql($node, "SELECT incsync_alter_stream('s.notes', '{\"max_pending_changes\": 10}'); UPDATE s.t SET v = v + 1, note = 'z'; SELECT incsync_pause('s.notes')");
 	wait_for($node, "why_rebuild IS NOT NULL FROM incsync.dynamic_tables WHERE stream = 's.notes'");
 	is(refresh('sums'), 'incremental|40|0', 'does not cost the other its changes');
-	is(log_rows(),      0,                  'nor keep them');
+	ok(log_empties(), 'nor keep them');
 	is(refresh('notes'), 'rebuild|20|0', 'and rebuilds');
 
 	sql($node, 'INSERT INTO s.t SELECT i, 1, 1 FROM generate_series(100, 12000) i');
 	like(refresh($_), qr/^rebuild.*0$/, "a spike reaches $_") for sort keys %pair;
-	is(log_rows(), 0, 'and is gone');
+	ok(log_empties(), 'and is gone');
 };
 
 subtest 'a disabled trigger' => sub {
