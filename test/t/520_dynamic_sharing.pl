@@ -25,9 +25,18 @@ sub capture
 		(SELECT string_agg(a::text, '' ORDER BY a) FROM incsync.change_logs, unnest(attributes) a)");
 }
 
-sub log_table { return 'incsync.dynamic_log_' . sql($node, "SELECT 's.t'::regclass::oid") }
-sub log_rows { return sql($node, 'SELECT count(*) FROM ' . log_table()) }
-sub log_empties { return eval { wait_for($node, 'count(*) = 0 FROM ' . log_table()); 1 } }
+sub log_rows { return sql($node, 'SELECT count(*) FROM incsync.dynamic_log_' . sql($node, "SELECT 's.t'::regclass::oid")) }
+
+# It is off at other times, since a refresh leaves a log as it is while the scheduler is trimming it.
+sub run_scheduler_until
+{
+	my ($condition) = @_;
+	$node->append_conf('postgresql.conf', "shared_preload_libraries = 'incsync'");
+	$node->restart;
+	wait_for($node, $condition);
+	$node->adjust_conf('postgresql.conf', 'shared_preload_libraries', undef);
+	$node->restart;
+}
 
 # How it was refreshed, the changes that it read, and the rows that then differ from its query.
 sub refresh
@@ -58,21 +67,17 @@ subtest 'each reads at its own pace' => sub {
 	is(refresh('notes'), 'incremental|3|0', 'and so does a late commit');
 };
 
-# While the scheduler trims a log, a refresh leaves that to it. So from here on a log may take a while to empty.
-$node->append_conf('postgresql.conf', "shared_preload_libraries = 'incsync'");
-$node->restart;
-
 subtest 'one that falls behind' => sub {
 	begin_case(%pair);
 	sql($node, "SELECT incsync_alter_stream('s.notes', '{\"max_pending_changes\": 10}'); UPDATE s.t SET v = v + 1, note = 'z'; SELECT incsync_pause('s.notes')");
-	wait_for($node, "why_rebuild IS NOT NULL FROM incsync.dynamic_tables WHERE stream = 's.notes'");
+	run_scheduler_until("why_rebuild IS NOT NULL FROM incsync.dynamic_tables WHERE stream = 's.notes'");
 	is(refresh('sums'), 'incremental|40|0', 'does not cost the other its changes');
-	ok(log_empties(), 'nor keep them');
+	is(log_rows(),      0,                  'nor keep them');
 	is(refresh('notes'), 'rebuild|20|0', 'and rebuilds');
 
 	sql($node, 'INSERT INTO s.t SELECT i, 1, 1 FROM generate_series(100, 12000) i');
 	like(refresh($_), qr/^rebuild.*0$/, "a spike reaches $_") for sort keys %pair;
-	ok(log_empties(), 'and is gone');
+	is(log_rows(), 0, 'and is gone');
 };
 
 subtest 'a disabled trigger' => sub {
@@ -140,7 +145,7 @@ subtest 'a creation that fails' => sub {
 	try_sql($node, "SELECT incsync_create_dynamic_table('s.d', 'TABLE s.t'), 1 / (random() * 0)::int");
 	is(sql($node, "BEGIN; LOCK s.t; DELETE FROM s.t; SELECT coalesce(sum(pg_relation_size(oid)), 0) FROM pg_class WHERE relname ~ '^dynamic_log_\\d+\$'; COMMIT"), 0, 'what a later error leaves logs nothing');
 	sql($node, "SELECT incsync_create_stream('wake', NULL, 's.t', 's.u', mode => 'full', options => '{\"upsert_key\": \"id\"}')");
-	wait_for($node, 'NOT EXISTS (SELECT FROM incsync.change_logs)');
+	run_scheduler_until('NOT EXISTS (SELECT FROM incsync.change_logs)');
 	is(capture(), '0|0|', 'and the scheduler removes it');
 };
 
