@@ -6,8 +6,10 @@
  * reads the copies (pairing.c), has a verdict on each original (judge.c), and acts on that:
  *
  * 1. It renames.  If it has, that is the whole pass.
- * 2. It drops what is gone or outdated.
- * 3. It makes what is missing, and changes what differs.
+ * 2. It drops the index of a key that a table has lost (keys.c).  That too ends the pass.
+ * 3. It drops what is gone or outdated.
+ * 4. It makes what is missing, and changes what differs.
+ * 5. If none of that was needed, it removes the members that no longer fit their tables' keys.
  *
  * A step may leave others out of date, as a new partition does the names of its indexes.  No step
  * tries to foresee that: the passes go on until one finds nothing to do.  So there is no plan that

@@ -12,13 +12,24 @@
 #include "mirror/steps.h"
 
 static bool
-has_columns(const SchemaObject *table, const List *names, bool not_null)
+has_columns(const SchemaObject *table, const List *names)
 {
 	foreach_ptr (const char, name, names)
+		if (object_child(table, KIND_COLUMN, name) == NULL)
+			return false;
+	return true;
+}
+
+static bool
+rules_out_null(const SchemaObject *table, const SchemaObject *index)
+{
+	if (index->kind == KIND_PRIMARY_KEY)
+		return true;
+	foreach_ptr (const char, name, index->columns)
 	{
 		const SchemaObject *column = object_child(table, KIND_COLUMN, name);
 
-		if (column == NULL || (not_null && object_child(column, KIND_NOT_NULL, NULL) == NULL))
+		if (column == NULL || object_child(column, KIND_NOT_NULL, NULL) == NULL)
 			return false;
 	}
 	return true;
@@ -29,27 +40,35 @@ has_columns(const SchemaObject *table, const List *names, bool not_null)
 static bool
 can_go_on_by_key(const SchemaObject *table)
 {
-	bool has_key_columns = has_columns(table, table->counterpart->stream->key_columns, false);
+	bool has_key_columns = has_columns(table, table->counterpart->stream->key_columns);
 
 	foreach_ptr (const SchemaObject, index, table->children)
-		if (index->columns != NIL && (has_key_columns || index->kind == KIND_PRIMARY_KEY ||
-									  has_columns(table, index->columns, true)))
+		if (index->columns != NIL && (has_key_columns || rules_out_null(table, index)))
 			return true;
 	return false;
 }
 
-/* A new member would be refused for it.  only_for_good leaves out those that a pass may change. */
-static bool
-has_outgrown_column(const Work *work, const SchemaObject *table, bool only_for_good)
+/* A new member would be refused for these. */
+static List *
+outgrown_columns(const Work *work, const SchemaObject *table)
 {
 	RoleSwitch caller = mirror_enter(work->mirror);
-	bool found = false;
+	List *columns = NIL;
 
-	foreach_ptr (const SchemaObject, column, table->children)
-		found |= column->kind == KIND_COLUMN && !(only_for_good && is_unhindered(column)) &&
-				 column_outgrows_copy(column);
+	foreach_ptr (SchemaObject, column, table->children)
+		if (column->kind == KIND_COLUMN && column_outgrows_copy(column))
+			columns = lappend(columns, column);
 	role_leave(caller);
-	return found;
+	return columns;
+}
+
+static bool
+passes_may_change_all(const List *columns)
+{
+	foreach_ptr (const SchemaObject, column, columns)
+		if (!is_unhindered(column))
+			return false;
+	return true;
 }
 
 /* A member that has been given its key keeps it, and so does one that needs it to mark deleted
@@ -104,7 +123,8 @@ keys_drop_lost(Work *work)
 		SchemaObject *index = has_unfit_member(work, table) ? index_of_key(table) : NULL;
 		Step step = {work, table, .finish = hold_commit};
 
-		if (index != NULL && copy_is_followed(index) && !has_outgrown_column(work, table, true) &&
+		if (index != NULL && copy_is_followed(index) &&
+			passes_may_change_all(outgrown_columns(work, table)) &&
 			displace_copy(&step, index) == NULL && may_remove_members(work))
 			(void) step_run(&step);
 	}
@@ -124,7 +144,7 @@ keys_remove_unfit_members(Work *work)
 		Step step = {work, table, .finish = remove_member};
 
 		if (has_unfit_member(work, table) && index_of_key(table) == NULL &&
-			!has_outgrown_column(work, table, false) && may_remove_members(work))
+			outgrown_columns(work, table) == NIL && may_remove_members(work))
 			work->has_changed_streams |= step_run(&step) == NULL;
 	}
 }

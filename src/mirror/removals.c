@@ -32,6 +32,16 @@ has_refused_row(const Mirror *mirror, const SchemaObject *copy)
 			 !names_contain(counterpart->stream->key_columns, error->column_name)));
 }
 
+/* An equal copy can do harm too: a policy may show too much without another, and the table that a
+ * foreign key refers to may have lost its key. */
+static bool
+is_equal_and_harmless(const SchemaObject *original)
+{
+	return original->verdict.is_equal && !policy_shows_too_much(original) &&
+		   !(original->kind == KIND_FOREIGN_KEY &&
+			 original->verdict.hindrance == HINDRANCE_UNTIL_CUT_OVER);
+}
+
 static bool
 is_outdated(const SchemaObject *copy)
 {
@@ -39,19 +49,11 @@ is_outdated(const SchemaObject *copy)
 	Hindrance hindrance = original->verdict.hindrance;
 
 	if (original->is_passive || original->steps > 0 || copy->parent == NULL ||
-		(original->verdict.is_equal && !policy_shows_too_much(original)))
+		is_equal_and_harmless(original))
 		return false;
 	return hindrance == HINDRANCE_NONE
 			   ? ddl_alter(original, FOR_RUNNING) == NIL
 			   : hindrance != HINDRANCE_UNASKED && hindrance != HINDRANCE_USERS;
-}
-
-/* The table that it refers to has lost its key since it was made. */
-static bool
-refers_to_rows_without_key(const SchemaObject *copy)
-{
-	return copy->kind == KIND_FOREIGN_KEY && copy->match != NULL &&
-		   copy->match->verdict.hindrance == HINDRANCE_UNTIL_CUT_OVER;
 }
 
 /* A table that is gone, or has no stream, stays as it is.  But it must not hold on to the rows of
@@ -78,8 +80,7 @@ must_go(const Mirror *mirror, SchemaObject *copy)
 		return !(copy->kind == KIND_COMMENT || copy->kind == KIND_GRANT ||
 				 copy->kind == KIND_SETTING) ||
 			   copy->parent->match != NULL;
-	return root->match->exclusion == NULL &&
-		   (is_outdated(copy) || has_refused_row(mirror, copy) || refers_to_rows_without_key(copy));
+	return root->match->exclusion == NULL && (is_outdated(copy) || has_refused_row(mirror, copy));
 }
 
 static bool
@@ -130,8 +131,7 @@ follow_removals(Work *work)
 			RoleSwitch caller;
 
 			if (copy->kind != (ObjectKind) kind ||
-				(copy->match != NULL && copy->match->verdict.is_equal &&
-				 copy->kind != KIND_POLICY && !refers_to_rows_without_key(copy) &&
+				(copy->match != NULL && is_equal_and_harmless(copy->match) &&
 				 work->mirror->request->refusal == NULL) ||
 				!work_may_try(work, copy))
 				continue;
