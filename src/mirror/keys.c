@@ -71,6 +71,23 @@ passes_may_change_all(const List *columns)
 	return true;
 }
 
+/* A new member could not fill a column of the old key that the source has dropped. */
+static bool
+requires_dropped_key_column(const SchemaObject *table)
+{
+	foreach_ptr (const char, name, table->counterpart->stream->key_columns)
+	{
+		const SchemaObject *copy = object_child(table->match, KIND_COLUMN, name);
+
+		if (copy != NULL && copy->match == NULL &&
+			object_child(copy, KIND_NOT_NULL, NULL) != NULL &&
+			object_child(copy, KIND_DEFAULT, NULL) == NULL &&
+			object_child(copy, KIND_IDENTITY, NULL) == NULL)
+			return true;
+	}
+	return false;
+}
+
 /* A member that has been given its key keeps it, and so does one that needs it to mark deleted
  * rows. */
 static bool
@@ -123,7 +140,7 @@ keys_drop_lost(Work *work)
 		SchemaObject *index = has_unfit_member(work, table) ? index_of_key(table) : NULL;
 		Step step = {work, table, .finish = hold_commit};
 
-		if (index != NULL && copy_is_followed(index) &&
+		if (index != NULL && copy_is_followed(index) && object_is_covered(work->mirror, index) &&
 			passes_may_change_all(outgrown_columns(work, table)) &&
 			displace_copy(&step, index) == NULL && may_remove_members(work))
 			(void) step_run(&step);
@@ -144,7 +161,8 @@ keys_remove_unfit_members(Work *work)
 		Step step = {work, table, .finish = remove_member};
 
 		if (has_unfit_member(work, table) && index_of_key(table) == NULL &&
-			outgrown_columns(work, table) == NIL && may_remove_members(work))
+			outgrown_columns(work, table) == NIL && !requires_dropped_key_column(table) &&
+			may_remove_members(work))
 			work->has_changed_streams |= step_run(&step) == NULL;
 	}
 }

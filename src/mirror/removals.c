@@ -32,24 +32,34 @@ has_refused_row(const Mirror *mirror, const SchemaObject *copy)
 			 !names_contain(counterpart->stream->key_columns, error->column_name)));
 }
 
-/* An equal copy can do harm too: a policy may show too much without another, and the table that a
- * foreign key refers to may have lost its key. */
+/* Such rows are replaced when they change.  It asks the copy, since the table that the foreign key
+ * belongs to may have left the mirror. */
 static bool
-is_equal_and_harmless(const SchemaObject *original)
+refers_to_rows_without_key(const Mirror *mirror, const SchemaObject *copy)
 {
-	return original->verdict.is_equal && !policy_shows_too_much(original) &&
-		   !(original->kind == KIND_FOREIGN_KEY &&
-			 original->verdict.hindrance == HINDRANCE_UNTIL_CUT_OVER);
+	const Counterpart *referenced = copy->kind == KIND_FOREIGN_KEY && copy->reference != NULL
+										? counterpart_of(copy->reference->match)
+										: NULL;
+
+	return referenced != NULL && referenced->stream->key_columns == NIL &&
+		   !mirror->request->is_cut_over;
 }
 
 static bool
-is_outdated(const SchemaObject *copy)
+is_equal_and_harmless(const Mirror *mirror, const SchemaObject *copy)
+{
+	return copy->match != NULL && copy->match->verdict.is_equal &&
+		   !policy_shows_too_much(copy->match) && !refers_to_rows_without_key(mirror, copy);
+}
+
+static bool
+is_outdated(const Mirror *mirror, const SchemaObject *copy)
 {
 	const SchemaObject *original = copy->match;
 	Hindrance hindrance = original->verdict.hindrance;
 
 	if (original->is_passive || original->steps > 0 || copy->parent == NULL ||
-		is_equal_and_harmless(original))
+		is_equal_and_harmless(mirror, copy))
 		return false;
 	return hindrance == HINDRANCE_NONE
 			   ? ddl_alter(original, FOR_RUNNING) == NIL
@@ -71,6 +81,8 @@ must_go(const Mirror *mirror, SchemaObject *copy)
 		return true;
 	if (!copy_is_followed(copy) || !object_is_covered(mirror, copy))
 		return false;
+	if (refers_to_rows_without_key(mirror, copy))
+		return true;
 	if (root->match == NULL)
 		return copy_is_gone(mirror, root) && (copy == root || copy->kind == KIND_FOREIGN_KEY);
 	if (root->match->is_passive || (root->match->exclusion != NULL &&
@@ -80,7 +92,8 @@ must_go(const Mirror *mirror, SchemaObject *copy)
 		return !(copy->kind == KIND_COMMENT || copy->kind == KIND_GRANT ||
 				 copy->kind == KIND_SETTING) ||
 			   copy->parent->match != NULL;
-	return root->match->exclusion == NULL && (is_outdated(copy) || has_refused_row(mirror, copy));
+	return root->match->exclusion == NULL &&
+		   (is_outdated(mirror, copy) || has_refused_row(mirror, copy));
 }
 
 static bool
@@ -131,7 +144,7 @@ follow_removals(Work *work)
 			RoleSwitch caller;
 
 			if (copy->kind != (ObjectKind) kind ||
-				(copy->match != NULL && is_equal_and_harmless(copy->match) &&
+				(is_equal_and_harmless(work->mirror, copy) &&
 				 work->mirror->request->refusal == NULL) ||
 				!work_may_try(work, copy))
 				continue;

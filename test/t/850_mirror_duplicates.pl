@@ -107,6 +107,34 @@ mirror_case_anywhere('a foreign key into a table that loses its key' => sub {
 	is(sql($dst, 'SELECT DISTINCT n FROM app.b'), 3, 'and the hint helps');
 });
 
+mirror_case('a foreign key from a table that has left the mirror' => sub {
+	sql($src, 'CREATE SCHEMA app; CREATE TABLE app.t (k int PRIMARY KEY, u int UNIQUE, n int); INSERT INTO app.t VALUES (1, 1, 1)');
+	sql($src, "CREATE TABLE app.$_ (id int PRIMARY KEY, u int REFERENCES app.t (u) ON DELETE CASCADE); INSERT INTO app.$_ VALUES (1, 1)") for qw(dropped excluded);
+	create_mirror();
+	run_mirror();
+	sql($dst, q{SELECT incsync_alter_stream('m', '{"exclude_tables": "excluded"}'); SELECT incsync_drop_stream('m/app.dropped')});
+	run_mirror();
+	is(sql($dst, "SELECT count(*) FROM pg_constraint WHERE confrelid = 'app.t'::regclass"), 2, 'stays');
+	sql($src, 'ALTER TABLE app.t DROP k; UPDATE app.t SET n = 2');
+	run_mirror();
+	is(sql($dst, "SELECT n, id FROM app.t LEFT JOIN app.$_ USING (u)"), '2|1', "until the other table loses its key ($_)") for qw(dropped excluded);
+});
+
+mirror_case('a key is lost while constraints are no longer copied' => sub {
+	sql($src, 'CREATE SCHEMA app; CREATE TABLE app.t (k int PRIMARY KEY, n int); INSERT INTO app.t VALUES (1, 1)');
+	create_mirror();
+	run_mirror();
+	sql($dst, q{SELECT incsync_alter_stream('m', '{"copy_schema": "indexes"}')});
+	sql($src, 'ALTER TABLE app.t DROP k; UPDATE app.t SET n = 2');
+	for my $step ('DROP CONSTRAINT t_pkey', 'ALTER k DROP NOT NULL')
+	{
+		like((try_sql($dst, "SELECT incsync_run('m')"))[1], qr/ERROR: .*"k"/, "the member stays and fails before $step");
+		sql($dst, "ALTER TABLE app.t $step");
+	}
+	run_mirror();
+	is(sql($dst, 'SELECT n FROM app.t'), 2, 'and is then replaced');
+});
+
 mirror_case('a member stays while none could take its place' => sub {
 	sql($src, 'CREATE SCHEMA app');
 	sql($src, "CREATE TABLE app.$_ (k int PRIMARY KEY, n int); INSERT INTO app.$_ VALUES (1, 1)") for my @tables = qw(soft viewed fixed);
