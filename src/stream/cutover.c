@@ -396,7 +396,7 @@ set_sequences(Cutover *cutover)
 	}
 	role_leave(caller);
 	return psprintf("%d %s the source's values", list_length(states),
-					cutover->request->is_rehearsal ? "would get" : "have got");
+					cutover->request->is_rehearsal ? "would get" : "got");
 }
 
 static void
