@@ -40,6 +40,14 @@ mirror_state_save(int32 head_id, const MirrorState *state)
 			: value_to_fixed_text(TimestampTzGetDatum(state->retry_at), TIMESTAMPTZOID));
 }
 
+/* So that the next run compares the definitions. */
+void
+mirror_state_forget_version(int32 head_id)
+{
+	catalog_query("UPDATE incsync.mirrors SET version = NULL WHERE stream = " HEAD_NAME,
+				  int_to_text(head_id));
+}
+
 /* It changes with the definition of the stream or of any member. */
 char *
 mirror_streams_version(int32 head_id)

@@ -27,6 +27,7 @@ typedef struct MirrorEntry
 /* Each takes the id of a group, or of a stream that is no member. */
 extern MirrorState mirror_state_load(int32 head_id);
 extern void mirror_state_save(int32 head_id, const MirrorState *state);
+extern void mirror_state_forget_version(int32 head_id);
 extern char *mirror_streams_version(int32 head_id);
 
 extern List *mirror_entries_load(int32 head_id);

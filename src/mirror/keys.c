@@ -140,7 +140,7 @@ keys_drop_lost(Work *work)
 		SchemaObject *index = has_unfit_member(work, table) ? index_of_key(table) : NULL;
 		Step step = {work, table, .finish = hold_commit};
 
-		if (index != NULL && copy_is_followed(index) && object_is_covered(work->mirror, index) &&
+		if (index != NULL && copy_is_followed(index) &&
 			passes_may_change_all(outgrown_columns(work, table)) &&
 			displace_copy(&step, index) == NULL && may_remove_members(work))
 			(void) step_run(&step);

@@ -81,7 +81,8 @@ must_go(const Mirror *mirror, SchemaObject *copy)
 		return true;
 	if (!copy_is_followed(copy) || !object_is_covered(mirror, copy))
 		return false;
-	if (refers_to_rows_without_key(mirror, copy))
+	if (copy->match != NULL && copy->match->verdict.is_equal &&
+		refers_to_rows_without_key(mirror, copy))
 		return true;
 	if (root->match == NULL)
 		return copy_is_gone(mirror, root) && (copy == root || copy->kind == KIND_FOREIGN_KEY);

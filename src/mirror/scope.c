@@ -142,6 +142,18 @@ describe(void *argument)
 	role_leave(caller);
 }
 
+/* A table that is between two members keeps its copy, and must not be given that of a neighbour. */
+static bool
+has_another_copy(const Mirror *mirror, const SchemaObject *table, const Stream *neighbour)
+{
+	if (!mirror_covers_name(mirror, table->schema, table->name))
+		return false;
+	foreach_ptr (const MirrorEntry, entry, mirror->entries)
+		if (entry->is_followed && same_text(entry->source_id, table->id))
+			return !same_text(entry->key, psprintf("table %s", stream_table_name(neighbour)));
+	return false;
+}
+
 /* What is wrong with one that cannot be described, its own run will say. */
 static void
 add_counterpart(Mirror *mirror, Stream *stream)
@@ -154,7 +166,8 @@ add_counterpart(Mirror *mirror, Stream *stream)
 	if (table == NULL || table->counterpart != NULL || stream_table_name(stream) == NULL ||
 		(is_neighbour && (stream_option(stream, OPT_QUERY) != NULL ||
 						  stream_option(stream, OPT_SOURCE_TAG) != NULL ||
-						  !option_is(&stream->options, OPT_WRITE_MODE, "merge"))))
+						  !option_is(&stream->options, OPT_WRITE_MODE, "merge") ||
+						  has_another_copy(mirror, table, stream))))
 		return;
 	health = stream_health(stream->id);
 	counterpart = table->counterpart = palloc(sizeof(Counterpart));

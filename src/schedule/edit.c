@@ -6,6 +6,7 @@
 #include "utils/builtins.h"
 
 #include "catalog/dependencies.h"
+#include "catalog/mirrors.h"
 #include "catalog/pushes.h"
 #include "catalog/schedules.h"
 #include "schedule/edit.h"
@@ -159,6 +160,9 @@ end_cut_over(const Stream *stream, const char *pattern)
 	foreach_ptr (const Stream, member, stream->is_group ? streams_of_group(stream) : NIL)
 		stream_save_cut_over(member, false);
 	stream_save_cut_over(stream, false);
+
+	/* The cut-over has made objects that may be in the way of rows. */
+	mirror_state_forget_version(stream->id);
 	return true;
 }
 

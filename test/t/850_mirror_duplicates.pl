@@ -120,17 +120,47 @@ mirror_case('a foreign key from a table that has left the mirror' => sub {
 	is(sql($dst, "SELECT n, id FROM app.t LEFT JOIN app.$_ USING (u)"), '2|1', "until the other table loses its key ($_)") for qw(dropped excluded);
 });
 
+mirror_case("a user's foreign key under the name of a copy" => sub {
+	sql($src, 'CREATE SCHEMA app; CREATE TABLE app.t (k int PRIMARY KEY, u int UNIQUE); CREATE TABLE app.under (id int PRIMARY KEY, u int CONSTRAINT f REFERENCES app.t (u) ON DELETE CASCADE)');
+	create_mirror();
+	run_mirror();
+	sql($dst, "SELECT incsync_drop_stream('m/app.under'); ALTER TABLE app.under DROP CONSTRAINT f, ADD CONSTRAINT f FOREIGN KEY (u) REFERENCES app.t (u)");
+	sql($src, 'ALTER TABLE app.t DROP k');
+	run_mirror();
+	is(sql($dst, "SELECT confdeltype FROM pg_constraint WHERE conname = 'f'"), 'a', 'stays when the key is lost');
+});
+
+mirror_case('resuming after a cut-over' => sub {
+	sql($src, 'CREATE SCHEMA app; CREATE TABLE app.t (u int UNIQUE, n int); CREATE TABLE app.under (id int PRIMARY KEY, u int REFERENCES app.t (u) ON DELETE CASCADE);
+		INSERT INTO app.t VALUES (1, 1); INSERT INTO app.under VALUES (1, 1)');
+	create_mirror();
+	run_mirror();
+	sql($dst, "SELECT incsync_cutover('m')");
+	is(sql($dst, "SELECT count(*) FROM pg_constraint WHERE confrelid = 'app.t'::regclass"), 1, 'which has made a foreign key');
+	sql($dst, "SELECT incsync_resume('m')");
+	sql($src, 'UPDATE app.t SET n = 2');
+	run_mirror();
+	is(sql($dst, 'SELECT n, id FROM app.t LEFT JOIN app.under USING (u)'), '2|1', 'drops that again');
+});
+
+mirror_case('two mirrors of a table that loses its key' => sub {
+	sql($src, 'CREATE SCHEMA app; CREATE TABLE app.t (k int PRIMARY KEY, n int); INSERT INTO app.t VALUES (1, 1)');
+	create_mirror();
+	sql($dst, q{SELECT incsync_create_stream('twin', 'remote', 'app.*', 'twin.{stream_table}', cursor_column => 'xmin', options => '{"copy_schema": "all"}')});
+	run_stream($dst, $_) for qw(m twin);
+	sql($src, 'ALTER TABLE app.t DROP k; UPDATE app.t SET n = 2');
+	run_stream($dst, $_) for qw(m twin);
+	is(sql($dst, "SELECT n FROM $_.t"), 2, "$_ has a new member") for qw(app twin);
+});
+
 mirror_case('a key is lost while constraints are no longer copied' => sub {
 	sql($src, 'CREATE SCHEMA app; CREATE TABLE app.t (k int PRIMARY KEY, n int); INSERT INTO app.t VALUES (1, 1)');
 	create_mirror();
 	run_mirror();
 	sql($dst, q{SELECT incsync_alter_stream('m', '{"copy_schema": "indexes"}')});
 	sql($src, 'ALTER TABLE app.t DROP k; UPDATE app.t SET n = 2');
-	for my $step ('DROP CONSTRAINT t_pkey', 'ALTER k DROP NOT NULL')
-	{
-		like((try_sql($dst, "SELECT incsync_run('m')"))[1], qr/ERROR: .*"k"/, "the member stays and fails before $step");
-		sql($dst, "ALTER TABLE app.t $step");
-	}
+	like((try_sql($dst, "SELECT incsync_run('m')"))[1], qr/ERROR: .*"k"/, "the member stays, and run $_ fails") for 1, 2;
+	sql($dst, 'ALTER TABLE app.t ALTER k DROP NOT NULL');
 	run_mirror();
 	is(sql($dst, 'SELECT n FROM app.t'), 2, 'and is then replaced');
 });
