@@ -176,6 +176,18 @@ SELECT rows_inserted FROM incsync_run('public."Ties"');
 SELECT incsync_drop_stream('public."Ties"');
 DROP TABLE "Ties", ties_copy;
 
+-- The hint for a missing key names the file's setting, and both of its remedies work
+CREATE VIEW amounts AS SELECT id, amount FROM sales;
+\set yaml '{source: local, target: db, streams: {amounts: {object: amounts_copy, mode: full-refresh %s}}}'
+SELECT stream FROM incsync_import_sling(format(:'yaml', ''));
+SELECT stream FROM incsync_import_sling(format(:'yaml', ', primary_key: [id]'));
+CREATE TABLE twins AS SELECT 1 AS n FROM sales;
+SELECT incsync_create_stream('twins', source_table => 'twins', destination => 'twins_copy', mode => 'full', options => '{"copy_schema": "all"}');
+SELECT name, rows_inserted FROM unnest('{amounts, twins}'::text[]) name, incsync_run(name);
+SELECT incsync_drop_stream('amounts'), incsync_drop_stream('twins');
+DROP VIEW amounts;
+DROP TABLE amounts_copy, twins, twins_copy;
+
 SELECT incsync_drop_stream('my_sales'), incsync_drop_storage('lake');
 DROP FUNCTION define, import;
 DROP TABLE sales, sales_copy;

@@ -12,6 +12,7 @@
 #include "api/sling/translate.h"
 #include "catalog/schedules.h"
 #include "common/document.h"
+#include "common/error.h"
 #include "common/query.h"
 #include "schedule/edit.h"
 #include "stream/define.h"
@@ -100,6 +101,33 @@ apply(const Import *import, Translation *translation)
 	return create_statement(translation);
 }
 
+/* The usual hint for a missing key names an argument that the file does not have. */
+static char *
+apply_with_hints_for_file(const Import *import, Translation *translation)
+{
+	MemoryContext context = CurrentMemoryContext;
+	char *sql;
+
+	PG_TRY();
+	{
+		sql = apply(import, translation);
+	}
+	PG_CATCH();
+	{
+		ErrorData *error;
+
+		MemoryContextSwitchTo(context);
+		error = CopyErrorData();
+		FlushErrorState();
+		if (error_is(error, ERROR_MISSING_KEY))
+			error->hint =
+				"In the file, name the columns that identify a row, as in primary_key: [id]. If none do, create the stream yourself, in mode full with option copy_schema.";
+		ReThrowError(error);
+	}
+	PG_END_TRY();
+	return sql;
+}
+
 static int
 level_of_note(const char *note)
 {
@@ -129,7 +157,7 @@ import_stream(Import *import, int index)
 		ereport(ERROR, (errcode(ERRCODE_DUPLICATE_OBJECT),
 						errmsg("two streams of the file would be named \"%s\"", translation->name),
 						errhint("Import one of them by itself, with a prefix.")));
-	sql = apply(import, translation);
+	sql = apply_with_hints_for_file(import, translation);
 	error_context_stack = callback.previous;
 
 	foreach_ptr (char, note, translation->notes)
