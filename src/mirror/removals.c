@@ -32,34 +32,34 @@ has_refused_row(const Mirror *mirror, const SchemaObject *copy)
 			 !names_contain(counterpart->stream->key_columns, error->column_name)));
 }
 
-/* Such rows are replaced when they change.  It asks the copy, since the table that the foreign key
- * belongs to may have left the mirror. */
+/* An equal foreign key into rows without a key, which are replaced when they change.  It asks the
+ * copy, since the table that the foreign key belongs to may have left the mirror. */
 static bool
-refers_to_rows_without_key(const Mirror *mirror, const SchemaObject *copy)
+holds_on_to_rows_without_key(const Mirror *mirror, const SchemaObject *copy)
 {
 	const Counterpart *referenced = copy->kind == KIND_FOREIGN_KEY && copy->reference != NULL
 										? counterpart_of(copy->reference->match)
 										: NULL;
 
-	return referenced != NULL && referenced->stream->key_columns == NIL &&
-		   !mirror->request->is_cut_over;
+	return referenced != NULL && referenced->stream->key_columns == NIL && copy->match != NULL &&
+		   copy->match->verdict.is_equal && !mirror->request->is_cut_over;
 }
 
 static bool
-is_equal_and_harmless(const Mirror *mirror, const SchemaObject *copy)
+is_equal_and_harmless(const SchemaObject *copy)
 {
 	return copy->match != NULL && copy->match->verdict.is_equal &&
-		   !policy_shows_too_much(copy->match) && !refers_to_rows_without_key(mirror, copy);
+		   !policy_shows_too_much(copy->match);
 }
 
 static bool
-is_outdated(const Mirror *mirror, const SchemaObject *copy)
+is_outdated(const SchemaObject *copy)
 {
 	const SchemaObject *original = copy->match;
 	Hindrance hindrance = original->verdict.hindrance;
 
 	if (original->is_passive || original->steps > 0 || copy->parent == NULL ||
-		is_equal_and_harmless(mirror, copy))
+		is_equal_and_harmless(copy))
 		return false;
 	return hindrance == HINDRANCE_NONE
 			   ? ddl_alter(original, FOR_RUNNING) == NIL
@@ -81,8 +81,7 @@ must_go(const Mirror *mirror, SchemaObject *copy)
 		return true;
 	if (!copy_is_followed(copy) || !object_is_covered(mirror, copy))
 		return false;
-	if (copy->match != NULL && copy->match->verdict.is_equal &&
-		refers_to_rows_without_key(mirror, copy))
+	if (holds_on_to_rows_without_key(mirror, copy))
 		return true;
 	if (root->match == NULL)
 		return copy_is_gone(mirror, root) && (copy == root || copy->kind == KIND_FOREIGN_KEY);
@@ -93,8 +92,7 @@ must_go(const Mirror *mirror, SchemaObject *copy)
 		return !(copy->kind == KIND_COMMENT || copy->kind == KIND_GRANT ||
 				 copy->kind == KIND_SETTING) ||
 			   copy->parent->match != NULL;
-	return root->match->exclusion == NULL &&
-		   (is_outdated(mirror, copy) || has_refused_row(mirror, copy));
+	return root->match->exclusion == NULL && (is_outdated(copy) || has_refused_row(mirror, copy));
 }
 
 static bool
@@ -145,7 +143,7 @@ follow_removals(Work *work)
 			RoleSwitch caller;
 
 			if (copy->kind != (ObjectKind) kind ||
-				(is_equal_and_harmless(work->mirror, copy) &&
+				(is_equal_and_harmless(copy) && !holds_on_to_rows_without_key(work->mirror, copy) &&
 				 work->mirror->request->refusal == NULL) ||
 				!work_may_try(work, copy))
 				continue;
