@@ -11,6 +11,14 @@
 #include "common/excerpt.h"
 #include "common/names.h"
 
+#define ERROR_END_OF_REHEARSAL "incsync-rehearsed"
+
+typedef struct Rehearsal
+{
+	void (*work)(void *);
+	void *argument;
+} Rehearsal;
+
 /*
  * Do work in a subtransaction, and return its error, shortened, or NULL.  What it allocates
  * in the current memory context stays valid either way.
@@ -55,6 +63,25 @@ catch_all_but_cancel(void (*work)(void *), void *argument)
 	if (error != NULL && error_is_cancel(error))
 		ReThrowError(error);
 	return error;
+}
+
+static void
+work_and_fail(void *argument)
+{
+	const Rehearsal *rehearsal = argument;
+
+	rehearsal->work(rehearsal->argument);
+	ereport_domain(ERROR, ERROR_END_OF_REHEARSAL, (errmsg_internal("end of the rehearsal")));
+}
+
+/* Rolls the work back even if it succeeds.  Its error is passed on. */
+void
+rehearse(void (*work)(void *), void *argument)
+{
+	ErrorData *error = catch_error(work_and_fail, &(Rehearsal){work, argument});
+
+	if (!error_is(error, ERROR_END_OF_REHEARSAL))
+		ReThrowError(error);
 }
 
 bool

@@ -31,6 +31,7 @@
 
 extern ErrorData *catch_error(void (*work)(void *), void *argument);
 extern ErrorData *catch_all_but_cancel(void (*work)(void *), void *argument);
+extern void rehearse(void (*work)(void *), void *argument);
 extern bool error_is(const ErrorData *error, const char *kind);
 extern bool error_is_cancel(const ErrorData *error);
 extern bool error_is_of_data(const ErrorData *error);

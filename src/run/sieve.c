@@ -23,8 +23,6 @@
 /* Leaving out each in turn writes the square of their number. */
 #define LARGEST_TANGLE 64
 
-#define ERROR_END_OF_SEARCH "incsync-searched"
-
 typedef struct Search
 {
 	Sieve *sieve;
@@ -154,7 +152,7 @@ acquit_together(Search *search)
 }
 
 static void
-search_and_roll_back(void *argument)
+search_for_bad_rows(void *argument)
 {
 	Search *search = argument;
 	int end = bms_prev_member(search->good, -1) + 1;
@@ -165,7 +163,6 @@ search_and_roll_back(void *argument)
 		acquit_one_by_one(search);
 		acquit_together(search);
 	}
-	ereport_domain(ERROR, ERROR_END_OF_SEARCH, (errmsg_internal("end of the search")));
 }
 
 /* Returns whether the next try has other rows than the last. */
@@ -173,13 +170,10 @@ static bool
 take_out_bad_rows(Search *search, bool counts_conflicts)
 {
 	Sieve *sieve = search->sieve;
-	ErrorData *error;
 
 	search->counts_conflicts = counts_conflicts;
 	search->suspects = NIL;
-	error = catch_error(search_and_roll_back, search);
-	if (!error_is(error, ERROR_END_OF_SEARCH))
-		ReThrowError(error);
+	rehearse(search_for_bad_rows, search);
 	foreach_int (row, search->suspects)
 	{
 		if (sieve->try_otherwise != NULL && sieve->try_otherwise(sieve, row))
