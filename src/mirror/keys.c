@@ -4,8 +4,11 @@
  * The member is removed, and the group then makes the one that fits.  A table without a stream is
  * left as it is, so the copy must be ready for the new member before the old one goes.  The index
  * of a lost key therefore goes first.  Then the usual passes can drop the NOT NULLs and change the
- * types that it has held on to, and the member goes last.  That is one transaction.  But if a
- * lock or a user's object holds up one of those steps, the member stays, and fails until it can go.
+ * types that it has held on to, and the member goes last.  That is one transaction.
+ *
+ * Much can still keep the group from making the new member: a lock or a user's object that holds up
+ * one of those steps, a NOT NULL that no row can fill, or a setting that needs a key.  So making it
+ * is rehearsed first.  If that fails, the old member stays, and without its index fails each run.
  */
 #include "postgres.h"
 
@@ -71,23 +74,6 @@ passes_may_change_all(const List *columns)
 	return true;
 }
 
-/* A new member could not fill a column of the old key that the source has dropped. */
-static bool
-requires_dropped_key_column(const SchemaObject *table)
-{
-	foreach_ptr (const char, name, table->counterpart->stream->key_columns)
-	{
-		const SchemaObject *copy = object_child(table->match, KIND_COLUMN, name);
-
-		if (copy != NULL && copy->match == NULL &&
-			object_child(copy, KIND_NOT_NULL, NULL) != NULL &&
-			object_child(copy, KIND_DEFAULT, NULL) == NULL &&
-			object_child(copy, KIND_IDENTITY, NULL) == NULL)
-			return true;
-	}
-	return false;
-}
-
 /* A member that has been given its key keeps it, and so does one that needs it to mark deleted
  * rows. */
 static bool
@@ -150,19 +136,40 @@ keys_drop_lost(Work *work)
 static void
 remove_member(const Step *step)
 {
-	mirror_remove_member(step->work->mirror, step->object->counterpart->stream);
+	const Mirror *mirror = step->work->mirror;
+	const Stream *member = step->object->counterpart->stream;
+	List *columns = NIL;
+
+	foreach_ptr (const SchemaObject, column, step->object->children)
+		if (column->kind == KIND_COLUMN)
+			columns = lappend(columns, column->name);
+	mirror->request->check_successor(stream_reload(member->id), columns);
+	mirror_remove_member(mirror, member);
+}
+
+/* The cause may go without a change of either schema, as when a privilege is granted.  So the next
+ * run asks again. */
+static void
+try_to_remove_member(Work *work, SchemaObject *table)
+{
+	const MirrorRequest *request = work->mirror->request;
+	bool has_failed_before = work_failure(work, table) != NULL;
+	const ErrorData *error = step_run(&(Step){work, table, .finish = remove_member});
+
+	work->has_changed_streams |= error == NULL;
+	work->is_unsettled |= error != NULL;
+	if (error != NULL && !has_failed_before && !work_failure(work, table)->is_busy)
+		request->warn(request,
+					  psprintf("%s needs a new stream for its key, which cannot be made: %s",
+							   object_describe(table), error->message),
+					  error->hint);
 }
 
 void
 keys_remove_unfit_members(Work *work)
 {
 	foreach_ptr (SchemaObject, table, work->mirror->order)
-	{
-		Step step = {work, table, .finish = remove_member};
-
 		if (has_unfit_member(work, table) && index_of_key(table) == NULL &&
-			outgrown_columns(work, table) == NIL && !requires_dropped_key_column(table) &&
 			may_remove_members(work))
-			work->has_changed_streams |= step_run(&step) == NULL;
-	}
+			try_to_remove_member(work, table);
 }

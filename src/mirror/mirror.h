@@ -39,6 +39,7 @@ struct MirrorRequest
 	void (*commit)(const MirrorRequest *request); /* may be NULL */
 	void (*warn)(const MirrorRequest *request, char *message, const char *hint);
 	void (*remove_member)(const Stream *member); /* NULL while a round relies on the members */
+	void (*check_successor)(const Stream *member, List *columns); /* as in run/methods.h */
 	/* Each helper is to call mirror_help_build. NULL if there can be none. */
 	void (*start_helpers)(const MirrorRequest *request, const List *statements);
 	void (*stop_helpers)(const MirrorRequest *request);

@@ -10,6 +10,7 @@
 const CaptureMethods *(*capture_of)(const Stream *stream) = NULL;
 const DestinationMethods *(*destination_of)(const Stream *stream) = NULL;
 void (*drop_member)(const Stream *member) = NULL;
+void (*check_successor)(const Stream *member, List *columns) = NULL;
 
 Keeping
 stream_keeping(const Stream *stream)

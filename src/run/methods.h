@@ -406,6 +406,10 @@ extern const DestinationMethods *(*destination_of)(const Stream *stream);
 /* The same.  It removes a member that its group is to make anew.  The caller holds its lock. */
 extern void (*drop_member)(const Stream *member);
 
+/* The same.  It raises the error that making the member anew would, and changes nothing.  columns
+ * are the names of those that its table has now. */
+extern void (*check_successor)(const Stream *member, List *columns);
+
 /* Then it takes a chunk as a whole, and each chunk costs it files. */
 static inline bool
 destination_publishes(const Stream *stream)

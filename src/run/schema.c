@@ -156,7 +156,7 @@ MirrorRequest
 schema_request(const Stream *stream)
 {
 	return (MirrorRequest){stream->group_id != 0 ? stream_reload(stream->group_id) : stream,
-						   describe_counterpart, .warn = warn};
+						   describe_counterpart, .warn = warn, .check_successor = check_successor};
 }
 
 static MirrorRequest

@@ -7,6 +7,7 @@
 #include "dynamic/run.h"
 #include "stream/define.h"
 #include "stream/kinds.h"
+#include "stream/rediscover.h"
 
 /* The first that accepts a stream is its destination.  A new one needs only its line here. */
 /* clang-format off */
@@ -52,6 +53,7 @@ stream_kinds_init(void)
 	capture_of = pick_capture;
 	destination_of = pick_destination;
 	drop_member = remove_stream;
+	check_successor = rehearse_successor;
 }
 
 bool

@@ -273,6 +273,38 @@ try_to_create_member(Candidate *candidate)
 	return candidate->has_no_key ? catch_error(create_member, candidate) : error;
 }
 
+/* Not by remove_stream, since what that does at the source would not be rolled back. */
+static void
+replace_by_successor(void *argument)
+{
+	Candidate *candidate = argument;
+	ErrorData *error;
+
+	destinations_forget(list_make1(&candidate->member));
+	stream_delete(&candidate->member);
+	error = try_to_create_member(candidate);
+	if (error != NULL)
+		ReThrowError(error);
+}
+
+/* For check_successor. */
+void
+rehearse_successor(const Stream *member, List *columns)
+{
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "incsync successor", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext context = MemoryContextSwitchTo(scratch);
+	const char *name = stream_option(member, OPT_SOURCE_TABLE);
+	Search search = {stream_reload(member->group_id), .adopts_tables = true};
+	BaseTable table = {*(TableName *) linitial(table_name_spellings(name)), .columns = columns};
+	Predecessor predecessor = {name, member_settings(member)};
+
+	rehearse(replace_by_successor,
+			 &(Candidate){&search, &table, *member, predecessor.settings ? &predecessor : NULL});
+	MemoryContextSwitchTo(context);
+	MemoryContextDelete(scratch);
+}
+
 /* Whether the error says something about the table, rather than about the moment. */
 static bool
 error_leaves_table_out(const ErrorData *error)

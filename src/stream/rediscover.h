@@ -16,6 +16,7 @@ typedef struct Discovery
 } Discovery;
 
 extern List *rediscover(const Stream *stream, bool adopts_tables);
+extern void rehearse_successor(const Stream *member, List *columns);
 extern List *discovery_warnings(const List *discoveries);
 extern Next update_definition_for_run(Attempt *attempt);
 

@@ -165,6 +165,33 @@ mirror_case('a key is lost while constraints are no longer copied' => sub {
 	is(sql($dst, 'SELECT n FROM app.t'), 2, 'and is then replaced');
 });
 
+for my $mode (qw(xmin log))
+{
+	mirror_case("a key is lost, and a new member could not fill another column ($mode)" => sub {
+		sql($src, 'CREATE SCHEMA app; CREATE TABLE app.t (k int PRIMARY KEY, x int, n int); INSERT INTO app.t VALUES (1, 1, 1)');
+		create_mirror(mode => $mode);
+		run_mirror();
+		sql($dst, 'ALTER TABLE app.t ALTER x SET NOT NULL');
+		sql($src, 'ALTER TABLE app.t DROP k, DROP x, REPLICA IDENTITY FULL; UPDATE app.t SET n = 2');
+		like((try_sql($dst, "SELECT incsync_run('m')"))[1], qr/needs a new stream.*"x".*drop its NOT NULL.*ERROR/s, "run $_ fails, and names the cause") for 1, 2;
+		sql($dst, 'ALTER TABLE app.t ALTER x DROP NOT NULL');
+		run_mirror();
+		is(sql($dst, 'SELECT n FROM app.t'), 2, 'its hint helps at once');
+	});
+}
+
+mirror_case('a key is gained, and a new member would have no cursor' => sub {
+	sql($src, 'CREATE SCHEMA app; CREATE TABLE app.t (k int); INSERT INTO app.t VALUES (1)');
+	create_mirror();
+	sql($dst, q{SELECT incsync_alter_stream('m', '{"cursor_column": "stamp", "fallback_cursor": "stamp"}')});
+	run_mirror();
+	sql($src, 'ALTER TABLE app.t ADD PRIMARY KEY (k)');
+	run_mirror();
+	sql($src, 'INSERT INTO app.t VALUES (2)');
+	like(run_mirror(), qr/needs a new stream.*neither the cursor column/, 'the run warns');
+	is(sql($dst, 'SELECT count(*) FROM app.t'), 2, 'and the old member goes on');
+});
+
 mirror_case('a member stays while none could take its place' => sub {
 	sql($src, 'CREATE SCHEMA app');
 	sql($src, "CREATE TABLE app.$_ (k int PRIMARY KEY, n int); INSERT INTO app.$_ VALUES (1, 1)") for my @tables = qw(soft viewed fixed);
