@@ -181,12 +181,16 @@ CREATE VIEW amounts AS SELECT id, amount FROM sales;
 \set yaml '{source: local, target: db, streams: {amounts: {object: amounts_copy, mode: full-refresh %s}}}'
 SELECT stream FROM incsync_import_sling(format(:'yaml', ''));
 SELECT stream FROM incsync_import_sling(format(:'yaml', ', primary_key: [id]'));
-CREATE TABLE twins AS SELECT 1 AS n FROM sales;
-SELECT incsync_create_stream('twins', source_table => 'twins', destination => 'twins_copy', mode => 'full', options => '{"copy_schema": "all"}');
+CREATE VIEW twins AS SELECT 'same'::text AS word FROM sales;
+SELECT stream FROM incsync_import_sling($${source: local, target: db, streams: {twins: {object: twins_copy, mode: full-refresh, primary_key: [row_id],
+	sql: "select row_number() over (order by t::text) as row_id, t.* from {stream_name} t"}}}$$);
 SELECT name, rows_inserted FROM unnest('{amounts, twins}'::text[]) name, incsync_run(name);
+CREATE OR REPLACE VIEW twins AS SELECT 'other'::text AS word;
+SELECT rows_updated, rows_deleted FROM incsync_run('twins');
+TABLE twins_copy;
 SELECT incsync_drop_stream('amounts'), incsync_drop_stream('twins');
-DROP VIEW amounts;
-DROP TABLE amounts_copy, twins, twins_copy;
+DROP VIEW amounts, twins;
+DROP TABLE amounts_copy, twins_copy;
 
 SELECT incsync_drop_stream('my_sales'), incsync_drop_storage('lake');
 DROP FUNCTION define, import;

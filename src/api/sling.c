@@ -121,7 +121,7 @@ apply_with_hints_for_file(const Import *import, Translation *translation)
 		FlushErrorState();
 		if (error_is(error, ERROR_MISSING_KEY))
 			error->hint =
-				"In the file, name the columns that identify a row, as in primary_key: [id]. If none do, create the stream yourself, in mode full with option copy_schema.";
+				"In the file, name the columns that identify a row, as in primary_key: [id]. If none do, number the rows in sql with row_number(), and name that column.";
 		ReThrowError(error);
 	}
 	PG_END_TRY();

@@ -117,7 +117,7 @@ table_resolve_key(Stream *stream, const StreamPlan *plan, bool destination_exist
 				 ? errdetail("Its columns do not include the primary key of a single table.")
 				 : errdetail("%s has no primary key.", plan->table->sql_name),
 			 errhint(
-				 "Name the columns that identify a row, as in upsert_key => 'id'. Only write_mode append needs none, and mode full with option copy_schema.")));
+				 "Name the columns that identify a row, as in upsert_key => 'id'. Only write_mode append needs none, and a table in mode full with option copy_schema.")));
 	stream->key_columns =
 		key != NIL && stream_option(stream, OPT_SOURCE_TAG) != NULL ? lcons(TAG_COLUMN, key) : key;
 	key_accept(stream, plan,
