@@ -16,7 +16,7 @@ my $folder = PostgreSQL::Test::Utils::tempdir_short();
 my $host   = '127.0.0.1:' . $node->port;
 my @pages  = ('README.md', 'CHANGELOG.md', glob 'docs/*.md');
 
-sql($node, "CREATE ROLE reader LOGIN SUPERUSER; CREATE ROLE alice; CREATE ROLE loader LOGIN; CREATE DATABASE dw; \\c dw
+sql($node, "CREATE ROLE reader LOGIN SUPERUSER; CREATE ROLE alice; CREATE ROLE shop_app LOGIN; CREATE ROLE loader LOGIN; CREATE DATABASE dw; \\c dw
 	CREATE SCHEMA app; GRANT USAGE, CREATE ON SCHEMA app TO loader; CREATE DATABASE shop; \\c shop
 	CREATE TABLE orders (id int PRIMARY KEY, updated_at timestamptz NOT NULL DEFAULT now()); INSERT INTO orders VALUES (1), (2);
 	CREATE SCHEMA app; CREATE TABLE app.orders (LIKE orders INCLUDING ALL);
