@@ -12,6 +12,7 @@
  */
 #include "postgres.h"
 
+#include "common/error.h"
 #include "mirror/steps.h"
 
 static bool
@@ -161,8 +162,8 @@ try_to_remove_member(Work *work, SchemaObject *table)
 	if (error != NULL && !has_failed_before && !work_failure(work, table)->is_busy)
 		request->warn(request,
 					  psprintf("%s needs a new stream for its key, which cannot be made: %s",
-							   object_describe(table), error->message),
-					  error->hint);
+							   object_describe(table), error_summary(error)),
+					  NULL);
 }
 
 void

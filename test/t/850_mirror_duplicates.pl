@@ -192,6 +192,15 @@ mirror_case('a key is gained, and a new member would have no cursor' => sub {
 	is(sql($dst, 'SELECT count(*) FROM app.t'), 2, 'and the old member goes on');
 });
 
+mirror_case('a key is gained, and the log could not follow the table' => sub {
+	sql($src, 'CREATE SCHEMA app; CREATE TABLE app.t (k int)');
+	create_mirror(mode => 'log');
+	run_mirror();
+	sql($src, 'ALTER TABLE app.t ADD PRIMARY KEY (k), SET UNLOGGED');
+	run_mirror();
+	like(run_mirror(), qr/needs a new stream.*\nDETAIL: .*unlogged/, 'the warning has the detail of the cause');
+});
+
 mirror_case('a member stays while none could take its place' => sub {
 	sql($src, 'CREATE SCHEMA app');
 	sql($src, "CREATE TABLE app.$_ (k int PRIMARY KEY, n int); INSERT INTO app.$_ VALUES (1, 1)") for my @tables = qw(soft viewed fixed);
