@@ -183,7 +183,7 @@ SELECT stream FROM incsync_import_sling(format(:'yaml', ''));
 SELECT stream FROM incsync_import_sling(format(:'yaml', ', primary_key: [id]'));
 CREATE VIEW twins AS SELECT 'same'::text AS word FROM sales;
 SELECT stream FROM incsync_import_sling($${source: local, target: db, streams: {twins: {object: twins_copy, mode: full-refresh, primary_key: [row_id],
-	sql: "select row_number() over (order by t::text) as row_id, t.* from {stream_table} t"}}}$$);
+	sql: "select row_number() over (order by row(t.*)::text) as row_id, t.* from {stream_table} t"}}}$$);
 SELECT name, rows_inserted FROM unnest('{amounts, twins}'::text[]) name, incsync_run(name);
 CREATE OR REPLACE VIEW twins AS SELECT 'other'::text AS word;
 SELECT rows_updated, rows_deleted FROM incsync_run('twins');
